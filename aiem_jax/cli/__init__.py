@@ -1,0 +1,1 @@
+"""The `aiem` command. Each module parses, calls and prints."""

@@ -1,0 +1,62 @@
+"""The entry point: picks a command, and turns errors into short messages."""
+
+import argparse
+import importlib
+import logging
+import os
+import sys
+from collections.abc import Sequence
+
+from aiem_jax import __version__
+from aiem_jax.errors import AiemError
+
+# Each is a module of this package with `add_arguments(parser)` and `run(args) -> exit status`.
+COMMANDS = {
+    "caption": "caption videos or a live stream",
+    "demo": "make small videos, train on them and caption unseen ones",
+    "train": "prepare, train or resume, and export a model",
+    "prepare": "store records, frozen tokens and phrases, without training",
+    "export": "write a checkpoint as a self-contained model folder",
+    "evaluate": "caption annotated videos and score the result",
+    "score": "score a predictions file against references",
+    "phrases": "turn captions or subtitles into a table of action phrases",
+    "plan": "estimate parameters, FLOPs and memory on a topology",
+    "frames": "save the frames that the video reader sees",
+}
+
+
+def parse(argv: Sequence[str]) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="aiem", description="Video in, timed sentences out.")
+    parser.add_argument("--version", action="version", version=f"aiem-jax {__version__}")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for name, summary in COMMANDS.items():
+        command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        if name in argv[:1]:  # only the chosen command is imported
+            module = importlib.import_module(f"aiem_jax.cli.{name}")
+            module.add_arguments(command)
+            command.set_defaults(run=module.run)
+    args, rest = parser.parse_known_args(argv)
+    if "overrides" in args:  # --config.a.b=VALUE cannot be declared in advance
+        args.overrides = rest
+    elif rest:
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+    return args
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    args = parse(sys.argv[1:] if argv is None else argv)
+    log = logging.getLogger("aiem_jax")
+    log.handlers = [logging.StreamHandler(sys.stderr)]
+    log.setLevel(logging.INFO)
+    log.propagate = False
+    try:
+        return int(args.run(args))
+    except BrokenPipeError:  # as in `aiem caption ... | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except (AiemError, OSError) as error:
+        print(f"aiem: error: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("aiem: interrupted", file=sys.stderr)
+        return 130

@@ -1,0 +1,1 @@
+"""From users' files to batches. Only `records` and `tasks` import TensorFlow."""

@@ -1,0 +1,1 @@
+"""Beam search, the Captioner and its output formats."""

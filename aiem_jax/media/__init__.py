@@ -1,0 +1,1 @@
+"""Reading videos and feature files, and tiling frames into grids."""

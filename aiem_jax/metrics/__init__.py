@@ -1,0 +1,1 @@
+"""Scores for dense video captions."""

@@ -1,0 +1,1 @@
+"""Flax modules and the import of pretrained weights."""

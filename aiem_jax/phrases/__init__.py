@@ -1,0 +1,1 @@
+"""From captions to action phrases to an embedding table."""

@@ -1,0 +1,1 @@
+"""The vocabulary, time tokens and training targets."""

@@ -1,0 +1,1 @@
+"""The mesh, the train step, the loop and checkpoints."""

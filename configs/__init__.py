@@ -1,0 +1,1 @@
+"""Presets, installed as `aiem_jax.configs`."""

@@ -1,0 +1,28 @@
+import logging
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("quick", max_examples=50, derandomize=True, deadline=None, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """Public data and reference figures, which are kept beside the repository."""
+    folder = Path(__file__).resolve().parents[2] / "shared"
+    if not folder.is_dir():
+        if os.environ.get("CI"):
+            pytest.fail(f"{folder} is missing")
+        pytest.skip("../shared (public data and reference figures) is not here")
+    return folder
+
+
+@pytest.fixture(autouse=True)
+def fresh_logging():
+    """Undoes the command line's logging set-up, so that caplog works after it."""
+    yield
+    log = logging.getLogger("aiem_jax")
+    log.handlers, log.propagate = [], True
