@@ -1,0 +1,38 @@
+"""The one table from logical axes to mesh axes."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import flax.linen as nn
+import jax
+from jax.sharding import AbstractMesh, Mesh, PartitionSpec
+
+MESH_AXES = ("data", "fsdp", "tensor")
+
+# Axes that are not listed, or are None, are whole on every device.
+RULES = (
+    ("batch", ("data", "fsdp")),  # videos, or their segments
+    ("embed", "fsdp"),  # a weight's model width
+    ("heads", "tensor"),
+    ("mlp", "tensor"),
+    ("vocabulary", "tensor"),
+    ("phrases", MESH_AXES),  # the rows of a large phrase table
+)
+
+
+def spec(*axes: str | None) -> PartitionSpec:
+    return nn.logical_to_mesh_axes(axes, RULES)
+
+
+def constrain(x: jax.Array, *axes: str | None) -> jax.Array:
+    """Shards an activation by the names of its leading axes. Without a mesh it does nothing."""
+    if jax.sharding.get_abstract_mesh().empty:
+        return x
+    return jax.lax.with_sharding_constraint(x, spec(*axes))
+
+
+@contextmanager
+def on_mesh(mesh: Mesh | AbstractMesh) -> Iterator[None]:
+    """Makes `constrain` act while a function is traced."""
+    with jax.sharding.use_abstract_mesh(mesh.abstract_mesh):
+        yield

@@ -1,0 +1,238 @@
+"""Every config key, typed. The defaults are the paper's fine-tuning recipe.
+
+Config files and command-line overrides (`aiem_jax.config`) end up as one frozen `Settings`.
+"""
+
+import dataclasses
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from aiem_jax.errors import AiemError
+
+PAPER_CLIP = "laion/CLIP-ViT-L-14-laion2B-s32B-b82K"
+
+T = TypeVar("T")
+
+
+def one_of(*choices: str) -> Any:
+    """A key with a few allowed values; the first is the default."""
+    return field(default=choices[0], metadata={"choices": choices})
+
+
+def within(default: float, least: float, most: float = math.inf) -> Any:
+    return field(default=default, metadata={"range": (least, most)})
+
+
+@dataclass(frozen=True)
+class Vision:
+    """The frozen ViT. Runs on feature files do not use it."""
+
+    name: str = PAPER_CLIP  # a Hugging Face name or a folder
+    frame_size: int = within(154, 8, 1024)  # pixels a side; a whole number of patches
+    grid: int = within(3, 1, 8)  # grid x grid frames are tiled into one image
+    tokens: str = one_of("patches", "pooled")  # what is kept of each image
+
+
+@dataclass(frozen=True)
+class Time:
+    """How a video is cut into segments, and how times become tokens."""
+
+    format: str = one_of("video", "stream")
+    frames_per_segment: int = within(9, 1, 256)
+    segments: int = within(16, 1, 1024)  # video: of the whole video; stream: of a training crop
+    bins: int = within(32, 2, 4096)  # video: over the duration; stream: coarse, before the window
+    segment_seconds: float = within(2.0, 0.1, 600)  # stream
+    window: int = within(16, 1, 1024)  # stream: segments attended to, and timed to the frame
+    horizon_seconds: float = within(900.0, 1, 86400)  # stream: the longest event
+
+
+@dataclass(frozen=True)
+class Model:
+    """The token reducer and the segment transformer."""
+
+    width: int = within(512, 8)
+    heads: int = within(8, 1)
+    mlp_width: int = within(2816, 8)
+    queries: int = within(64, 0)  # tokens a segment; 0 keeps one token for each image, unreduced
+    reducer_layers: int = within(8, 0)
+    segment_layers: int = within(8, 0)
+    similarity_lags: int = within(0, 0, 64)  # each image is told its cosine to this many before it
+    point_at_frames: bool = False  # a time token's logit also reads the frame that it names
+    dropout: float = within(0.0, 0, 0.9)
+    input_dropout: float = within(0.0, 0, 0.9)
+
+
+@dataclass(frozen=True)
+class Decoder:
+    """The text decoder."""
+
+    name: str = PAPER_CLIP  # the text tower to start from; "" for a fresh one of the model's width
+    layers: int = within(12, 1)  # of a tower, the first ones are kept
+    vocabulary_size: int = within(4096, 256)  # the most that a fresh decoder learns
+    max_tokens: int = within(128, 5, 4096)  # a segment's target; events past it are dropped whole
+
+
+@dataclass(frozen=True)
+class Retrieval:
+    """The phrase table and how phrases enter the model."""
+
+    embedder: str = PAPER_CLIP
+    table: str = ""  # a folder from `aiem phrases`; "" makes one from the training captions
+    max_phrases: int = within(30_000, 1)
+    prefix_k: int = within(1, 0, 16)  # phrases in the decoder's prefix
+    fusion_k: int = within(10, 0, 1000)  # phrases averaged into one token beside the visual ones
+    phrase_tokens: int = within(5, 1, 64)  # the most that a phrase adds to the prefix
+    chance: float = within(0.5, 0, 1)  # of a training example using retrieval: mixed training
+    folds: int = within(5, 2, 100)  # of the map from features to phrases, where one is needed
+
+    @property
+    def k(self) -> int:
+        return max(self.prefix_k, self.fusion_k)
+
+
+@dataclass(frozen=True)
+class Data:
+    store: str = ""  # where prepared data is kept; "" is WORKDIR/store. Runs can share one
+    store_tokens: bool = True  # False runs the ViT inside each step instead
+    repeats: tuple[int, ...] = ()  # passes over each training file in an epoch; () is one each
+    speed_change: float = within(1.0, 1, 4)  # stream: crops play up to this much faster or slower
+    features_per_second: float = within(0.0, 0)  # for feature files with no annotated duration
+    readers: int = within(8, 1, 256)  # threads that read a batch
+
+
+@dataclass(frozen=True)
+class Train:
+    steps: int = within(20_000, 1)
+    batch_size: int = within(16, 1)  # videos a step, over all hosts
+    accumulate: int = within(1, 1)  # a batch is taken in this many parts
+    learning_rate: float = within(1e-4, 0)
+    warmup_steps: int = within(5000, 0)
+    schedule: str = one_of("cosine", "linear")
+    weight_decay: float = within(1e-5, 0)
+    clip_norm: float = within(1.0, 1e-6)
+    log_every: int = within(50, 1)
+    checkpoint_every: int = within(1000, 1)
+    validate_every: int = within(2000, 1)
+    keep_checkpoints: int = within(2, 1)  # the latest ones; the best is kept as well
+    profile_step: int = within(0, 0)  # traces five steps from here to WORKDIR/tensorboard
+
+
+@dataclass(frozen=True)
+class Mesh:
+    data: int = within(-1, -1)  # -1 takes the devices that the other two leave
+    fsdp: int = within(1, 1)
+    tensor: int = within(1, 1)
+    shard_phrases_above: int = within(100_000, 0)  # rows; a smaller table is replicated
+
+
+@dataclass(frozen=True)
+class Compute:
+    dtype: str = one_of("auto", "float32", "bfloat16")  # auto: bfloat16 on accelerators
+    attention: str = one_of("auto", "plain", "cudnn", "splash")  # auto: by platform
+    remat: bool = False  # recompute each block in the backward pass, to save memory
+
+
+@dataclass(frozen=True)
+class Decode:
+    beams: int = within(6, 1, 64)
+    pool_beams: bool = True  # take events from every beam, not only the best
+    nms: float = within(0.7, 0, 1)
+    silence: float = within(0.5, 0, 1)  # a segment is empty if the model thinks so this much
+
+
+@dataclass(frozen=True)
+class Settings:
+    seed: int = within(0, 0, 2**31 - 1)
+    vision: Vision = Vision()
+    time: Time = Time()
+    model: Model = Model()
+    decoder: Decoder = Decoder()
+    retrieval: Retrieval = Retrieval()
+    data: Data = Data()
+    train: Train = Train()
+    mesh: Mesh = Mesh()
+    compute: Compute = Compute()
+    decode: Decode = Decode()
+
+    def __post_init__(self) -> None:
+        for key, value, rules in _leaves(self):
+            if value not in rules.get("choices", [value]):
+                raise AiemError(f"{key} is {value!r}: choose from {', '.join(rules['choices'])}")
+            if "range" in rules and not rules["range"][0] <= value <= rules["range"][1]:
+                least, most = rules["range"]
+                allowed = f"at least {least}" if most == math.inf else f"from {least} to {most}"
+                raise AiemError(f"{key} is {value}: it must be {allowed}")
+        for broken, message in self._conflicts():
+            if broken:
+                raise AiemError(message)
+
+    def _conflicts(self) -> list[tuple[bool, str]]:
+        time, model, streams = self.time, self.model, self.time.format == "stream"
+        return [
+            (
+                time.frames_per_segment % self.vision.grid**2 != 0,
+                "time.frames_per_segment must be a multiple of vision.grid squared",
+            ),
+            (model.width % model.heads != 0, "model.width must be a multiple of model.heads"),
+            (
+                model.queries == 0 and self.vision.tokens != "pooled",
+                "model.queries=0 needs vision.tokens=pooled",
+            ),
+            (
+                model.point_at_frames
+                and not (streams and (model.queries, self.vision.grid) == (0, 1)),
+                "model.point_at_frames needs time.format=stream, model.queries=0 and vision.grid=1",
+            ),
+            (
+                self.data.speed_change > 1 and not (streams and self.vision.grid == 1),
+                "data.speed_change needs time.format=stream and vision.grid=1",
+            ),
+            (
+                streams and time.horizon_seconds <= time.window * time.segment_seconds,
+                "time.horizon_seconds must be more than time.window x time.segment_seconds",
+            ),
+            (
+                self.train.batch_size % self.train.accumulate != 0,
+                "train.batch_size must be a multiple of train.accumulate",
+            ),
+            (any(count < 1 for count in self.data.repeats), "data.repeats must be at least 1 each"),
+        ]
+
+    @property
+    def images_per_segment(self) -> int:
+        return self.time.frames_per_segment // self.vision.grid**2
+
+    def flat(self) -> dict[str, Any]:
+        """Values by dotted key."""
+        return {key: value for key, value, _ in _leaves(self)}
+
+    def override(self, values: Mapping[str, Any]) -> "Settings":
+        """A copy with other values for some dotted keys."""
+        nested = dataclasses.asdict(self)
+        for key, value in values.items():
+            section, _, name = key.rpartition(".")
+            (nested[section] if section else nested)[name] = value
+        return from_dict(Settings, nested)
+
+
+def _leaves(group: Any, prefix: str = "") -> Iterator[tuple[str, Any, Mapping[str, Any]]]:
+    for entry in dataclasses.fields(group):
+        value = getattr(group, entry.name)
+        if dataclasses.is_dataclass(value):
+            yield from _leaves(value, f"{prefix}{entry.name}.")
+        else:
+            yield prefix + entry.name, value, entry.metadata
+
+
+def from_dict(cls: type[T], values: Mapping[str, Any]) -> T:
+    """Undoes `dataclasses.asdict`, also after a trip through JSON."""
+    types = {entry.name: entry.type for entry in dataclasses.fields(cls)}  # type: ignore[arg-type]
+    built = dict(values)
+    for name, value in values.items():
+        if isinstance(value, Mapping):
+            built[name] = from_dict(types[name], value)  # type: ignore[arg-type]
+        elif isinstance(value, list):
+            built[name] = tuple(value)
+    return cls(**built)
