@@ -1,0 +1,145 @@
+"""Phrases with their embeddings, as a folder that training and inference read."""
+
+import io
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from aiem_jax import files
+from aiem_jax.errors import AiemError, some_of
+from aiem_jax.phrases.corpus import Phrase, bare_id
+
+_KIND, _VERSION = "phrase table", 1
+_MANIFEST, _EMBEDDINGS = "phrases.json", "embeddings.npy"
+MOST_LIST_BYTES = 64 << 20
+MOST_PHRASE_LENGTH = 1_000
+
+
+class Embedder(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def identity(self) -> str: ...
+
+    def embed(self, texts: Sequence[str]) -> np.ndarray: ...
+
+
+@dataclass(eq=False)
+class PhraseTable:
+    phrases: list[Phrase]
+    embeddings: NDArray[np.float32]  # [phrases, width], unit rows
+    embedder: str
+    embedder_identity: str  # a digest of the embedder's weights
+    videos: frozenset[str] = frozenset()  # every video whose text went in
+
+    @classmethod
+    def embed(
+        cls, phrases: Sequence[Phrase], encoder: Embedder, videos: Iterable[str] = ()
+    ) -> "PhraseTable":
+        if not phrases:
+            raise AiemError("there are no phrases to make a table of")
+        embeddings = np.asarray(encoder.embed([phrase.text for phrase in phrases]), np.float32)
+        sources = frozenset(videos) | {phrase.video for phrase in phrases if phrase.video}
+        return cls(list(phrases), embeddings, encoder.name, encoder.identity, sources)
+
+    @property
+    def texts(self) -> list[str]:
+        return [phrase.text for phrase in self.phrases]
+
+    def save(self, folder: files.PathLike) -> None:
+        require_replaceable(folder)
+        content = {
+            "embedder": self.embedder,
+            "embedder_identity": self.embedder_identity,
+            "phrases": [vars(phrase) for phrase in self.phrases],
+            "videos": sorted(self.videos),
+        }
+        array = io.BytesIO()
+        np.save(array, self.embeddings)
+        with files.replacing(folder) as scratch:
+            scratch.mkdir()
+            (scratch / _EMBEDDINGS).write_bytes(array.getvalue())
+            files.write_manifest(scratch / _MANIFEST, _KIND, _VERSION, content)
+
+    @classmethod
+    def load(cls, folder: files.PathLike) -> "PhraseTable":
+        path = files.absolute(folder)
+        manifest = files.read_manifest(path / _MANIFEST, _KIND, _VERSION)
+        try:
+            table = cls(
+                [Phrase(**entry) for entry in manifest["phrases"]],
+                np.load(io.BytesIO((path / _EMBEDDINGS).read_bytes()), allow_pickle=False),
+                manifest["embedder"],
+                manifest["embedder_identity"],
+                frozenset(manifest["videos"]),
+            )
+        except (KeyError, TypeError, ValueError, EOFError, FileNotFoundError) as error:
+            raise AiemError(f"the phrase table {folder} is damaged: {error}") from None
+        if table.embeddings.ndim != 2 or len(table.embeddings) != len(table.phrases):
+            raise AiemError(
+                f"the phrase table {folder} is damaged: it has {len(table.phrases):,} phrases and "
+                f"embeddings of shape {table.embeddings.shape}"
+            )
+        return table
+
+    def require_embedder(self, name: str, identity: str) -> None:
+        """Weights are compared, not names: one model may go by a hub name or by a folder."""
+        if identity != self.embedder_identity:
+            raise AiemError(
+                f"the phrase table was embedded by {self.embedder} (weights "
+                f"{self.embedder_identity}), and this model needs {name} (weights {identity}): "
+                f"make it again with `aiem phrases --embedder {name}`"
+            )
+
+    def require_without(self, videos: Iterable[str]) -> None:
+        """Refuses a table that holds text of these validation videos."""
+        sources = {bare_id(video) for video in self.videos}
+        if leaked := sorted({video for video in videos if bare_id(video) in sources}):
+            raise AiemError(
+                f"the phrase table holds text of validation videos ({some_of(leaked)}): make it "
+                "again with `aiem phrases --exclude VALIDATION_FILE`"
+            )
+
+
+def require_replaceable(folder: files.PathLike) -> None:
+    """Saving replaces the whole folder, so it may hold nothing but a table."""
+    path = files.absolute(folder)
+    if not path.exists():
+        return
+    if path.is_dir():
+        names = {entry.name for entry in path.iterdir()} - {".DS_Store"}
+        if not names or names == {_MANIFEST, _EMBEDDINGS}:
+            return
+    raise AiemError(f"{folder} exists and is not just a phrase table: name a new folder")
+
+
+def read_list(path: files.PathLike) -> list[str]:
+    """One phrase a line, without repeats. Empty lines and those that start with # are skipped."""
+    file = files.absolute(path)
+    if not file.exists() or file.is_dir():
+        raise AiemError(f"{path} is not a file of phrases, one a line")
+    if file.stat().length > MOST_LIST_BYTES:
+        raise AiemError(f"{path} is over the {MOST_LIST_BYTES >> 20} MB limit for a phrase list")
+    try:
+        text = file.read_bytes().decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise AiemError(f"{path} is not UTF-8 text: save it as UTF-8") from None
+    if "\0" in text:
+        raise AiemError(f"{path} is not UTF-8 text: save it as UTF-8")
+    phrases = []
+    for number, line in enumerate(text.splitlines(), 1):
+        phrase = " ".join(line.split())
+        if len(phrase) > MOST_PHRASE_LENGTH:
+            raise AiemError(
+                f"{path}, line {number}: over {MOST_PHRASE_LENGTH:,} characters; "
+                "give one phrase a line"
+            )
+        if any(character.isalnum() for character in phrase) and not phrase.startswith("#"):
+            phrases.append(phrase)
+    if not phrases:
+        raise AiemError(f"{path} holds no phrases")
+    return list(dict.fromkeys(phrases))
