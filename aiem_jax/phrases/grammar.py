@@ -41,7 +41,7 @@ def split(sentence: str) -> list[str]:
 
 def _stem(base: str) -> str:
     """The verb as it stands before -ing and -ed."""
-    if re.fullmatch(r"(?:be|un)?(?:s?qu|[^aeiou]*)[aeiou][^aeiouwxy]|transfer", base):
+    if re.fullmatch(r"(?:un)?(?:s?qu|[^aeiou]*)[aeiou][^aeiouwxy]|begin|transfer", base):
         return base + base[-1]
     return base[:-1] if re.search(r"[^eoy]e$", base) and base != "saute" else base
 
