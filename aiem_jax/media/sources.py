@@ -1,0 +1,194 @@
+"""Opens files, pipes and URLs, and nothing that they point to."""
+
+import os
+import re
+import ssl
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import PurePosixPath
+from typing import Any, BinaryIO, cast
+
+import av
+import numpy as np
+from av.container import InputContainer
+from av.stream import Disposition
+from av.video.stream import VideoStream
+from etils import epath
+
+from aiem_jax.errors import AiemError
+from aiem_jax.files import is_remote
+from aiem_jax.media.truncation import is_cut_off
+from aiem_jax.media.waiting import Pipe
+
+Source = str | os.PathLike | BinaryIO | Iterable[tuple[float, np.ndarray]]
+
+MAX_PIXELS = 8192 * 8192
+URL_SCHEMES = ("http", "https", "rtsp", "rtsps", "rtmp", "rtmps", "udp", "tcp", "srt")
+_NETWORK_PROTOCOLS = ",".join([*URL_SCHEMES, "tls", "rtp", "crypto", "httpproxy"])
+# These open other files or addresses, or draw a text file as if it were a video.
+_NOT_VIDEO = {"concat", "dash", "hls", "imf", "sdp", "image2", "vobsub", "tty", "bin", "lavfi"}
+_LOCAL_FORMATS = ",".join(sorted(av.formats_available - _NOT_VIDEO))
+# FFmpeg would study 5 s of a stream before it gave out the first frame.
+_START_AT_ONCE = {"analyzeduration": "200000", "fpsprobesize": "0"}
+
+
+def is_url(source: Source) -> bool:
+    return isinstance(source, str) and source.lower().startswith(
+        tuple(f"{scheme}://" for scheme in URL_SCHEMES)
+    )
+
+
+def is_path(source: Source) -> bool:
+    return isinstance(source, str | os.PathLike) and source != "-" and not is_url(source)
+
+
+def name_of(source: Source) -> str:
+    """What messages call a source. A URL loses its password and query, which may be secret."""
+    if is_url(source):
+        return re.sub(r"(?<=://)[^/]*@|[?#].*", "", str(source))
+    if isinstance(source, str | os.PathLike):
+        return "standard input" if source == "-" else os.fsdecode(source)
+    if hasattr(source, "read"):
+        name = getattr(source, "name", None)
+        return name if isinstance(name, str) else "the stream"
+    return "the source of frames"
+
+
+def stem_of(source: Source) -> str:
+    """A source's id in predictions, references and the names of output files."""
+    return "stdin" if source == "-" else PurePosixPath(name_of(source)).stem
+
+
+def is_live(source: Source) -> bool:
+    """Whether it is anything but a seekable file."""
+    if is_path(source):
+        path = name_of(source)
+        return os.path.exists(path) and not os.path.isfile(path) and not os.path.isdir(path)
+    file: Any = sys.stdin.buffer if source == "-" else source
+    return not (hasattr(file, "seekable") and file.seekable())
+
+
+def is_local_file(source: Source) -> bool:
+    return is_path(source) and not is_remote(name_of(source)) and not is_live(source)
+
+
+@contextmanager
+def naming_errors(name: str) -> Iterator[None]:
+    try:
+        yield
+    except (av.FFmpegError, OSError) as error:
+        raise AiemError(f"{name} cannot be read: {error.strerror or error}") from None
+
+
+class Opener:
+    """Opens one source, and closes what it opened: never a file that the caller passed."""
+
+    def __init__(self, source: Source, timeout: float) -> None:
+        self.source, self.name, self.timeout = source, name_of(source), timeout
+        self._opened = ExitStack()
+        self._pipe: Pipe | None = None
+
+    def open(self) -> InputContainer:
+        with naming_errors(self.name):
+            container = self._open_url() if is_url(self.source) else self._open_file()
+        return self._opened.enter_context(container)
+
+    def abandon(self) -> None:
+        """Makes a read that waits on a pipe, in another thread, return."""
+        if self._pipe:
+            self._pipe.abandoned = True
+
+    def close(self) -> None:
+        self._opened.close()
+
+    def _open_url(self) -> InputContainer:
+        scheme, rest = str(self.source).split("://", 1)
+        options = {
+            "protocol_whitelist": _NETWORK_PROTOCOLS,
+            "tls_verify": "1",
+            "rtsp_flags": "prefer_tcp",
+            "overrun_nonfatal": "1",  # UDP: lose packets, not the stream, when behind
+            **_START_AT_ONCE,
+        }
+        if certificates := ssl.get_default_verify_paths().cafile:
+            options["ca_file"] = certificates
+        # The watchdog reports a stall. FFmpeg's later timeout only frees the abandoned thread.
+        return _open(f"{scheme.lower()}://{rest}", options, timeout=self.timeout + 2)
+
+    def _open_file(self) -> InputContainer:
+        file = self._file()
+        options = {"format_whitelist": _LOCAL_FORMATS, "protocol_whitelist": "file"}
+        target: Any = file
+        if is_live(file):
+            if hasattr(file, "isatty") and file.isatty():
+                raise AiemError(f"{self.name} is a terminal: pipe a video into it")
+            target = self._pipe = Pipe(file)
+            options |= _START_AT_ONCE
+        else:
+            self._check_whole(file)
+            if is_local_file(self.source):  # the prefix keeps "a:b.mp4" from naming a protocol
+                target = "file:" + os.path.abspath(self.name)
+        try:
+            return _open(target, options)
+        except av.error.ArgumentError:
+            raise AiemError(f"{self.name} is a playlist, a text or a still, not a video") from None
+        except (av.error.InvalidDataError, av.error.EOFError):
+            raise AiemError(f"{self.name} is empty, cut off or not a video") from None
+
+    def _file(self) -> BinaryIO:
+        if self.source == "-":
+            return sys.stdin.buffer
+        if not is_path(self.source):
+            return cast(BinaryIO, self.source)
+        if not is_remote(self.name):
+            return self._opened.enter_context(open(self.name, "rb"))
+        if not self.name.startswith("gs://"):
+            raise AiemError(f"{self.name}: a URL must start with gs, {', '.join(URL_SCHEMES)}")
+        return cast(BinaryIO, self._opened.enter_context(epath.Path(self.name).open("rb")))
+
+    def _check_whole(self, file: BinaryIO) -> None:
+        file.seek(0)
+        if not file.read(1):
+            raise AiemError(f"{self.name} is empty")
+        if is_cut_off(file):
+            raise AiemError(f"{self.name} is cut off: it ends in the middle of its data")
+
+
+def _open(target: Any, options: dict[str, str], timeout: float | None = None) -> InputContainer:
+    return av.open(
+        target,
+        "r",
+        container_options=options,
+        options={"max_pixels": str(MAX_PIXELS)},
+        metadata_errors="replace",
+        timeout=timeout,
+    )
+
+
+def main_stream(container: InputContainer, name: str) -> VideoStream:
+    """The video stream that a player would show: not cover art, and not a small preview."""
+    still = Disposition.attached_pic | Disposition.timed_thumbnails
+    streams = [stream for stream in container.streams.video if not stream.disposition & still]
+    if not streams:
+        raise AiemError(
+            f"{name} has no video" + (", only audio" if container.streams.audio else "")
+        )
+    streams = [stream for stream in streams if stream.codec_context is not None]
+    if not streams:
+        raise AiemError(f"{name} has video in a codec that FFmpeg cannot decode")
+    stream = max(
+        streams,
+        key=lambda s: (
+            s.frames != 1 and s.codec_context.name not in ("mjpeg", "png"),  # unmarked cover art
+            bool(s.disposition & Disposition.default),
+            s.width * s.height,
+        ),
+    )
+    check_size(stream.width, stream.height, name)
+    return stream
+
+
+def check_size(width: int, height: int, name: str) -> None:
+    if width * height > MAX_PIXELS:
+        raise AiemError(f"{name} is {width} x {height}: the limit is {MAX_PIXELS:,} pixels a frame")

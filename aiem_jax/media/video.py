@@ -1,0 +1,146 @@
+"""The one video reader: pictures by time, from files, pipes, URLs and Python."""
+
+import itertools
+import math
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, Self
+
+import av
+import numpy as np
+
+from aiem_jax.errors import AiemError
+from aiem_jax.files import PathLike
+from aiem_jax.media.decoding import Arrays, Decoder
+from aiem_jax.media.pictures import Display
+from aiem_jax.media.skipping import Wanted
+from aiem_jax.media.sources import (
+    Opener,
+    Source,
+    is_live,
+    is_local_file,
+    is_path,
+    is_url,
+    name_of,
+    naming_errors,
+)
+from aiem_jax.media.waiting import Pace, StalledError, Watchdog
+
+__all__ = ["Source", "StalledError", "Video", "duration"]
+
+TOLERANCE = 1e-4  # seconds; absorbs rounding in timestamps, and is far less than any frame lasts
+
+
+class Video:
+    """An open source: a path, "-" for standard input, a URL, a binary file, or an iterable of
+    (seconds, uint8 [H, W, 3]) pairs. Waiting `timeout` seconds for it raises StalledError."""
+
+    def __init__(self, source: Source, timeout: float = 30.0) -> None:
+        if not timeout > 0:
+            raise AiemError(f"the timeout must be more than 0 seconds, not {timeout}")
+        self.source, self.timeout = source, timeout
+        self.name = name_of(source)
+        self.live = is_live(source)  # anything but a seekable file
+        self.end: float | None = None  # known once `frames` has run into it
+        self.position = 0.0  # the time of the last picture given out
+        # Observers: of each new position, and of each decoded frame (if live, that is every one).
+        self.on_position: Callable[[float], None] | None = None
+        self.on_frame: Callable[[float, av.VideoFrame, Display], None] | None = None
+        self._open()
+
+    def _open(self) -> None:
+        source: Any = self.source
+        self._opener = Opener(source, self.timeout)
+        self._watchdog = None if is_local_file(source) else Watchdog(self.name, self.timeout)
+        self._used = False
+        self._reader: Decoder | Arrays
+        try:
+            if self._watchdog is None:
+                self._reader = Decoder(self._opener.open(), self.name, self.live, None)
+            elif source == "-" or is_path(source) or is_url(source) or hasattr(source, "read"):
+                container = self._watchdog.call(self._opener.open)
+                self._reader = Decoder(container, self.name, self.live, self._watchdog)
+            else:
+                self._reader = Arrays(self._watchdog.each(iter(source)), self.name)
+        except BaseException:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        self._used = True
+        if self._watchdog:
+            self._opener.abandon()
+            self._watchdog.finish(self._opener.close)
+        else:
+            self._opener.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def frames(self, times: Iterable[float], size: int | None) -> Iterator[np.ndarray]:
+        """The upright picture on display at each time: uint8 [size, size, 3], or at display size.
+
+        Times are seconds from the first frame. They increase and may be endless; the pictures stop
+        at the first time that is not before the end of the video, and `end` is then set. Each
+        call reads a file from its start. A live source can be read once.
+        """
+        for frame, display in self.on_display(times):
+            with naming_errors(self.name):
+                picture = display.picture(frame, (size, size) if size else display.shape(frame))
+            yield picture
+
+    def on_display(self, times: Iterable[float]) -> Iterator[tuple[av.VideoFrame, Display]]:
+        """As `frames`, but not yet converted."""
+        reader = self._unread()
+        if isinstance(reader, Decoder) and reader.can_skip:
+            times, planned = itertools.tee(times)
+            decoded = reader.frames(Wanted(max(time, 0) + TOLERANCE for time in planned))
+        else:
+            decoded = reader.frames()
+        pace = Pace(self.name)
+        shown: av.VideoFrame | None = None
+        shown_at, previous = -math.inf, -math.inf
+        coming = None
+        for time in times:
+            if not time >= previous:
+                raise ValueError(f"times must increase, but {time} follows {previous}")
+            previous, time = time, max(time, 0)
+            ended = False
+            while shown_at < time - TOLERANCE:  # a frame right at the time needs no look ahead
+                if coming is None:
+                    if (coming := next(decoded, None)) is None:
+                        ended = True
+                        break
+                    if self.on_frame:
+                        self.on_frame(*coming, reader.display)
+                if coming[0] > time + TOLERANCE:
+                    break
+                (shown_at, shown), coming = coming, None
+            if shown is None or (ended and time >= reader.end - TOLERANCE):
+                self.end = reader.end
+                return
+            self.position = time
+            if self.on_position:
+                self.on_position(time)
+            if self.live and self._watchdog:
+                pace.reached(time, self._watchdog.waited)
+            yield shown, reader.display
+
+    def _unread(self) -> Decoder | Arrays:
+        if self._used:
+            if self.live:
+                raise AiemError(f"{self.name} is live, and can be read only once")
+            self.close()
+            self._open()
+        self._used = True
+        return self._reader
+
+
+def duration(path: PathLike) -> float:
+    """The end of a file's video, in seconds from its first frame, whatever its header says."""
+    with Video(path) as video:
+        reader = video._unread()
+        assert isinstance(reader, Decoder)
+        return reader.scan()
