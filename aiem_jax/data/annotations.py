@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -13,6 +13,7 @@ from aiem_jax.data.spreadsheet import parse_spreadsheet
 from aiem_jax.errors import AiemError
 from aiem_jax.events import Event
 from aiem_jax.files import PathLike
+from aiem_jax.metrics.ids import match_ids as match_ids
 from aiem_jax.text.tables import read_text
 
 Split = Literal["train", "val"]
@@ -49,7 +50,7 @@ def read_annotations(path: PathLike, split: Split) -> list[Annotations]:
     text = read_text(file)
     if file.name.endswith("_id.txt"):
         sets = _read_vitt_list(file)
-    elif _is_vitt(text):
+    elif is_vitt(text):
         ids = file.parent / _VITT_IDS[split]
         sets = _vitt(text, str(file), ids if ids.exists() else None)
     elif is_json(text, file):
@@ -73,29 +74,6 @@ def from_json(content: Any, name: str, split: Split) -> Annotations:
     if isinstance(content.get("results"), dict) and "timestamps" not in content["results"]:
         raise AiemError(f"{name} holds predictions, where annotations are expected")
     return {id: _activitynet(id, video, f"{name}, video {id}") for id, video in content.items()}
-
-
-def match_ids(wanted: Iterable[str], available: Iterable[str]) -> dict[str, str]:
-    """Wanted id -> available id, with or without `v_`. Ids with no partner are left out.
-
-    An exact match wins, and takes that id out of the running for others.
-    """
-    names, offered = list(dict.fromkeys(wanted)), set(available)
-    free = offered.difference(names)
-    matches: dict[str, str] = {}
-    taken: dict[str, str] = {}
-    for name in names:
-        if name in offered:
-            matches[name] = name
-            continue
-        options = sorted(free & {f"v_{name}", name.removeprefix("v_")})
-        if len(options) > 1:
-            raise AiemError(f"the id {name} could mean {' or '.join(options)}: rename one")
-        for option in options:
-            if taken.setdefault(option, name) != name:
-                raise AiemError(f"the id {option} could mean {taken[option]} or {name}: rename one")
-            matches[name] = option
-    return matches
 
 
 def _duration(video: Mapping[str, Any], place: str) -> float | None:
@@ -137,7 +115,7 @@ def _youcook2(database: Mapping[str, Any], name: str, subset: str) -> Annotation
     return videos
 
 
-def _is_vitt(text: str) -> bool:
+def is_vitt(text: str) -> bool:
     """Whether the first key is one that only ViTT's lines have at the top."""
     return bool(re.match(r'\s*\{\s*("id"\s*:\s*"|"annotations"\s*:\s*\[)', text))
 

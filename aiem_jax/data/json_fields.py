@@ -9,7 +9,7 @@ from aiem_jax.errors import AiemError
 
 T = TypeVar("T")
 
-_KINDS = {dict: "an object", list: "a list", str: "text"}
+_KINDS: dict[type, str] = {dict: "an object", list: "a list", str: "text"}
 
 
 def parse_json(text: str, name: str, first_line: int = 1) -> Any:

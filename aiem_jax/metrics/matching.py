@@ -1,0 +1,88 @@
+"""Which predictions meet which references: the challenge's pairs, and SODA's ordered matching."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from aiem_jax.errors import AiemError
+from aiem_jax.events import Event, spans_of, tiou
+from aiem_jax.metrics.meteor import Pair
+from aiem_jax.metrics.protocols import MOST_PAIRED_PREDICTIONS
+
+MOST_OVERLAPS = 1_000_000  # between one video's predictions and one set of its references
+_BLOCK = 64  # references at a time, so that long videos need no full matrix
+
+
+@dataclass(frozen=True)
+class Overlaps:
+    """One video's predictions and one set of its references, with tokenised sentences."""
+
+    predictions: Sequence[Event]
+    references: Sequence[Event]
+    cells: Sequence[tuple[int, int, float]]  # reference, prediction, and a tIoU above 0
+
+
+def overlaps(predictions: Sequence[Event], references: Sequence[Event], video: str) -> Overlaps:
+    predicted, annotated = spans_of(predictions), spans_of(references)
+    cells: list[tuple[int, int, float]] = []
+    for first in range(0, len(references), _BLOCK):
+        block = tiou(annotated[first : first + _BLOCK], predicted)
+        rows, columns = np.nonzero(block)
+        values = block[rows, columns].tolist()
+        cells += zip((rows + first).tolist(), columns.tolist(), values, strict=True)
+        if len(cells) > MOST_OVERLAPS:
+            raise AiemError(f"video {video}: more than {MOST_OVERLAPS:,} pairs of events overlap")
+    return Overlaps(predictions, references, cells)
+
+
+def caption_pairs(sets: Sequence[Overlaps], threshold: float, garbage: str) -> list[Pair]:
+    """Each prediction with every reference that reaches the threshold, or else with garbage."""
+    predictions = sets[0].predictions[:MOST_PAIRED_PREDICTIONS]
+    partners: list[list[str]] = [[] for _ in predictions]
+    for found in sets:
+        for reference, prediction, overlap in found.cells:
+            if overlap >= threshold and prediction < len(predictions):
+                partners[prediction].append(found.references[reference].sentence)
+    return [
+        (event.sentence, sentence)
+        for event, sentences in zip(predictions, partners, strict=True)
+        for sentence in sentences or [garbage]
+    ]
+
+
+def detection(sets: Sequence[Overlaps], threshold: float) -> tuple[float, float]:
+    """Precision and recall, each from the reference set that is kindest to it."""
+    precision = recall = 0.0
+    for found in sets:
+        count = min(len(found.predictions), MOST_PAIRED_PREDICTIONS)
+        if hits := [(r, p) for r, p, overlap in found.cells if overlap > threshold and p < count]:
+            precision = max(precision, len({p for _, p in hits}) / count)
+            recall = max(recall, len({r for r, _ in hits}) / len(found.references))
+    return precision, recall
+
+
+def soda_pairs(found: Overlaps) -> list[Pair]:
+    """A pair per cell. The reference is METEOR's hypothesis, as in all published figures."""
+    return [
+        (found.references[r].sentence, found.predictions[p].sentence) for r, p, _ in found.cells
+    ]
+
+
+def soda_f(found: Overlaps, meteor: Mapping[Pair, float]) -> float:
+    """The F-measure of the best one-to-one matching that keeps both orders of start times."""
+    rows, columns = _ranks(found.references), _ranks(found.predictions)
+    by_row: dict[int, dict[int, float]] = {}
+    for (r, p, overlap), pair in zip(found.cells, soda_pairs(found), strict=True):
+        by_row.setdefault(rows[r], {})[columns[p]] = overlap * meteor[pair]
+    best = np.zeros(len(columns) + 1)  # best[n]: the total so far, using the first n predictions
+    for _, weights in sorted(by_row.items()):
+        taken = np.array(list(weights))
+        best[taken + 1] = np.maximum(best[taken + 1], best[taken] + list(weights.values()))
+        np.maximum.accumulate(best, out=best)
+    return 2 * float(best[-1]) / (len(rows) + len(columns))
+
+
+def _ranks(events: Sequence[Event]) -> NDArray[np.intp]:
+    return np.argsort(np.argsort([event.start for event in events], kind="stable"))

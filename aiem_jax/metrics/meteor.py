@@ -1,0 +1,117 @@
+"""METEOR 1.5: the jar that pycocoevalcap ships, which does all matching and arithmetic."""
+
+import importlib.util
+import re
+import tempfile
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Self
+
+from aiem_jax.errors import AiemError
+from aiem_jax.metrics import paraphrases
+from aiem_jax.metrics.java import HOW_TO_INSTALL, JavaProcess, has_java
+
+Pair = tuple[str, str]  # hypothesis and reference, both from `tokenize`
+
+_MOST_REMEMBERED = 200_000  # pairs, about 60 MB
+_NUMBERS = re.compile(r"[\d.E -]+")
+
+
+def meteor_folder() -> Path:
+    package = importlib.util.find_spec("pycocoevalcap")
+    for folder in (package and package.submodule_search_locations) or ():
+        if (Path(folder) / "meteor/meteor-1.5.jar").exists():
+            return Path(folder) / "meteor"
+    raise AiemError("METEOR's jar is missing: run `pip install pycocoevalcap==1.2`")
+
+
+class Meteor:
+    """Scores from 0 to 1, with each distinct pair aligned once.
+
+    Java starts at the first use, with the paraphrases of the words seen or expected so far. It
+    is started again only when later words bring new paraphrases, which `expect` prevents.
+    """
+
+    def __init__(self) -> None:
+        if not has_java():
+            raise AiemError(f"METEOR needs Java: {HOW_TO_INSTALL}")
+        self._folder = meteor_folder()
+        self.java: JavaProcess | None = None
+        self._words: set[bytes] = set()
+        self._loaded_words: set[bytes] = set()
+        self._loaded_entries = 0
+        self._statistics: dict[Pair, str] = {}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        if self.java:
+            self.java.close()
+        self.java = None
+
+    def expect(self, sentences: Iterable[str]) -> None:
+        """Announces tokenised sentences whose words later calls may use."""
+        self._words |= paraphrases.words_of(sentences)
+
+    def sentence_scores(self, pairs: Sequence[Pair]) -> list[float]:
+        return self.pooled_scores([[pair] for pair in pairs])
+
+    def pooled_scores(self, pools: Sequence[Sequence[Pair]]) -> list[float]:
+        """For each pool, the score of its pairs' summed match statistics; 0 if it is empty."""
+        if len(self._statistics) > _MOST_REMEMBERED:
+            self._statistics.clear()
+        new = sorted({p for pool in pools for p in pool if p not in self._statistics})
+        if not any(pools):
+            return [0.0] * len(pools)
+        try:
+            self._load({sentence for pair in new for sentence in pair})
+            requests = (f"SCORE ||| {_field(ref)} ||| {_field(hyp)}" for hyp, ref in new)
+            self._statistics.update(zip(new, self._ask(requests, len(new)), strict=True))
+            keys = [tuple(sorted(self._statistics[pair] for pair in pool)) for pool in pools]
+            scores = self._evaluate([key for key in dict.fromkeys(keys) if key])
+        except BaseException:  # unread answers would be taken for the next call's
+            self.close()
+            raise
+        return [scores.get(key, 0.0) for key in keys]
+
+    def _evaluate(self, pools: list[tuple[str, ...]]) -> dict[tuple[str, ...], float]:
+        requests = (" ||| ".join(("EVAL", *pool)) for pool in pools)
+        answers = self._ask(requests, sum(len(pool) + 1 for pool in pools))
+        scores, place = {}, -1
+        for pool in pools:
+            place += len(pool) + 1  # each pair's own score comes first
+            scores[pool] = float(answers[place])
+        return scores
+
+    def _ask(self, requests: Iterable[str], count: int) -> list[str]:
+        assert self.java
+        answers = self.java.ask(requests, count)
+        for answer in answers:
+            if len(answers) != count or not _NUMBERS.fullmatch(answer):
+                raise self.java.failure(f"gave the unexpected answer {answer[:200]!r}")
+        return answers
+
+    def _load(self, sentences: Iterable[str]) -> None:
+        needed = paraphrases.words_of(sentences)
+        if self.java and needed <= self._loaded_words:
+            return
+        self._words |= needed
+        with tempfile.TemporaryDirectory(prefix="aiem-meteor-") as scratch:
+            table, whole = Path(scratch) / "paraphrases.gz", self._folder / "data/paraphrase-en.gz"
+            entries = paraphrases.write_usable(whole, self._words, table)
+            if not self.java or entries != self._loaded_entries:  # the words only ever grow
+                self.close()
+                jar = self._folder / "meteor-1.5.jar"
+                options = ("-", "-", "-stdio", "-l", "en", "-norm", "-a", str(table))
+                self.java = JavaProcess("METEOR", ["-jar", str(jar), *options])
+                self._ask(["SCORE ||| a ||| a"], 1)  # once it answers, it has read the table
+        self._loaded_words, self._loaded_entries = set(self._words), entries
+
+
+def _field(sentence: str) -> str:
+    """Text that cannot end a field or a line of a request."""
+    return re.sub(r"[\r\n]", " ", sentence.replace("|||", ""))

@@ -1,0 +1,132 @@
+"""Predictions and references, checked and lined up by video."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from aiem_jax.errors import AiemError, some_of
+from aiem_jax.events import Event
+from aiem_jax.metrics.ids import match_ids
+from aiem_jax.metrics.protocols import MOST_PAIRED_PREDICTIONS
+
+Captions = Mapping[str, Sequence[Event]]  # by video id
+
+MOST_EVENTS = 20_000  # in one video of one file
+MOST_CHARACTERS = 10_000  # in one sentence
+MOST_SECONDS = 1e15
+
+
+@dataclass(frozen=True)
+class Video:
+    id: str
+    predictions: Sequence[Event] | None  # None: the predictions lack this video
+    references: Sequence[Sequence[Event]]  # per reference set; empty where a set lacks it
+
+
+@dataclass(frozen=True)
+class Lineup:
+    videos: list[Video]  # every video with a reference event, sorted by id
+    counts: dict[str, int]
+    notes: list[str]
+
+
+def line_up(
+    predictions: Captions, references: Sequence[Captions], rivals: Sequence[Captions] = ()
+) -> Lineup:
+    """`rivals` are predictions that will be compared with these, against the same references."""
+    if isinstance(references, Mapping):
+        raise AiemError("the references should be a list, with one mapping per set of annotators")
+    _check(predictions, "the predictions")
+    for number, annotations in enumerate(references, 1):
+        _check(annotations, f"reference set {number}", open_ends=True)
+    sets = _with_common_ids(references)
+    known = sorted({id for annotations in sets for id in annotations})
+    if not any(events for annotations in sets for events in annotations.values()):
+        raise AiemError("the references hold no events")
+    matches = match_ids(known, predictions)
+    if not matches:
+        raise AiemError(
+            "the predictions and the references have no video id in common: the predictions have "
+            f"{some_of(predictions, 3) or 'none'}; the references have {some_of(known, 3)}"
+        )
+    systems = [
+        {id: system[match] for id, match in match_ids(known, system).items()}
+        for system in (predictions, *rivals)
+    ]
+    videos, unannotated, open_ended = [], [], []
+    for id in known:
+        annotated = [annotations.get(id, ()) for annotations in sets]
+        if any(id in annotations and not annotations[id] for annotations in sets):
+            unannotated.append(id)
+        if any(event.end == math.inf for events in annotated for event in events):
+            open_ended.append(id)
+            annotated = _closed(annotated, [system.get(id, ()) for system in systems])
+        if any(annotated):
+            videos.append(Video(id, systems[0].get(id), annotated))
+
+    missing = [video.id for video in videos if video.predictions is None]
+    empty = [video.id for video in videos if video.id in matches and not video.predictions]
+    unknown = sorted(set(predictions) - set(matches.values()))
+    findings = {
+        "Missing from the predictions, and scored 0": missing,
+        "With an empty list of predictions, and scored 0": empty,
+        "Not in the references, and ignored": unknown,
+        "With no events in a reference set, and left out of that set": unannotated,
+        "With a predicted span that ends before it starts, and so overlaps nothing": [
+            video.id for video in videos if _has_reversed(video.predictions or ())
+        ],
+        "With a reference span that ends before it starts, and so overlaps nothing": [
+            video.id for video in videos if any(map(_has_reversed, video.references))
+        ],
+        f"With over {MOST_PAIRED_PREDICTIONS:,} predictions, of which the challenge's scores read "
+        f"the first {MOST_PAIRED_PREDICTIONS:,} and SODA_c all": [
+            video.id for video in videos if len(video.predictions or ()) > MOST_PAIRED_PREDICTIONS
+        ],
+        "With no known duration, so that the last reference event ends at the latest predicted or "
+        "annotated time, which can flatter the scores (--videos gives the true ends)": open_ended,
+    }
+    counts = {"scored": len(videos), "missing": len(missing), "empty": len(empty)}
+    notes = [note(finding, ids) for finding, ids in findings.items() if ids]
+    return Lineup(videos, counts | {"unknown": len(unknown)}, notes)
+
+
+def note(finding: str, ids: Sequence[str]) -> str:
+    return f"{finding}: {len(ids):,} video{'s' * (len(ids) != 1)} ({some_of(ids, 3)})."
+
+
+def _check(captions: Captions, name: str, open_ends: bool = False) -> None:
+    for id, events in captions.items():
+        if len(events) > MOST_EVENTS:
+            raise AiemError(f"{name}, video {id}: more than {MOST_EVENTS:,} events")
+        for number, event in enumerate(events, 1):
+            end = event.start if open_ends and event.end == math.inf else event.end
+            if not (abs(event.start) < MOST_SECONDS and abs(end) < MOST_SECONDS):
+                problem = f"[{event.start}, {event.end}] is not a span of seconds"
+            elif len(event.sentence) > MOST_CHARACTERS:
+                problem = f"the sentence is longer than {MOST_CHARACTERS:,} characters"
+            else:
+                continue
+            raise AiemError(f"{name}, video {id}, event {number}: {problem}")
+
+
+def _with_common_ids(references: Sequence[Captions]) -> list[Captions]:
+    """The sets with one spelling per video, whatever the order in which they came."""
+    known: set[str] = set()
+    sets: list[Captions] = []
+    for annotations in sorted(references, key=sorted):
+        matches = match_ids(annotations, known)
+        sets.append({matches.get(id, id): events for id, events in annotations.items()})
+        known.update(sets[-1])
+    return sets
+
+
+def _closed(
+    annotated: list[Sequence[Event]], predicted: list[Sequence[Event]]
+) -> list[Sequence[Event]]:
+    times = (t for events in annotated + predicted for e in events for t in (e.start, e.end))
+    last = max(filter(math.isfinite, times))
+    return [[replace(event, end=min(event.end, last)) for event in events] for events in annotated]
+
+
+def _has_reversed(events: Sequence[Event]) -> bool:
+    return any(event.end < event.start for event in events)
