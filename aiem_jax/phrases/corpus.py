@@ -1,5 +1,6 @@
 """Counts written phrases, merges those with the same words, and keeps the most frequent."""
 
+import itertools
 import zlib
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
@@ -28,12 +29,17 @@ def merge_key(phrase: str) -> str:
 
 
 def collect(
-    written: Iterable[tuple[str | None, Sequence[str]]], most: int = MOST_PHRASES
+    written: Iterable[tuple[str | None, Sequence[str]]],
+    most: int = MOST_PHRASES,
+    listed: Sequence[str] = (),
 ) -> list[Phrase]:
-    """The most frequent phrases, from pairs of a video's id and the phrases of one caption."""
+    """The most frequent phrases, from pairs of a video's id and the phrases of one caption.
+
+    `listed` phrases were chosen by a person, so they come first, in their order.
+    """
     spellings: defaultdict[str, Counter[str]] = defaultdict(Counter)
     owners: dict[str, str | None] = {}
-    for video, phrases in written:
+    for video, phrases in itertools.chain(written, ((None, [text]) for text in listed)):
         for key, text in {merge_key(text): " ".join(text.split()) for text in phrases}.items():
             if not key:
                 continue
@@ -43,10 +49,11 @@ def collect(
                 owners[key] = min(owner, video)
             else:
                 owners[key] = None
-    merged = [
-        Phrase(min(counts, key=lambda text: (-counts[text], text)), counts.total(), owners[key])
-        for key, counts in spellings.items()
-    ]
+    merged = {
+        key: Phrase(min(texts, key=lambda text: (-texts[text], text)), texts.total(), owners[key])
+        for key, texts in spellings.items()
+    }
     # Ties go by a hash: by the alphabet, the cut would keep "adding ..." and drop "wiping ...".
-    merged.sort(key=lambda phrase: (-phrase.count, zlib.crc32(phrase.text.encode()), phrase.text))
-    return merged[:most]
+    ranked = sorted(merged, key=lambda key: (-merged[key].count, zlib.crc32(key.encode()), key))
+    keys = dict.fromkeys([*filter(None, map(merge_key, listed)), *ranked])
+    return [merged[key] for key in keys][:most]

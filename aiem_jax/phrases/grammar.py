@@ -81,6 +81,17 @@ def form_of(word: str) -> Form | None:
     return _FORMS[word][1] if word in _FORMS else None
 
 
+def base_of(word: str) -> str:
+    """The verb that this is a form of, or ""."""
+    return _FORMS[word][0] if word in _FORMS else ""
+
+
+def is_participle(word: str) -> bool:
+    if word.endswith("ing"):
+        return word not in words.ING_NOUNS and form_of(word) in ("ing", None)
+    return form_of(word) == "past" or bool(re.search(r"\w{3}[^e]ed$", word))
+
+
 def is_adverb(word: str) -> bool:
     return word in words.ADVERBS or (word.endswith("ly") and word not in words.LY_NOUNS)
 
@@ -99,13 +110,14 @@ def find_verbs(tokens: list[str]) -> list[Verb]:
         after = tokens[position + 1] if position + 1 < len(tokens) else ""
         if is_adverb(word) or (word == "deep" and form_of(after)):
             continue
-        unknown: tuple[str, Form | None] = word, "ing" if re.search(r"\w{4}ing$", word) else None
-        base, form = _FORMS.get(word, unknown)
+        base, form = _FORMS.get(word) or _guess(word, before, after)
         last = verbs[-1] if verbs else None
         follows_verb = last is not None and tokens[last.position] == before
         commands = bool(verbs) and verbs[0].form == "base" and _opens(tokens, verbs[0].position)
         if form == "ing":
             found = _is_gerund(word, before, after, last if follows_verb else None, commands)
+        elif form == "base" and commands and tokens[position - 1] in ("also", "now", "finally"):
+            found = True
         elif form == "base":
             found = _is_plain_verb(word, before, after, last, wants_verb, commands)
         elif form == "s":
@@ -121,6 +133,16 @@ def find_verbs(tokens: list[str]) -> list[Verb]:
             wants_verb = True
         before = word
     return verbs
+
+
+def _guess(word: str, before: str, after: str) -> tuple[str, Form | None]:
+    """The base and form of a verb that is in no list, where its place leaves little doubt."""
+    if re.search(r"\w{4}ing$", word):
+        return word, "ing"
+    doer = before in ("he", "she") or (before in words.PEOPLE and after in _OBJECT_OPENERS)
+    if doer and is_content(word) and singular(word) != word:
+        return singular(word), "s"
+    return word, None
 
 
 def _opens(tokens: list[str], position: int) -> bool:
@@ -175,7 +197,7 @@ def _is_plain_verb(
         return takes_object and word not in words.FOODS and (not nounlike or word == "heat")
     if last and last.base in ("see", "help", "watch", "let") and not nounlike:
         return is_content(before) and before not in words.ADJECTIVES and bool(after)
-    if before in ("he", "she"):
+    if before in ("he", "she") or (before in words.PEOPLE and wants_verb and not nounlike):
         return True
     plural = singular(before) != before
     return wants_verb and is_content(before) and (plural or (takes_object and not nounlike))

@@ -1,10 +1,15 @@
 """Writes action phrases, '<verb>ing <singular object>', from a sentence with no model."""
 
+import itertools
+from collections import Counter
+
 from aiem_jax.phrases import grammar, words
 from aiem_jax.phrases.grammar import Verb, is_adverb, is_content, singular
 
 _MOST_TOKENS = 400  # the longest ActivityNet caption has 82 words
 _TOPIC_WORDS = 4
+_NO_TOPICS = words.CHATTER | words.ADJECTIVES | words.VAGUE | words.AMOUNTS
+_ACTIONS = words.VERBS - words.CHATTER
 # With no object these say nothing.
 _NEED_OBJECT = frozenset(
     {"add", "come", "do", "get", "give", "go", "hold", "look", "make", "place", "put", "show"}
@@ -19,14 +24,40 @@ def action_phrases(sentence: str) -> list[str]:
 
 
 def main_phrases(subtitles: str) -> list[str]:
-    """The first action with an object. Speech is mostly chatter, so there is often none."""
-    return [p for p in _verb_phrases(grammar.split(subtitles)[:_MOST_TOKENS]) if " " in p][:1]
+    """The one action of a video's speech: the verb and noun that it dwells on, if there is any.
+
+    Subtitles have no punctuation, and often no small words either, so they are not parsed.
+    """
+    tokens = [word for word in grammar.split(subtitles) if word not in words.DETERMINERS]
+    mentions = Counter(grammar.base_of(word) or singular(word) for word in tokens)
+    scores: Counter[str] = Counter()
+    for word, after in itertools.pairwise(tokens):
+        verb, noun = grammar.base_of(word), singular(after)
+        if mentions[noun] < 3:
+            continue
+        if verb not in _ACTIONS or grammar.form_of(word) not in ("base", "ing"):
+            continue
+        if is_content(after) and not grammar.form_of(after) and noun not in _NO_TOPICS:
+            scores[f"{grammar.gerund(verb)} {noun}"] += min(mentions[verb], 3) * mentions[noun]
+    return [phrase for phrase, _ in scores.most_common(1)]
 
 
 def _topic(tokens: list[str]) -> list[str]:
-    light = {v.position for v in grammar.find_verbs(tokens) if v.base in {"show", "see", "appear"}}
-    content = [word for at, word in enumerate(tokens) if is_content(word) and at not in light]
-    kept = (content or [word for word in tokens if word != ","])[:_TOPIC_WORDS]
+    """'man on stage', from 'A man is seen on a stage under bright lights'."""
+    verbs = {verb.position for verb in grammar.find_verbs(tokens)}
+    kept: list[str] = []
+    for position, word in enumerate(tokens):
+        content = sum(map(is_content, kept))
+        joins = word in words.PREPOSITIONS and word != "of"
+        if content == _TOPIC_WORDS or (content > 1 and (joins or word in words.LINKS)):
+            break
+        if joins and kept:
+            kept = [*filter(is_content, kept), word]
+        elif is_content(word) and position not in verbs:
+            kept.append(word)
+    while kept and not is_content(kept[-1]):
+        kept.pop()
+    kept = kept or [word for word in tokens if word != ","][:_TOPIC_WORDS]
     return [" ".join(kept)] if kept else []
 
 
@@ -67,13 +98,7 @@ def _subject(tokens: list[str]) -> list[str]:
 
 def _targets(verb: Verb, clause: list[str], earlier: list[str]) -> list[str]:
     """What follows the verb in its phrases: 'onion', 'up ball' or 'on floor'."""
-    clause = [
-        word
-        for word in clause
-        if word in words.PARTICLES or not is_adverb(word) or word in ("back", "next")
-    ]
-    while clause[:1] in (["back"], ["next"]):
-        clause = clause[1:]
+    clause = [word for word in clause if word in ("away", "next") or not is_adverb(word)]
     if clause[:1] in (["it"], ["them"]):
         particle = [word for word in clause[1:2] if word in words.PARTICLES]
         return [" ".join([*particle, noun]) for noun in earlier]
@@ -82,7 +107,11 @@ def _targets(verb: Verb, clause: list[str], earlier: list[str]) -> list[str]:
         lead, clause = [*lead, clause[0]], clause[1:]
     if "and" in lead:  # "up and down the stairs"
         return []
-    if lead == ["in"] and clause[:2] == ["front", "of"]:
+    if lead == ["into"] and earlier and verb.base in words.TRANSITIVE_PAIRS:
+        return earlier  # "peel a carrot and chop into pieces"
+    if lead[-2:] == ["next", "to"]:
+        lead = ["next to"]
+    elif lead == ["in"] and clause[:2] == ["front", "of"]:
         lead, clause = ["in front of"], clause[2:]
     nouns, rest = _nouns(clause)
     if not nouns:
@@ -110,14 +139,16 @@ def _nouns(tokens: list[str]) -> tuple[list[str], list[str]]:
         head = singular(word)
         counted = word in words.DETERMINERS or word[:1].isnumeric()
         if word.endswith("'s") or (
-            head in words.AMOUNTS and (after == "of" or before[:1].isnumeric())
+            head in words.AMOUNTS and (after == "of" or before[:1].isnumeric() or head == "couple")
         ):
             name = []
         elif not name and (counted or (word == "of" and position and not nouns)):
             continue
         elif word == "and" and before in words.ADJECTIVES and after in words.ADJECTIVES:
             name = []
-        elif not is_content(word) or (name and word.endswith("ed") and not is_content(after)):
+        elif not is_content(word) or (
+            name and singular(before) != before and grammar.form_of(word)
+        ):
             break
         else:
             name.append(word)
@@ -129,11 +160,13 @@ def _nouns(tokens: list[str]) -> tuple[list[str], list[str]]:
 
 def _shorten(name: list[str]) -> list[str]:
     """At most the last two words, singular, with no adjective."""
+    while name and grammar.is_participle(name[-1]) and len(name) > name[-1].endswith("ing"):
+        name = name[:-1]  # "the glass placed there", but not "the filling"
     if not name or singular(name[-1]) in words.VAGUE or name[-1] in words.ADJECTIVES - {"orange"}:
         return []
     kinds = [
         word
         for word in name[-2:-1]
-        if word not in words.ADJECTIVES and grammar.form_of(word) != "past" and word[-2:] != "ed"
+        if word not in words.ADJECTIVES and (word[-3:] == "ing" or not grammar.is_participle(word))
     ]
     return [" ".join([*kinds, singular(name[-1])])]

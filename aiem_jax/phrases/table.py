@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from aiem_jax import files
 from aiem_jax.errors import AiemError, some_of
 from aiem_jax.phrases.corpus import Phrase, bare_id
+from aiem_jax.text.tables import read_text
 
 _KIND, _VERSION = "phrase table", 1
 _MANIFEST, _EMBEDDINGS = "phrases.json", "embeddings.npy"
@@ -119,15 +120,7 @@ def require_replaceable(folder: files.PathLike) -> None:
 
 def read_list(path: files.PathLike) -> list[str]:
     """One phrase a line, without repeats. Empty lines and those that start with # are skipped."""
-    file = files.absolute(path)
-    if not file.exists() or file.is_dir():
-        raise AiemError(f"{path} is not a file of phrases, one a line")
-    if file.stat().length > MOST_LIST_BYTES:
-        raise AiemError(f"{path} is over the {MOST_LIST_BYTES >> 20} MB limit for a phrase list")
-    try:
-        text = file.read_bytes().decode("utf-8-sig")
-    except UnicodeDecodeError:
-        raise AiemError(f"{path} is not UTF-8 text: save it as UTF-8") from None
+    text = read_text(path, MOST_LIST_BYTES)
     if "\0" in text:
         raise AiemError(f"{path} is not UTF-8 text: save it as UTF-8")
     phrases = []

@@ -6,36 +6,40 @@ def _words(text: str) -> frozenset[str]:
 
 
 VERBS = _words("""
-add adjust aim announce applaud apply approach argue arrange arrive ask assemble assist attach
-attack bake balance bark baste bathe beat bend bite blanch blend block blow blowdry boil bounce bow
-braise break breathe bring broil browse buckle buff build bump burn bury buy caramelize carry carve
-catch celebrate change chase chat check cheer chew choose chop clap clean climb close coat collect
-combine come compete complete congratulate connect construct cook cool count cover crack crash crawl
-create cross crouch crumble crush cry cuddle curl cut dab dance dangle debone decorate deglaze
-deliver demonstrate descend describe deseed devein dice dig dip discard discuss dismount display
-dissolve distribute dive divide do dodge drag drain draw dredge dribble drift drill drink drip drive
-drizzle drop dry dump dunk eat embrace empty enjoy enter examine exercise exhale exit explain
-explore fall fasten feed feel fetch fight fill find fit fix flatten flex fling flip float flow fly
-fold follow freeze fry gallop gargle garnish gather gesture get give glide go grab grasp grate graze
-greet grind grip groom guide hang hide hit hold hop hug hunt hurl inflate inhale insert inspect
-install instruct interact interview introduce jog join juggle jump kick kiss knead kneel knit knock
-laugh launch lay lean leap learn leave lick lie lift listen load look loosen lose lower make
-maneuver march marinade marinate mash massage measure meet melt mince mix mount move mow navigate
-nod observe offer open operate overlook pack parasail participate pass pat pause pay pedal peek peel
-perform pet pick pierce place play pluck poach point poke pop pose pound pour practice pray preheat
-prep prepare present press pull pump punch push put raise rappel reach react read receive reduce
-refrigerate rehearse relax release remove repair repeat replace rest retrieve return reveal ride
-rinse rip rise roast roll rotate rub run sail saute scale scatter scoop score scramble scrape
-scratch scream scrub seal sear season secure sell send separate serve set sew shake share sharpen
-shave shine shoot shout show shred shuffle sieve sift simmer sing sip sit skate skim skip slam slap
-sleep slice slide slip slit smash smear smell smile smoke snap sniff snorkel soak soften solve spar
-speak spill spin spit splash split spray spread sprinkle sprint squat squeeze squirt stab stack
-stand stare steam steer stir stomp stop strain stretch strike stroke stroll strum style submerge
-suck surf swallow sway sweep swim swing swirl switch tackle take talk tap taste teach tear tell
-tenderize test thaw thicken throw tickle tie tighten tilt toss touch tow transfer transform travel
-trim trot tuck tug tumble turn twirl twist uncover unfold unload unplug unroll unscrew untie unwrap
-unzip use visit wade wait wake wakeboard walk wander wash watch wave weave weigh weld whip whisk win
-windsurf wipe work wrap wrestle wring write yawn yell
+add adjust aim announce applaud apply approach argue arrange arrive ascend ask assemble assist
+attach attack bake balance bark bash baste bathe beat bend bite blanch blend block blow blowdry boil
+bounce bow braise break breathe bring broil browse buckle buff build bump burn bury buy capture
+caramelize carry carve catch celebrate change chant chase chat check cheer chew choose chop chuck
+clap clean climb close coat collect combine come compete complete congratulate connect construct
+cook cool count cover crack crash crawl create cross crouch crumble crush cry cuddle curl cut dab
+dampen dance dangle debone decorate deglaze deliver demonstrate descend describe deseed detach
+devein dice dig dip disassemble discard discuss dismount display dissolve distribute dive divide do
+dodge drag drain draw dredge dribble drift drill drink drip drive drizzle drop dry dump dunk eat
+embrace emerge empty enjoy enter examine exercise exhale exit explain explore fall fasten feed feel
+fetch fight fill find fit fix flap flatten flex fling flip float flow fluff fly fold follow freeze
+frolic fry gallop gargle garnish gather gaze gesture get give glance glide go grab grasp grate graze
+greet grind grip groom grow guide hang haul heave hide hit hoist hold hop hover hug hunt hurdle hurl
+inflate inhale inject insert inspect install instruct interact interview introduce jog join juggle
+jump kick kiss knead kneel knit knock laugh launch lay lean leap learn leave lick lie lift listen
+load look loosen lose lower lunge make maneuver march marinade marinate mash massage measure meet
+melt mince mix moisten mount move mow nap narrate navigate nod nudge observe offer open operate
+overlook pack parasail participate pass pat pause pay pedal peek peel peer perform pet pick pierce
+place play pluck plunge poach point poke pop pose pounce pound pour practice prance pray preheat
+prep prepare present press pull pump punch pursue push put raise rappel reach react read reattach
+receive recite reduce reel refrigerate rehearse relax release remove repair repeat replace rescue
+rest retrieve return reveal ride rinse rip rise roast roll rotate rub run sail salute saute scale
+scamper scatter scoop score scramble scrape scratch scream scroll scrub scrunch seal sear season
+secure sell send separate serve set sew shake share sharpen shave shine shoot shout shove show shred
+shrink shrug shuffle sieve sift simmer sing sip sit skate skim skip slam slap sleep slice slide slip
+slit smash smear smell smile smoke snap sniff snorkel soak soften solve somersault spar speak spike
+spill spin spit splash splatter split spray spread sprinkle sprint squat squeeze squirt stab stack
+stand stare steam steer stir stomp stop straighten strain stretch strike stroke stroll strum style
+submerge suck surf swallow swat sway sweep swim swing swipe swirl switch tackle take talk tap taste
+teach tear tell tenderize test thaw thicken throw thump tickle tie tighten tilt toss touch tow
+transfer transform trap travel trek trim trot tuck tug tumble turn twiddle twirl twist uncover undo
+unfold unload unlock unplug unroll unscrew untie unwrap unzip use visit volley wade wait wake
+wakeboard walk wander wash watch wave weave weigh weld whip whisk whistle wiggle win windsurf wipe
+wobble work wrap wrestle wring write yawn yell
 """)
 
 # Verbs that are as often nouns or adjectives, so their neighbours must speak for them.
@@ -81,16 +85,16 @@ peel pet pull push raise rinse roll scrub season slice stir throw trim wash wipe
 
 ING_NOUNS = _words("""
 amazing anything awning building ceiling clearing clothing dumpling during earring evening
-everything icing interesting king lettering matching morning nothing opposing ping pudding railing
-remaining ring seasoning sibling siding something spring string stuffing thing upcoming varying
-viking wedding wing
+everything flooring footing icing interesting king lettering matching morning nothing opposing
+padding ping pudding railing remaining ring seasoning sibling siding something spring string
+stuffing surrounding thing upcoming varying viking wedding wing wording
 """)
 
 # After an -ing word these make one noun: 'baking soda', 'swimming pool'.
 ING_COMPOUNDS = _words("""
-alley bag bar board bowl cream cup dish equipment field gear glove gun helmet kit line lot machine
-mask mat match needle oil pan paper pin pole pool pot powder ramp rink rod room sauce sheet shoe
-soda spoon spray suit tape tool tray trunk
+alley bag bar board bowl cream credit cup dish equipment field gear glove gun helmet kit line lot
+machine mask mat match needle oil pan paper pin pole pool pot powder ramp rink rod room sauce screen
+sheet shoe soda spoon spray suit tape tool tray trunk
 """)
 
 BE = _words("am are aren't be been being is isn't was were")
@@ -104,6 +108,8 @@ another everybody everyone he it one she somebody someone that which who
 """)
 
 PLURAL_SUBJECTS = _words("all both children i men others people they we who women you")
+
+PEOPLE = _words("athlete baby boy cat chef child dog girl guy kid lady man person player woman")
 
 PRONOUNS = _words("""
 anything everyone everything he here herself him himself i it itself me myself nothing oneself she
@@ -142,25 +148,35 @@ apply assembly belly bully butterfly chilly curly dolly elderly family fly jelly
 
 # Left out of an object, unless nothing follows them.
 ADJECTIVES = _words("""
-additional asian bald beautiful big black blond blonde blue boneless bright brown clean clear coarse
-cold colorful curly dark deep different dirty dry elderly empty entire excess extra fake female
-final fine flat fresh full golden good gray great green grey heavy high hot huge indoor large larger
-last left light little long low main male medium middle narrow new nice old older orange outdoor own
-pink plain proper purple raw red remaining right round same separate short similar simple single
-skinless slow small smaller soft special steep tall tan thick thin tiny various warm wet white whole
-wide wooden yellow young younger
+additional asian awesome bald beautiful big black blond blonde blue boneless bright brown calm clean
+clear coarse cold colorful concrete curly dark deep different dirty dry elderly empty entire
+excellent excess extra fake female final fine flat free fresh full golden good gray great green grey
+ground happy heavy high hot huge indoor large larger last left light little lone long low main male
+medium middle narrow new nice ok okay old older orange organic outdoor own pink plain proper purple
+raw ready red remaining right round same separate short similar simple single skinless slow small
+smaller soft special steep stuck tall tan thick thin tiny various warm wet white whole wide wooden
+yellow young younger
 """)
 
 # 'A pinch of salt' is salt.
 AMOUNTS = _words("""
-amount bit bunch couple cup dash drop g gram group handful inch kg kind lb little lot ml number
-ounce oz pair piece pinch portion pound rest series set sort spoon spoonful tablespoon tbsp teaspoon
-tsp type variety
+amount bit bottle bowl bunch can couple cup dash drop g glass gram group handful inch jar kg kind lb
+little lot ml number ounce oz packet pair piece pile pinch portion pound quantity rest series set
+slice sort spoon spoonful sprig stalk tablespoon tbsp teaspoon tsp type variety
 """)
 
 # As objects these say nothing.
 VAGUE = _words("""
-bit end front hour lot middle minute moment other place second side time top way while
+bit end front hour lot middle minute moment night other part place quantity second side thing time
+top way while
+""")
+
+# What people say in any how-to video, whatever it is about.
+CHATTER = _words("""
+alright ask can't channel check come comment day do don't easy enjoy feel find follow funny get give
+go gonna got gotta guy healthy hello here's hey hi hope i'm i've know learn leave let's look love
+mean music oh ok okay people person pretty show speak stuff sure take talk tell thank that's thing
+think today try use video visit wait wanna watch we've welcome work yeah yes you've
 """)
 
 # Recipes list these with no commas, so each ends an item, unless one of FOOD_FORMS follows it.
@@ -177,9 +193,9 @@ wine yeast yogurt yolk zest
 """)
 
 FOOD_FORMS = _words("""
-ball bean breast broth cheese chop clove crumb cube dough fillet flake juice leaf mix mixture noodle
-paper paste patty piece powder puree ring roll salad sauce seed sheet slice soup starch stock strip
-syrup thigh vinegar white wing wrapper yolk zest
+ball base breast broth cheese chop clove crumb cube dough fillet flake juice leaf mix mixture noodle
+paper paste patty piece powder puree ring roll salad sauce seed sheet slice soup sprout starch stick
+stock strip substitute syrup thigh vinegar white wing wrapper yolk zest
 """)
 
 SAME_IN_SINGULAR = _words("""
