@@ -58,7 +58,7 @@ class JavaProcess:
         assert self.process.stdin and self.process.stdout
         sink, source = self.process.stdin.fileno(), self.process.stdout.fileno()
         os.set_blocking(sink, False)
-        waiting, unsent, received = iter(requests), b"", bytearray()
+        waiting, unsent, received = iter(requests), bytearray(), bytearray()
         with selectors.DefaultSelector() as selector:
             selector.register(sink, selectors.EVENT_WRITE)
             selector.register(source, selectors.EVENT_READ)
@@ -78,7 +78,7 @@ class JavaProcess:
                 if not unsent:
                     selector.unregister(sink)
                 try:
-                    unsent = unsent[os.write(sink, unsent) :]
+                    del unsent[: os.write(sink, unsent)]
                 except BrokenPipeError:
                     raise self.failure("died") from None
         return received.decode(errors="replace").splitlines()

@@ -4,12 +4,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
 from aiem_jax.errors import AiemError
 from aiem_jax.events import Event, spans_of, tiou
 from aiem_jax.metrics.meteor import Pair
 from aiem_jax.metrics.protocols import MOST_PAIRED_PREDICTIONS
+from aiem_jax.metrics.tokenizer import tokenize_lines
 
 MOST_OVERLAPS = 1_000_000  # between one video's predictions and one set of its references
 _BLOCK = 64  # references at a time, so that long videos need no full matrix
@@ -17,7 +17,7 @@ _BLOCK = 64  # references at a time, so that long videos need no full matrix
 
 @dataclass(frozen=True)
 class Overlaps:
-    """One video's predictions and one set of its references, with tokenised sentences."""
+    """One video's predictions and one set of its references."""
 
     predictions: Sequence[Event]
     references: Sequence[Event]
@@ -45,11 +45,12 @@ def caption_pairs(sets: Sequence[Overlaps], threshold: float, garbage: str) -> l
         for reference, prediction, overlap in found.cells:
             if overlap >= threshold and prediction < len(predictions):
                 partners[prediction].append(found.references[reference].sentence)
-    return [
-        (event.sentence, sentence)
-        for event, sentences in zip(predictions, partners, strict=True)
-        for sentence in sentences or [garbage]
-    ]
+    hypotheses, references = [], []
+    for event, sentences in zip(predictions, partners, strict=True):
+        for sentence in sentences or [garbage]:
+            hypotheses.append(event.sentence)
+            references.append(sentence)
+    return list(zip(tokenize_lines(hypotheses), tokenize_lines(references), strict=True))
 
 
 def detection(sets: Sequence[Overlaps], threshold: float) -> tuple[float, float]:
@@ -63,26 +64,31 @@ def detection(sets: Sequence[Overlaps], threshold: float) -> tuple[float, float]
     return precision, recall
 
 
-def soda_pairs(found: Overlaps) -> list[Pair]:
-    """A pair per cell. The reference is METEOR's hypothesis, as in all published figures."""
-    return [
-        (found.references[r].sentence, found.predictions[p].sentence) for r, p, _ in found.cells
-    ]
+class Story:
+    """SODA's view of the overlaps: both sides in order of their start times."""
+
+    def __init__(self, found: Overlaps) -> None:
+        rows, references = _in_start_order(found.references)
+        columns, predictions = _in_start_order(found.predictions)
+        self._shape = len(references), len(predictions)
+        self._cells = sorted((rows[r], columns[p], overlap) for r, p, overlap in found.cells)
+        # The reference is METEOR's hypothesis, as in all published figures.
+        self.pairs = [(references[row], predictions[column]) for row, column, _ in self._cells]
+
+    def f_measure(self, meteor: Mapping[Pair, float]) -> float:
+        """Of the best one-to-one matching that keeps both orders, by tIoU times METEOR."""
+        rows: dict[int, dict[int, float]] = {}
+        for (row, column, overlap), pair in zip(self._cells, self.pairs, strict=True):
+            rows.setdefault(row, {})[column] = overlap * meteor[pair]
+        best = np.zeros(self._shape[1] + 1)  # [n]: the total so far, with the first n predictions
+        for weights in rows.values():
+            taken = np.array(list(weights))
+            best[taken + 1] = np.maximum(best[taken + 1], best[taken] + list(weights.values()))
+            np.maximum.accumulate(best, out=best)
+        return 2 * float(best[-1]) / sum(self._shape)
 
 
-def soda_f(found: Overlaps, meteor: Mapping[Pair, float]) -> float:
-    """The F-measure of the best one-to-one matching that keeps both orders of start times."""
-    rows, columns = _ranks(found.references), _ranks(found.predictions)
-    by_row: dict[int, dict[int, float]] = {}
-    for (r, p, overlap), pair in zip(found.cells, soda_pairs(found), strict=True):
-        by_row.setdefault(rows[r], {})[columns[p]] = overlap * meteor[pair]
-    best = np.zeros(len(columns) + 1)  # best[n]: the total so far, using the first n predictions
-    for _, weights in sorted(by_row.items()):
-        taken = np.array(list(weights))
-        best[taken + 1] = np.maximum(best[taken + 1], best[taken] + list(weights.values()))
-        np.maximum.accumulate(best, out=best)
-    return 2 * float(best[-1]) / (len(rows) + len(columns))
-
-
-def _ranks(events: Sequence[Event]) -> NDArray[np.intp]:
-    return np.argsort(np.argsort([event.start for event in events], kind="stable"))
+def _in_start_order(events: Sequence[Event]) -> tuple[list[int], list[str]]:
+    """Each event's rank, and the tokenised sentences by rank."""
+    order = np.argsort([event.start for event in events], kind="stable")
+    return np.argsort(order).tolist(), tokenize_lines([events[n].sentence for n in order])

@@ -1,4 +1,4 @@
-"""METEOR 1.5: the jar that pycocoevalcap ships, which does all matching and arithmetic."""
+"""METEOR 1.5: the jar that pycocoevalcap ships, which both aligns and scores."""
 
 import importlib.util
 import re
@@ -12,8 +12,10 @@ from aiem_jax.metrics import paraphrases
 from aiem_jax.metrics.java import HOW_TO_INSTALL, JavaProcess, has_java
 
 Pair = tuple[str, str]  # hypothesis and reference, both from `tokenize`
+# The jar's counts for a pair: both lengths first; chunks and both sides' matched words last.
+Statistics = tuple[int, ...]
 
-_MOST_REMEMBERED = 200_000  # pairs, about 60 MB
+_MOST_REMEMBERED = 200_000  # pairs
 _NUMBERS = re.compile(r"[\d.E -]+")
 
 
@@ -40,7 +42,8 @@ class Meteor:
         self._words: set[bytes] = set()
         self._loaded_words: set[bytes] = set()
         self._loaded_entries = 0
-        self._statistics: dict[Pair, str] = {}
+        self._statistics: dict[Pair, Statistics] = {}
+        self._scores: dict[Statistics, float] = {}
 
     def __enter__(self) -> Self:
         return self
@@ -64,28 +67,29 @@ class Meteor:
         """For each pool, the score of its pairs' summed match statistics; 0 if it is empty."""
         if len(self._statistics) > _MOST_REMEMBERED:
             self._statistics.clear()
-        new = sorted({p for pool in pools for p in pool if p not in self._statistics})
-        if not any(pools):
-            return [0.0] * len(pools)
+            self._scores.clear()
         try:
-            self._load({sentence for pair in new for sentence in pair})
-            requests = (f"SCORE ||| {_field(ref)} ||| {_field(hyp)}" for hyp, ref in new)
-            self._statistics.update(zip(new, self._ask(requests, len(new)), strict=True))
-            keys = [tuple(sorted(self._statistics[pair] for pair in pool)) for pool in pools]
-            scores = self._evaluate([key for key in dict.fromkeys(keys) if key])
+            self._align(sorted({p for pool in pools for p in pool if p not in self._statistics}))
+            sums = [_summed([self._statistics[pair] for pair in pool]) for pool in pools]
+            self._evaluate(sorted({total for total in sums if total and total not in self._scores}))
         except BaseException:  # unread answers would be taken for the next call's
             self.close()
             raise
-        return [scores.get(key, 0.0) for key in keys]
+        return [self._scores[total] if total else 0.0 for total in sums]
 
-    def _evaluate(self, pools: list[tuple[str, ...]]) -> dict[tuple[str, ...], float]:
-        requests = (" ||| ".join(("EVAL", *pool)) for pool in pools)
-        answers = self._ask(requests, sum(len(pool) + 1 for pool in pools))
-        scores, place = {}, -1
-        for pool in pools:
-            place += len(pool) + 1  # each pair's own score comes first
-            scores[pool] = float(answers[place])
-        return scores
+    def _align(self, pairs: list[Pair]) -> None:
+        if pairs:
+            self._load(sentence for pair in pairs for sentence in pair)
+            requests = (f"SCORE ||| {_field(ref)} ||| {_field(hyp)}" for hyp, ref in pairs)
+            for pair, answer in zip(pairs, self._ask(requests, len(pairs)), strict=True):
+                self._statistics[pair] = tuple(int(float(count)) for count in answer.split())
+
+    def _evaluate(self, sums: list[Statistics]) -> None:
+        if sums:
+            self._load(())
+            request = " ||| ".join(("EVAL", *(" ".join(map(str, total)) for total in sums)))
+            *scores, _ = self._ask([request], len(sums) + 1)  # the last is of all together
+            self._scores.update(zip(sums, map(float, scores), strict=True))
 
     def _ask(self, requests: Iterable[str], count: int) -> list[str]:
         assert self.java
@@ -110,6 +114,16 @@ class Meteor:
                 self.java = JavaProcess("METEOR", ["-jar", str(jar), *options])
                 self._ask(["SCORE ||| a ||| a"], 1)  # once it answers, it has read the table
         self._loaded_words, self._loaded_entries = set(self._words), entries
+
+
+def _summed(pool: list[Statistics]) -> Statistics:
+    """As the jar adds them, which takes it far longer: a whole match in one chunk adds no chunk."""
+    if len(pool) == 1:
+        return pool[0]
+    total = [sum(column) for column in zip(*pool, strict=True)]
+    for counts in pool:
+        total[-3] -= counts[-3:] == (1, *counts[:2])
+    return tuple(total)
 
 
 def _field(sentence: str) -> str:

@@ -7,7 +7,10 @@ that no sentence holds can never match, so leaving it out changes no score.
 import gzip
 import itertools
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+
+_BLOCK_BYTES = 1 << 20
 
 # METEOR cuts words further at punctuation, so only runs of letters and digits are compared.
 _PUNCTUATION_TO_SPACE = bytes(b if bytes([b]).isalnum() else ord(" ") for b in range(256))
@@ -48,9 +51,10 @@ def write_usable(table: Path, words: set[bytes], target: Path) -> int:
 
 
 def _whole_entries(table: Path) -> Iterator[list[bytes]]:
-    with gzip.open(table, "rb") as file:
-        rest = b""
-        while block := file.read(1 << 18):
+    with gzip.open(table, "rb") as file, ThreadPoolExecutor(1) as unzipper:
+        rest, upcoming = b"", unzipper.submit(file.read, _BLOCK_BYTES)
+        while block := upcoming.result():
+            upcoming = unzipper.submit(file.read, _BLOCK_BYTES)
             lines = (rest + block).split(b"\n")
             whole = (len(lines) - 1) // 3 * 3
             rest = b"\n".join(lines[whole:])

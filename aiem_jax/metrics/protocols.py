@@ -12,7 +12,7 @@ MOST_PAIRED_PREDICTIONS = 1000  # the challenge reads no more of a video; SODA_c
 class Protocol:
     name: str
     summary: str
-    garbage: str  # the tokenised reference of a prediction that overlaps nothing enough
+    garbage: str  # the reference of a prediction that overlaps nothing enough
     f1_per_video: bool
     soda_counts_missing: bool
 

@@ -1,26 +1,23 @@
 """Scores dense captions as the ActivityNet challenge's evaluators and SODA do."""
 
 import math
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Self
 
 import numpy as np
 from tqdm import tqdm
 
 from aiem_jax.events import Event
-from aiem_jax.metrics import matching
 from aiem_jax.metrics.comparison import Comparison, compare
 from aiem_jax.metrics.diversity import repetition, self_bleu
 from aiem_jax.metrics.java import HOW_TO_INSTALL, has_java
+from aiem_jax.metrics.matching import Overlaps, Story, caption_pairs, detection, overlaps
 from aiem_jax.metrics.meteor import Meteor, Pair
 from aiem_jax.metrics.ngrams import bleu4, cider
 from aiem_jax.metrics.protocols import THRESHOLDS, Protocol, protocol_named
 from aiem_jax.metrics.scores import Scores
 from aiem_jax.metrics.tokenizer import tokenize
-from aiem_jax.metrics.videos import Captions, Lineup, Video, line_up, note
-
-_VIDEOS_AT_ONCE = 256
+from aiem_jax.metrics.videos import Captions, Lineup, line_up, note
 
 Measures = dict[str, list[float]]  # one video's row of each of Scores.measures, before x100
 
@@ -72,92 +69,69 @@ class Scorer:
         return compare(ours, theirs)
 
     def _score(self, lineups: list[Lineup], protocol: Protocol) -> list[Scores]:
-        tokens = {
-            sentence: tokenize(sentence)
-            for sentence in {
-                event.sentence
-                for lineup in lineups
-                for video in lineup.videos
-                for events in (video.predictions or (), *video.references)
-                for event in events
-            }
-        }
-        if self.meteor:
-            self.meteor.expect([protocol.garbage, *tokens.values()])
-        return [self._score_lineup(lineup, tokens, protocol) for lineup in lineups]
+        self.expect([protocol.garbage])
+        self.expect(
+            event.sentence
+            for lineup in lineups
+            for video in lineup.videos
+            for events in (video.predictions or (), *video.references)
+            for event in events
+        )
+        return [self._score_lineup(lineup, protocol) for lineup in lineups]
 
-    def _score_lineup(self, lineup: Lineup, tokens: dict[str, str], protocol: Protocol) -> Scores:
+    def _score_lineup(self, lineup: Lineup, protocol: Protocol) -> Scores:
         rows: list[Measures] = []
         one_pair = []
-        videos = lineup.videos
-        with tqdm(
-            desc="Scoring", total=len(videos), unit="video", delay=2, leave=False, disable=None
-        ) as progress:
-            for first in range(0, len(videos), _VIDEOS_AT_ONCE):
-                batch = videos[first : first + _VIDEOS_AT_ONCE]
-                paired = [_PairedVideo(video, tokens, protocol) for video in batch]
-                rows += self._measure(paired)
-                one_pair += [one.video.id for one in paired if 1 in map(len, one.pools)]
-                progress.update(len(batch))
-        notes = list(lineup.notes)
-        if one_pair:
-            finding = (
-                "With one caption pair at some threshold, where CIDEr is 0 even for a perfect "
-                "sentence, since it weighs words by their rarity among that video's pairs"
-            )
-            notes.append(note(finding, one_pair))
-        if lineup.counts["missing"] and self.meteor and not protocol.soda_counts_missing:
-            notes.append(f"Under {protocol.name}, SODA_c skips the missing videos instead.")
-        if self._lacks_java:
-            notes.append(f"METEOR and SODA_c are left out. To get them, {HOW_TO_INSTALL}.")
+        videos = tqdm(lineup.videos, "Scoring", unit="video", delay=2, leave=False, disable=None)
+        for video in videos:
+            predictions = video.predictions or ()
+            sets = [overlaps(predictions, events, video.id) for events in video.references]
+            pools = [caption_pairs(sets, threshold, protocol.garbage) for threshold in THRESHOLDS]
+            rows.append(_python_measures(predictions, sets, pools))
+            if self.meteor:
+                counts = video.predictions is not None or protocol.soda_counts_missing
+                rows[-1]["meteor"] = self.meteor.pooled_scores(pools)
+                rows[-1]["soda_c"] = [
+                    _soda(found, self.meteor) if counts and found.references else math.nan
+                    for found in sets
+                ]
+            if 1 in map(len, pools):
+                one_pair.append(video.id)
         measures = {name: 100 * np.array([row[name] for row in rows]) for name in rows[0]}
-        return Scores(protocol.name, [video.id for video in videos], measures, lineup.counts, notes)
+        notes = [*lineup.notes, *self._notes(lineup, protocol, one_pair)]
+        return Scores(protocol.name, [v.id for v in lineup.videos], measures, lineup.counts, notes)
 
-    def _measure(self, videos: list["_PairedVideo"]) -> list[Measures]:
-        rows = [video.measures() for video in videos]
-        if self.meteor:
-            pooled = iter(self.meteor.pooled_scores([p for video in videos for p in video.pools]))
-            pairs = [p for video in videos for s in video.sets for p in matching.soda_pairs(s)]
-            singles = dict(zip(pairs, self.meteor.sentence_scores(pairs), strict=True))
-            for video, row in zip(videos, rows, strict=True):
-                row["meteor"] = [next(pooled) for _ in THRESHOLDS]
-                row["soda_c"] = video.soda(singles)
-        return rows
+    def _notes(self, lineup: Lineup, protocol: Protocol, one_pair: list[str]) -> Iterator[str]:
+        if lineup.counts["missing"] and self.meteor and not protocol.soda_counts_missing:
+            yield f"Under {protocol.name}, SODA_c skips the missing videos instead."
+        if one_pair:
+            yield note(
+                "With one caption pair at some threshold, where CIDEr is 0 even for a perfect "
+                "sentence, since it weighs words by their rarity among that video's pairs",
+                one_pair,
+            )
+        if self._lacks_java:
+            yield f"METEOR and SODA_c are left out. To get them, {HOW_TO_INSTALL}."
 
 
-class _PairedVideo:
-    def __init__(self, video: Video, tokens: dict[str, str], protocol: Protocol) -> None:
-        def tokenised(events: Sequence[Event]) -> list[Event]:
-            return [Event(event.start, event.end, tokens[event.sentence]) for event in events]
+def _python_measures(
+    predictions: Sequence[Event], sets: list[Overlaps], pools: list[list[Pair]]
+) -> Measures:
+    detected = [detection(sets, threshold) for threshold in THRESHOLDS]
+    sentences = [event.sentence for event in predictions]
+    return {
+        "precision": [precision for precision, _ in detected],
+        "recall": [recall for _, recall in detected],
+        "cider": [cider(pairs) for pairs in pools],
+        "bleu4": [bleu4(pairs) for pairs in pools],
+        "self_bleu": [self_bleu([tokenize(sentence) for sentence in sentences])],
+        "re": [repetition(sentences) if sentences else math.nan],
+    }
 
-        self.video, self._protocol = video, protocol
-        self._predictions = tokenised(video.predictions or ())
-        self.sets = [
-            matching.overlaps(self._predictions, tokenised(events), video.id)
-            for events in video.references
-        ]
-        self.pools = [matching.caption_pairs(self.sets, t, protocol.garbage) for t in THRESHOLDS]
 
-    def measures(self) -> Measures:
-        """Those that need no Java."""
-        row: Measures = defaultdict(list)
-        for threshold, pairs in zip(THRESHOLDS, self.pools, strict=True):
-            precision, recall = matching.detection(self.sets, threshold)
-            row["precision"].append(precision)
-            row["recall"].append(recall)
-            row["cider"].append(cider(pairs))
-            row["bleu4"].append(bleu4(pairs))
-        raw = [event.sentence for event in self.video.predictions or ()]
-        row["re"] = [repetition(raw) if raw else math.nan]
-        row["self_bleu"] = [self_bleu([event.sentence for event in self._predictions])]
-        return row
-
-    def soda(self, meteor: dict[Pair, float]) -> list[float]:
-        counts = self.video.predictions is not None or self._protocol.soda_counts_missing
-        return [
-            matching.soda_f(found, meteor) if counts and found.references else math.nan
-            for found in self.sets
-        ]
+def _soda(found: Overlaps, meteor: Meteor) -> float:
+    story = Story(found)
+    return story.f_measure(dict(zip(story.pairs, meteor.sentence_scores(story.pairs), strict=True)))
 
 
 def score(

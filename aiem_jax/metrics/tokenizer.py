@@ -5,8 +5,9 @@ longest match wins, and the earlier rule on a tie. A rule's `after` text counts 
 but is left for the next token.
 """
 
+import functools
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 _DROPPED = {"", "''", "'", "``", "`", ".", "?", "!", ",", ":", "-", "--", "...", ";"}
@@ -169,14 +170,29 @@ _RULES = (
 )
 # Nearly every token is one of these, which no rule can lengthen.
 _PLAIN = re.compile(r"\s*(?:([A-Za-z]+)(?=,?\s)|[,.](?=\s[^.]))")
+_OPEN_ENDING = re.compile(rf"(?<![A-Za-z])(?:[A-Za-z]|{_BEFORE_NUMBER})\.$")
 
 
 def tokenize(sentence: str) -> str:
     """Tokens joined by spaces. A space inside a token, as in `1 1/2`, becomes U+00A0."""
-    line = re.sub(r"[^\t!-~]", " ", sentence)
-    # The original reads on into the next caption, whose first word decides whether a final "B."
-    # keeps its dot. Here a sentence is followed by itself, so that order never matters.
-    text, end = f"{line}\n{line}\n\n", len(line.rstrip())
+    return _tokenize(sentence, "")
+
+
+def tokenize_lines(sentences: Sequence[str]) -> list[str]:
+    """As the evaluators read one file: a final `B.` keeps its dot before `the`, but not `The`.
+
+    They go on into another video after the last line. It is read here as if it came again.
+    """
+    return [
+        _tokenize(sentence, following if _OPEN_ENDING.search(sentence.rstrip()[-6:]) else "")
+        for sentence, following in zip(sentences, [*sentences[1:], *sentences[-1:]], strict=True)
+    ]
+
+
+@functools.lru_cache(maxsize=1 << 15)
+def _tokenize(sentence: str, following: str) -> str:
+    line, following = (re.sub(r"[^\t!-~]", " ", text) for text in (sentence, following))
+    text, end = f"{line}\n{following}\n\n", len(line.rstrip())
     tokens, place = [], 0
     while place < end:
         plain = _PLAIN.match(text, place)

@@ -110,10 +110,14 @@ def _check(captions: Captions, name: str, open_ends: bool = False) -> None:
 
 
 def _with_common_ids(references: Sequence[Captions]) -> list[Captions]:
-    """The sets with one spelling per video, whatever the order in which they came."""
+    """The sets with one spelling per video, in an order that depends only on what they hold."""
+
+    def largest_first(annotations: Captions) -> tuple[int, list[tuple[str, str]]]:
+        return -len(annotations), sorted((id, repr(annotations[id])) for id in annotations)
+
     known: set[str] = set()
     sets: list[Captions] = []
-    for annotations in sorted(references, key=sorted):
+    for annotations in sorted(references, key=largest_first):
         matches = match_ids(annotations, known)
         sets.append({matches.get(id, id): events for id, events in annotations.items()})
         known.update(sets[-1])
