@@ -41,19 +41,22 @@ class Decoder:
         if live and self._codec.name == "libdav1d":
             self._codec.options["max_frame_delay"] = "1"
         self._tick = float(stream.time_base or 1)
-        flags = av.format.Flags(container.format.flags)
-        self._clock_may_reset = av.format.Flags.ts_discont in flags
+        flags = container.format.flags
+        self._clock_may_reset = bool(flags & av.format.Flags.ts_discont.value)
         # AVI and bare streams say when frames are decoded, and not when they are shown.
-        self._unordered = av.format.Flags.no_timestamps in flags or (
+        self._unordered = bool(flags & av.format.Flags.no_timestamps.value) or (
             container.format.name == "avi" and self._codec.has_b_frames
         )
         if self._unordered:
-            container.flags &= ~av.container.Flags.gen_pts.value
+            container.flags &= ~av.container.Flags.gen_pts.value  # type: ignore[operator]
+        # MP4 gives the time to the next packet, so the last packet has the last frame's length.
+        self._lengths_in_stored_order = "mp4" in container.format.name
         self.can_skip = not live and not self._unordered  # skipping has to look ahead
         self._first: int | None = None  # all four in ticks
         self._last: int | None = None
         self._last_length = 0
         self._slots: deque[int] = deque()  # if unordered: the times not yet given to a frame
+        self._spanned = 0.0  # seconds
         self._damaged = False
         packets = container.demux(stream)
         self._packets = self._stamped(watchdog.each(packets) if watchdog else packets)
@@ -120,12 +123,14 @@ class Decoder:
 
     def _extend(self, pts: int, length: int) -> None:
         if self._last is not None and pts < self._last:
+            if self._lengths_in_stored_order:
+                self._last_length = length
             return
-        _check_gap(
-            max(length, 0 if self._last is None else pts - self._last) * self._tick, self._name
-        )
+        gap = 0 if self._last is None else (pts - self._last) * self._tick
+        _check_gap(max(gap, length * self._tick), self._name)
         self._last, self._last_length = pts, length
-        if not self._live and self.end > MAX_FILE_HOURS * 3600:
+        self._spanned += gap
+        if not self._live and self._spanned > MAX_FILE_HOURS * 3600:
             raise AiemError(f"{self._name} is longer than the limit of {MAX_FILE_HOURS} hours")
 
     def _decoded(self, steps: Iterator[Step]) -> Iterator[av.VideoFrame]:
@@ -199,5 +204,5 @@ class Arrays:
 def _check_gap(seconds: float, name: str) -> None:
     if seconds > MAX_GAP_HOURS * 3600:
         raise AiemError(
-            f"{name} shows one frame for {seconds:,.0f} s: the limit is {MAX_GAP_HOURS} hour"
+            f"{name} has {seconds:,.0f} s between frames: the limit is {MAX_GAP_HOURS} hour"
         )

@@ -1,0 +1,57 @@
+"""`aiem frames`: the pictures that the video reader sees, as PNG files."""
+
+import argparse
+import itertools
+import logging
+import math
+import os
+import re
+
+from aiem_jax.errors import AiemError, some_of
+
+log = logging.getLogger(__name__)
+
+_FRAME_NAME = re.compile(r"\d{6}\.\d{3}\.png")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("video", metavar="VIDEO", help="a file, a URL, or - for standard input")
+    parser.add_argument(
+        "--every", type=float, default=1.0, metavar="SECONDS", help="time between frames (1)"
+    )
+    parser.add_argument("--out", required=True, metavar="DIR", help="the folder for the PNG files")
+    parser.add_argument(
+        "--timeout", type=float, default=30.0, metavar="S", help="give up on a stalled stream (30)"
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    from PIL import Image
+    from tqdm import tqdm
+
+    from aiem_jax import files
+    from aiem_jax.inference.destinations import check_writable
+    from aiem_jax.media.video import Video
+
+    if not 0.001 <= args.every < math.inf:
+        raise AiemError(f"--every must be at least 0.001 seconds, not {args.every:g}")
+    check_writable(os.path.join(args.out, _file_name(0)))
+    folder = files.absolute(args.out)
+    others = {path.name for path in folder.glob("*.png") if _FRAME_NAME.fullmatch(path.name)}
+    count = 0
+    with Video(args.video, args.timeout) as video:
+        pictures = video.frames((index * args.every for index in itertools.count()), None)
+        for picture in tqdm(pictures, unit=" frames", disable=None, leave=False):
+            name = _file_name(video.position)
+            with files.replacing(folder / name) as scratch, scratch.open("wb") as file:
+                Image.fromarray(picture).save(file, "PNG", compress_level=1)
+            others.discard(name)
+            count += 1
+    log.info("wrote %d frame%s to %s", count, "s" * (count != 1), args.out)
+    if others:
+        log.warning("%s also holds frames of an earlier run: %s", args.out, some_of(sorted(others)))
+    return 0
+
+
+def _file_name(seconds: float) -> str:
+    return f"{seconds:010.3f}.png"

@@ -1,0 +1,162 @@
+"""`aiem caption` around a stand-in model: where output goes, and what survives a bad run."""
+
+import io
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+import aiem_jax
+from aiem_jax.cli import caption
+from aiem_jax.cli.main import main
+from aiem_jax.inference.destinations import SUFFIXES, video_ids
+from tests.fake_captioner import FakeCaptioner
+from tests.videos import streamed, write_video
+
+ROOT = Path(__file__).parents[2]
+
+
+@pytest.fixture
+def aiem(tmp_path, monkeypatch, capsys):
+    """Runs the command beside a.mp4, which lasts 3.5 s. Gives (status, stdout, stderr)."""
+    monkeypatch.setitem(vars(aiem_jax), "Captioner", FakeCaptioner)
+    monkeypatch.chdir(tmp_path)
+    write_video("a.mp4", 35)
+    return lambda *args, model="fake": (main(["caption", model, *args]), *capsys.readouterr())
+
+
+def sentences(path):
+    results = json.loads(Path(path).read_text())["results"]
+    return {video: [event["sentence"] for event in events] for video, events in results.items()}
+
+
+def test_a_pipe_gets_json_lines_and_a_terminal_gets_text(aiem, monkeypatch):
+    status, out, _ = aiem("a.mp4", "--phrases", "mine")
+    lines = list(map(json.loads, out.splitlines()))
+    assert status == 0 and [line["end"] for line in lines] == [1, 2, 3]
+    assert lines[0]["phrases"] == ["mine"]
+    assert '"phrases": []' in aiem("a.mp4", "--no-retrieval")[1]
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    assert aiem("a.mp4")[1].startswith(" 0:00.5 -  0:01.0  frame 10\n")
+
+
+@pytest.mark.parametrize("format", caption.FORMATS)
+def test_the_extension_names_the_format(aiem, format):
+    path = Path("new/OUT" + SUFFIXES[format].upper())
+    assert aiem("a.mp4", "-o", str(path))[:2] == (0, "")
+    printed = aiem("a.mp4", "--format", format)[1]
+    assert "frame 30" in printed
+    assert path.read_text()[:2000] == printed[:2000]
+    assert os.listdir("new") == [path.name]
+
+
+def test_a_batch_goes_on_past_bad_files(aiem):
+    Path("empty.mp4").touch()
+    Path("cut.mp4").write_bytes(Path("a.mp4").read_bytes()[:1500])
+    write_video("quiet.mkv", 3)
+    status, _, err = aiem("empty.mp4", "a.mp4", "cut.mp4", "gone.mp4", "quiet.mkv", "-o", "o.json")
+    assert status == 1 and "3 of 5 videos failed" in err
+    assert all(name in err for name in ("empty.mp4 is empty", "cut.mp4 is cut off", "gone.mp4"))
+    assert sentences("o.json") == {"a": ["frame 30", "frame 10", "frame 20"], "quiet": []}
+
+
+def test_two_inputs_with_one_stem(aiem):
+    write_video("a.mkv", 15)
+    assert "a.mkv becomes a-2" in aiem("a.mp4", "a.mkv", "-o", "o.json")[2]
+    assert {video: len(said) for video, said in sentences("o.json").items()} == {"a": 3, "a-2": 1}
+    assert aiem("a.mp4", "a.mkv", "--format", "srt", "-o", "subs")[0] == 0
+    assert [Path("subs", name).read_text().count("-->") for name in ("a.srt", "a-2.srt")] == [3, 1]
+    assert video_ids(["x/a.mp4", "A.mov", "a-2.mp4", "-"]) == ["a", "A-3", "a-2", "stdin"]
+
+
+@pytest.mark.parametrize("format", caption.FORMATS)
+def test_a_run_that_captions_nothing_keeps_the_old_output(aiem, format):
+    Path("old").write_text("precious")
+    Path("empty.mp4").touch()
+    write_video("gap.webm", 2, times=[0, 7200])  # opens, and fails on being read
+    for video, model in (("empty.mp4", "fake"), ("gap.webm", "fake"), ("a.mp4", "wrong/path")):
+        assert aiem(video, "--format", format, "-o", "old", model=model)[0] == 1
+        assert Path("old").read_text() == "precious"
+
+
+@pytest.mark.parametrize(
+    ("args", "cause"),
+    [
+        (["-o", "a.mp4", "--format", "json"], "also an input"),
+        (["-o", "link.json"], "also an input"),
+        (["-o", "p.txt", "--phrases", "p.txt"], "also an input"),
+        (["-o", "a.mp4/out.json"], "cannot be written"),
+        (["-o", "x" * 300 + ".json"], "too long"),
+        (["-o", "out.doc"], "add --format"),
+        (["b.mp4", "--format", "vtt"], "give a folder"),
+        (["b.mp4", "-o", "out.vtt"], "give a folder"),
+        (["-", "-"], "only once"),
+        (["--timeout", "0"], "more than 0"),
+        (["--references", "p.txt"], "--format html"),
+        (["--references", "gone.json", "-o", "o.html"], "gone.json"),
+    ],
+)
+def test_mistakes_are_refused_before_the_model_is_loaded(aiem, args, cause):
+    os.symlink("a.mp4", "link.json")
+    Path("p.txt").write_text("running")
+    before = {name: Path(name).read_bytes() for name in os.listdir()}
+    status, out, err = aiem("a.mp4", *args, model="never loaded")
+    assert (status, out) == (1, "") and cause in err
+    assert {name: Path(name).read_bytes() for name in os.listdir()} == before
+
+
+def test_links_and_pipes_are_written_through_and_not_replaced(aiem):
+    os.symlink("real.json", "link.json")
+    os.mkfifo("pipe.json")
+    with open(os.open("pipe.json", os.O_RDONLY | os.O_NONBLOCK)) as reader:
+        assert aiem("a.mp4", "-o", "link.json")[0] == aiem("a.mp4", "-o", "pipe.json")[0] == 0
+        assert reader.read() == Path("real.json").read_text()
+    assert Path("link.json").is_symlink() and Path("pipe.json").is_fifo()
+
+
+def test_references_are_matched_with_or_without_the_prefix(aiem):
+    annotation = {"duration": 3.5, "timestamps": [[0, 1]], "sentences": ["the truth"]}
+    Path("val.json").write_text(json.dumps({"v_a": annotation}))
+    write_video("b.mp4", 3)
+    _, _, err = aiem("a.mp4", "b.mp4", "--references", "val.json", "--format", "html", "-o", "p")
+    assert "the truth" in Path("p/a.html").read_text()
+    assert "val.json has no video named b" in err and "No events" in Path("p/b.html").read_text()
+
+
+@pytest.mark.parametrize("format", caption.FORMATS)
+def test_a_stall_keeps_what_was_captioned(aiem, monkeypatch, format):
+    reading, writing = os.pipe()
+    with open(reading, "rb") as reader, open(writing, "wb", buffering=0) as writer:
+        writer.write(streamed(39))
+        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(reader))
+        status, _, err = aiem("-", "--timeout", "0.3", "--format", format, "-o", "live")
+    assert status == 1 and "standard input stalled" in err
+    aiem("a.mp4", "--format", format, "-o", "whole")
+    live, whole = Path("live").read_text(), Path("whole").read_text()
+    if format == "html":
+        assert live.count('class="card event') == 3 and live.endswith("</html>\n")
+    else:
+        assert live.replace('"stdin"', '"a"') == whole
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("stop", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143)])
+def test_events_are_flushed_live_and_a_signal_finishes_the_file(tmp_path, stop, status):
+    out = tmp_path / "live.vtt"
+    command = [sys.executable, "-m", "tests.fake_captioner", "caption", "fake", "-", "-o", out]
+    with subprocess.Popen(command, cwd=ROOT, stdin=subprocess.PIPE, stderr=subprocess.PIPE) as run:
+        run.stdin.write(streamed(39))
+        run.stdin.flush()
+        while not (out.exists() and "frame 30" in out.read_text()):
+            assert run.poll() is None
+            time.sleep(0.05)
+        assert out.read_text().splitlines()[3::3] == ["frame 10", "frame 20", "frame 30"]
+        run.send_signal(stop)
+        assert run.wait(20) == status
+        assert b"Traceback" not in run.stderr.read()
+    assert out.read_text().splitlines()[3::3] == ["frame 30", "frame 10", "frame 20"]

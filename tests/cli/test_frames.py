@@ -1,0 +1,35 @@
+import numpy as np
+import pytest
+from PIL import Image
+
+from aiem_jax.cli.main import main
+from tests.videos import number_of, numbered, write_video
+
+
+def frames(video, every, out):
+    return main(["frames", str(video), "--every", every, "--out", str(out)])
+
+
+def test_upright_pngs_whose_names_sort_by_time(tmp_path, capsys):
+    video = write_video(
+        tmp_path / "phone.MOV",
+        [np.rot90(numbered(number)) for number in range(24)],
+        fps=2,
+        prepare=lambda _, stream: stream.set_display_rotation(-90),
+    )
+    assert frames(video, "2.5", tmp_path / "out") == 0
+    paths = sorted((tmp_path / "out").iterdir())
+    pictures = [np.asarray(Image.open(path)) for path in paths]
+    assert [number_of(picture) for picture in pictures] == [0, 5, 10, 15, 20]
+    assert (paths[1].name, pictures[1].shape) == ("000002.500.png", (48, 80, 3))
+    assert frames(video, "5", tmp_path / "out") == 0
+    assert "earlier run: 000002.500.png, 000007.500.png\n" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("every", "cause"), [("1", "a.mp4 is empty"), *[(e, "--every") for e in ("0", "-1", "nan")]]
+)
+def test_bad_input_writes_nothing(tmp_path, capsys, every, cause):
+    (tmp_path / "a.mp4").touch()
+    assert frames(tmp_path / "a.mp4", every, tmp_path / "out") == 1
+    assert cause in capsys.readouterr().err and not (tmp_path / "out").exists()
