@@ -6,11 +6,14 @@ that no sentence holds can never match, so leaving it out changes no score.
 
 import gzip
 import itertools
+import zlib
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-_BLOCK_BYTES = 1 << 20
+from aiem_jax.errors import AiemError
+
+_BLOCK_BYTES = 1 << 18
 
 # METEOR cuts words further at punctuation, so only runs of letters and digits are compared.
 _PUNCTUATION_TO_SPACE = bytes(b if bytes([b]).isalnum() else ord(" ") for b in range(256))
@@ -51,11 +54,15 @@ def write_usable(table: Path, words: set[bytes], target: Path) -> int:
 
 
 def _whole_entries(table: Path) -> Iterator[list[bytes]]:
-    with gzip.open(table, "rb") as file, ThreadPoolExecutor(1) as unzipper:
-        rest, upcoming = b"", unzipper.submit(file.read, _BLOCK_BYTES)
+    """Lines by the block. A thread unzips the next one meanwhile, in one call without the GIL."""
+    stream = zlib.decompressobj(wbits=31)
+    with table.open("rb") as file, ThreadPoolExecutor(1) as unzipper:
+        rest, upcoming = b"", unzipper.submit(stream.decompress, file.read(_BLOCK_BYTES))
         while block := upcoming.result():
-            upcoming = unzipper.submit(file.read, _BLOCK_BYTES)
+            upcoming = unzipper.submit(stream.decompress, file.read(_BLOCK_BYTES))
             lines = (rest + block).split(b"\n")
             whole = (len(lines) - 1) // 3 * 3
             rest = b"\n".join(lines[whole:])
             yield lines[:whole]
+    if not stream.eof:
+        raise AiemError(f"{table} is cut short: reinstall pycocoevalcap")

@@ -49,8 +49,8 @@ _FILE_TYPE = _any_of(
 )
 _TWO_WORDS = {"cannot", "gimme", "gonna", "gotta", "lemme", "wanna"}  # cut after three letters
 
-_APOSTROPHE = r"(?:'|&apos;)"
-_INNER_APOSTROPHE = r"(?:['`]|&apos;)"
+_APOSTROPHE = r"(?:'|&(?i:apos);)"
+_INNER_APOSTROPHE = r"(?:['`]|&(?i:apos);)"
 _CLITIC = rf"{_APOSTROPHE}(?i:[msd]|re|ve|ll)"
 _NOT = rf"[nN]{_INNER_APOSTROPHE}[tT]"
 _LETTER = r"(?:[A-Za-z]|&[aeiouAEIOU](?i:acute|grave|uml);)"
@@ -107,7 +107,7 @@ _RULES = (
     _rule("'[tT]", "(?i:is|was)"),
     _rule(_TAG),
     _rule(r"&(?i:md|mdash|ndash|nbsp);|&quot;|&apos;", spell=_dropped),
-    _rule(r"&(?i:ht|tl|ur|lr|qc|ql|qr|odq|cdq|#\d+);"),
+    _rule(r"&(?i:quot|apos|ht|tl|ur|lr|qc|ql|qr|odq|cdq|#\d+);"),
     # Words, and what an apostrophe cuts off or holds together
     _rule(_WORD, _CLITIC),
     _rule("[A-Za-z]*[A-MO-Za-mo-z]", _NOT),

@@ -1,0 +1,82 @@
+import json
+import subprocess
+import sys
+
+import pytest
+
+from aiem_jax.cli.main import main
+from aiem_jax.events import Event
+from aiem_jax.metrics.submission import submission
+
+STORY = [Event(0, 1, "a man slices an onion"), Event(1, 2, "the soup is served")]
+
+
+@pytest.fixture(autouse=True)
+def files_and_no_java(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PATH", "")
+    (tmp_path / "a.json").write_text(json.dumps(submission({"v_x": STORY, "v_y": STORY})))
+    (tmp_path / "b.json").write_text(json.dumps(submission({"x": STORY})))
+    rows = [f"{id}.mp4;{e.start};{e.end};{e.sentence}" for id in "xy" for e in STORY]
+    (tmp_path / "r.csv").write_text("\n".join(["video;start;end;sentence", *rows]))
+
+
+def test_json_goes_to_stdout_and_notes_to_stderr(capsys):
+    assert main(["score", "b.json", "r.csv", "--json"]) == 0
+    out, err = capsys.readouterr()
+    scores = json.loads(out)
+    assert (scores["protocol"], scores["f1"], scores["per_video"]["x"]["f1"]) == (
+        "default",
+        50,
+        100,
+    )
+    assert "meteor" not in scores
+    assert "1 video (y)" in err
+    assert "install Java" in err
+
+
+def test_the_table_names_its_protocol(capsys):
+    assert main(["score", "b.json", "r.csv", "--protocol", "anet2018", "--per-video"]) == 0
+    lines = capsys.readouterr().out.splitlines()
+    assert lines[0].startswith("Protocol anet2018")
+    assert lines[3].split()[:6] == ["overall", "500.00", *["50.00"] * 4]
+    assert lines[-1].split() == ["y", *["0.00"] * 5]
+
+
+def test_compare_gives_differences_and_says_whose_videos_are_missing(capsys):
+    assert main(["score", "a.json", "r.csv", "--compare", "b.json", "--json"]) == 0
+    out, err = capsys.readouterr()
+    f1 = json.loads(out)["compare"]["differences"]["f1"]
+    assert f1 == {"difference": 50, "low": 0, "high": 100}
+    assert "B: Missing" in err
+    assert main(["score", "a.json", "r.csv", "--compare", "b.json"]) == 0
+    assert "+50.00" in capsys.readouterr().out
+
+
+def test_videos_give_vitt_its_last_ends(tmp_path, capsys):
+    import av
+
+    with av.open(str(tmp_path / "x.mp4"), "w") as file:
+        stream = file.add_stream("mpeg4", rate=2, width=16, height=16)
+        for frame in [*(av.VideoFrame(16, 16, "yuv420p") for _ in range(20)), None]:
+            file.mux(stream.encode(frame))
+    marks = [{"timestamp": 1000 * event.start, "tag": event.sentence} for event in STORY]
+    (tmp_path / "vitt.json").write_text(json.dumps({"id": "x", "annotations": marks}))
+    for options, f1 in (([], 100), (["--videos", "."], 50)):
+        assert main(["score", "b.json", "vitt.json", "--json", *options]) == 0
+        out, err = capsys.readouterr()
+        assert json.loads(out)["f1"] == f1
+        assert ("no known duration" in err) == (not options)
+
+
+def test_swapped_arguments_are_named(capsys):
+    assert main(["score", "r.csv", "a.json"]) == 1
+    assert "a.json holds predictions" in capsys.readouterr().err
+
+
+def test_scoring_imports_neither_jax_nor_tensorflow():
+    program = (
+        "import sys; from aiem_jax.cli.main import main; code = main(['score', 'a.json', 'r.csv'])"
+        "; sys.exit(code or bool({'jax', 'tensorflow'} & set(sys.modules)))"
+    )
+    assert subprocess.run([sys.executable, "-c", program], capture_output=True).returncode == 0

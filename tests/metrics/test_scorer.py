@@ -1,0 +1,107 @@
+import json
+import math
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from aiem_jax.data.annotations import read_annotations
+from aiem_jax.data.predictions import read_predictions
+from aiem_jax.errors import AiemError
+from aiem_jax.events import Event
+from aiem_jax.metrics.protocols import PROTOCOLS
+from aiem_jax.metrics.scorer import Scorer, score
+
+STORY = [Event(0, 10, "A man slices an onion."), Event(10, 20, "The soup is served hot.")]
+LARGE_CASES = ("yc2_perturbed", "anet_human", "anet_model")
+
+
+@pytest.mark.parametrize(
+    "case", ["edges", *(pytest.param(case, marks=pytest.mark.slow) for case in LARGE_CASES)]
+)
+def test_scores_equal_the_official_evaluators(shared, scorer, case):
+    folder = shared / "scoring" / case
+    expected = json.loads((folder / "expected.json").read_text())
+    expected["anet2018"]["soda_c"] = expected["soda"]["f"]
+    predictions = read_predictions(folder / "predictions.json")
+    references = [
+        {id: video.events for id, video in read_annotations(file, "val")[0].items()}
+        for file in sorted(folder.glob("references*.json"))
+    ]
+    for protocol, evaluator in (("default", "anet2021"), ("anet2018", "anet2018")):
+        scores = scorer.score(predictions, references, protocol)
+        official = {name: 100 * expected[protocol][name] for name in expected["default"]}
+        assert scores.overall == pytest.approx(official, abs=1e-9)
+        for threshold, ours in scores.per_threshold.items():
+            theirs = expected[evaluator]["per_tiou"][str(threshold)]
+            for name in ours.keys() - ({"f1"} if protocol == "default" else set()):
+                assert ours[name] == pytest.approx(100 * theirs[name], abs=1e-9)
+
+
+def test_missing_and_empty_videos_score_zero_and_are_reported(scorer):
+    references = [{"a": STORY, "b": STORY, "c": STORY, "d": STORY, "bare": []}]
+    predictions = {"v_a": STORY, "b": [], "other": STORY}
+    scores = scorer.score(predictions, references)
+    assert scores.counts == {"scored": 4, "missing": 2, "empty": 1, "unknown": 1}
+    assert scores.per_video["b"] == scores.per_video["c"] == dict.fromkeys(scores.overall, 0)
+    assert scores.overall == pytest.approx(dict.fromkeys(scores.overall, 25) | {"cider": 250})
+    assert "Missing from the predictions, and scored 0: 2 videos (c, d)." in scores.notes
+    assert any("no events in a reference set" in note for note in scores.notes)
+    assert scorer.score(predictions, references, "anet2018").overall["soda_c"] == pytest.approx(50)
+
+
+def test_only_soda_reads_past_a_thousand_predictions(scorer):
+    scores = scorer.score({"a": [Event(50, 60, "soup")] * 1000 + STORY[:1]}, [{"a": STORY}])
+    assert scores.overall["recall"] == scores.overall["meteor"] == 0
+    assert scores.overall["soda_c"] == pytest.approx(100 * 2 / 1003)
+    assert "over 1,000 predictions" in scores.notes[0]
+
+
+SENTENCES = st.sampled_from(["The plan B.", "plan b", "a man\r\nruns ||| far", "", "A man runs."])
+EVENTS = st.lists(st.builds(Event, st.integers(0, 3), st.integers(2, 6), SENTENCES), min_size=1)
+
+
+@given(EVENTS, st.lists(EVENTS, min_size=2, max_size=3), st.sampled_from(list(PROTOCOLS)))
+def test_the_order_of_reference_sets_changes_nothing(predicted, annotated, protocol):
+    sets = [{id: events} for id, events in zip(["a", "v_a", "a"], annotated, strict=False)]
+    first, second = (score({"a": predicted}, s, protocol, meteor=False) for s in (sets, sets[::-1]))
+    assert json.dumps(first.to_json(), allow_nan=False) == json.dumps(second.to_json())
+
+
+def test_reversed_spans_and_single_pairs_are_explained():
+    scores = score({"a": [Event(10, 0, "A man slices an onion.")]}, [{"a": STORY}], meteor=False)
+    assert scores.overall["f1"] == 0
+    assert "ends before it starts" in scores.notes[0]
+    assert "CIDEr is 0" in scores.notes[1]
+
+
+def test_an_open_end_closes_at_the_latest_time_of_either_system():
+    references = [{"a": [Event(10, math.inf, "x")]}]
+    short, long = {"a": [Event(10, 20, "x")]}, {"a": [Event(10, 35, "x")]}
+    scores = score(short, references, meteor=False)
+    assert scores.overall["f1"] == 100
+    assert "no known duration" in scores.notes[0]
+    assert Scorer(meteor=False).compare(short, long, references).first.overall["f1"] == 25
+
+
+def test_without_java_the_rest_is_given(monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    scores = score({"a": STORY}, [{"a": STORY}])
+    assert list(scores.overall) == ["cider", "bleu4", "precision", "recall", "f1"]
+    assert "install Java" in scores.notes[-1]
+    with pytest.raises(AiemError, match="needs Java"):
+        Scorer(meteor=True)
+
+
+@pytest.mark.parametrize(
+    ("predictions", "message"),
+    [
+        ({"b": STORY}, "no video id in common: the predictions have b; the references have a"),
+        ({"a": [STORY[0], Event(0, math.nan, "")]}, r"video a, event 2: \[0, nan\]"),
+        ({"a": [Event(0, 1, "x" * 10_001)]}, "longer than 10,000"),
+        ({"a": STORY * 10_001}, "more than 20,000 events"),
+    ],
+)
+def test_bad_predictions_are_refused(predictions, message):
+    with pytest.raises(AiemError, match=message):
+        score(predictions, [{"a": STORY}], meteor=False)
