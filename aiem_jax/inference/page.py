@@ -17,6 +17,7 @@ from aiem_jax.media.video import Video
 
 _THUMBNAIL = (256, 192)  # at most; shown at half that, for dense screens
 _PHRASES_SHOWN = 5
+_LEAST_TIOU = 0.1  # below this a reference only grazes an event, and counts as missed
 _COLOURS = 6  # page.css has one class for each
 _TICK_SECONDS = (0.1, 0.2, 0.5, 1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600)
 _MOST_TICKS = 10
@@ -116,7 +117,7 @@ def _cards(
     missed = []
     for reference in in_order(references):
         overlaps = tiou(spans_of([reference]), spans)[0]
-        if overlaps.any():
+        if overlaps.max(initial=0) >= _LEAST_TIOU:
             beside[int(overlaps.argmax())].append(_reference(reference, float(overlaps.max())))
         else:
             missed.append(reference)

@@ -9,6 +9,7 @@ from typing import Any
 import av
 import numpy as np
 from av.container import InputContainer
+from av.stream import Discard
 
 from aiem_jax.errors import AiemError
 from aiem_jax.media.pictures import Display
@@ -41,16 +42,15 @@ class Decoder:
         if live and self._codec.name == "libdav1d":
             self._codec.options["max_frame_delay"] = "1"
         self._tick = float(stream.time_base or 1)
-        flags = container.format.flags
-        self._clock_may_reset = bool(flags & av.format.Flags.ts_discont.value)
+        flags = av.format.Flags(container.format.flags)
+        self._clock_may_reset = av.format.Flags.ts_discont in flags
         # AVI and bare streams say when frames are decoded, and not when they are shown.
-        self._unordered = bool(flags & av.format.Flags.no_timestamps.value) or (
+        self._unordered = av.format.Flags.no_timestamps in flags or (
             container.format.name == "avi" and self._codec.has_b_frames
         )
         if self._unordered:
             container.flags &= ~av.container.Flags.gen_pts.value  # type: ignore[operator]
-        # MP4 gives the time to the next packet, so the last packet has the last frame's length.
-        self._lengths_in_stored_order = "mp4" in container.format.name
+        self._is_mp4 = "mp4" in container.format.name
         self.can_skip = not live and not self._unordered  # skipping has to look ahead
         self._first: int | None = None  # all four in ticks
         self._last: int | None = None
@@ -58,6 +58,9 @@ class Decoder:
         self._slots: deque[int] = deque()  # if unordered: the times not yet given to a frame
         self._spanned = 0.0  # seconds
         self._damaged = False
+        for other in container.streams:
+            if other is not stream:
+                other.discard = Discard.all
         packets = container.demux(stream)
         self._packets = self._stamped(watchdog.each(packets) if watchdog else packets)
 
@@ -81,8 +84,7 @@ class Decoder:
                 self.display = Display.of(frame, float(self._stream.sample_aspect_ratio or 1))
             yield (pts - self._first) * self._tick, frame
         if self._first is None:
-            hint = " (MP4 can be piped only if its index comes first)" if self._live else ""
-            raise AiemError(f"{self._name} holds no picture that can be decoded{hint}")
+            raise AiemError(f"{self._name} holds no picture that can be decoded{self._hint()}")
 
     def scan(self) -> float:
         """The end, from the first frame and the other packets' timestamps."""
@@ -90,6 +92,11 @@ class Decoder:
         next(self.frames())
         deque(self._packets, maxlen=0)
         return self.end
+
+    def _hint(self) -> str:
+        if self._live and self._is_mp4 and self._first is None:
+            return " (an MP4 streams only if its index comes first: give it as a file)"
+        return ""
 
     def _seconds(self, pts: int) -> float | None:
         return None if self._first is None else (pts - self._first) * self._tick
@@ -99,7 +106,7 @@ class Decoder:
         rate = self._stream.guessed_rate
         usual_length = max(1, round((1 / rate if rate else _LONE_FRAME_SECONDS) / self._tick))
         shift, last_dts, cut_off = 0, None, False
-        with naming_errors(self._name):
+        with naming_errors(self._name, self._hint):
             for packet in packets:
                 if not packet.size:
                     continue
@@ -118,12 +125,12 @@ class Decoder:
                     self._extend(pts, packet.duration or usual_length)
                 cut_off = packet.is_corrupt
                 yield packet
-        if cut_off:
+        if cut_off and not self._live:  # a stream may end anywhere
             raise AiemError(f"{self._name} is cut off: it ends in the middle of a frame")
 
     def _extend(self, pts: int, length: int) -> None:
         if self._last is not None and pts < self._last:
-            if self._lengths_in_stored_order:
+            if self._is_mp4:  # it stores the last frame's length with the last packet
                 self._last_length = length
             return
         gap = 0 if self._last is None else (pts - self._last) * self._tick

@@ -4,7 +4,7 @@ import os
 import re
 import ssl
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import PurePosixPath
 from typing import Any, BinaryIO, cast
@@ -74,11 +74,11 @@ def is_local_file(source: Source) -> bool:
 
 
 @contextmanager
-def naming_errors(name: str) -> Iterator[None]:
+def naming_errors(name: str, hint: Callable[[], str] = str) -> Iterator[None]:
     try:
         yield
     except (av.FFmpegError, OSError) as error:
-        raise AiemError(f"{name} cannot be read: {error.strerror or error}") from None
+        raise AiemError(f"{name} cannot be read: {error.strerror or error}{hint()}") from None
 
 
 class Opener:

@@ -6,6 +6,7 @@ import itertools
 import os
 import signal
 import socket
+import subprocess
 import threading
 from contextlib import contextmanager
 
@@ -93,6 +94,17 @@ def test_a_named_pipe(tmp_path):
     threading.Thread(target=path.write_bytes, args=[streamed()], daemon=True).start()
     with Video(path) as video:
         assert video.live and list(numbers(video)) == [0, 5, 10, 15]
+
+
+def test_an_mp4_whose_index_comes_last_cannot_be_piped(tmp_path):
+    noise = np.random.default_rng(0).integers(0, 256, (20, 128, 128, 3), np.uint8)
+    path = write_video(tmp_path / "a.mp4", noise, options={"preset": "ultrafast"})
+    with (
+        subprocess.Popen(["cat", path], stdout=subprocess.PIPE) as cat,
+        pytest.raises(AiemError, match="give it as a file"),
+        Video(cat.stdout) as video,
+    ):
+        list(numbers(video))
 
 
 def test_an_empty_pipe():
