@@ -1,11 +1,15 @@
 """Events from a spreadsheet's CSV or TSV of video, start, end and sentence."""
 
+import logging
 import re
+import unicodedata
 from collections.abc import Iterable
 
 from aiem_jax.errors import AiemError
 from aiem_jax.events import Event
 from aiem_jax.text.tables import Row, parse_table
+
+log = logging.getLogger(__name__)
 
 _UNITS = ("", "s", "sec", "secs", "seconds", "in seconds", "mm:ss", "hh:mm:ss", "h:mm:ss")
 
@@ -47,7 +51,7 @@ def parse_spreadsheet(text: str, name: str) -> dict[str, tuple[float | None, lis
         for column in REQUIRED:
             if not row[column]:
                 raise AiemError(f"{place}: the {column} is empty")
-        video = row["video"]
+        video = unicodedata.normalize("NFC", row["video"])
         if len(video) > 4096:
             raise AiemError(f"{place}: the video's name is longer than 4,096 characters")
         if file := _FILE_NAME.fullmatch(video):
@@ -60,7 +64,16 @@ def parse_spreadsheet(text: str, name: str) -> dict[str, tuple[float | None, lis
         start, end = (_time(row, column, mark, place) for column in ("start", "end"))
         events.append(Event(start, end, row["sentence"]))
         videos[video] = duration, events
+    _warn_of_near_twins(videos, name)
     return videos
+
+
+def _warn_of_near_twins(ids: Iterable[str], name: str) -> None:
+    seen: dict[str, str] = {}
+    for id in ids:
+        twin = seen.setdefault(unicodedata.normalize("NFKC", id).casefold().rstrip("."), id)
+        if twin != id:
+            log.warning("%s: %r and %r are read as two different videos", name, twin, id)
 
 
 def parse_seconds(text: str, decimal_mark: str | None = ".") -> float:

@@ -1,8 +1,12 @@
 """Video ids, which come with and without ActivityNet's `v_`."""
 
+import unicodedata
 from collections.abc import Iterable
+from typing import Final
 
 from aiem_jax.errors import AiemError
+
+_ACCENT_FORMS: Final = ("NFC", "NFD")  # macOS may store the accents of a file name apart
 
 
 def match_ids(wanted: Iterable[str], available: Iterable[str]) -> dict[str, str]:
@@ -18,7 +22,9 @@ def match_ids(wanted: Iterable[str], available: Iterable[str]) -> dict[str, str]
         if name in offered:
             matches[name] = name
             continue
-        options = sorted(free & {f"v_{name}", name.removeprefix("v_")})
+        forms = {name, *(unicodedata.normalize(form, name) for form in _ACCENT_FORMS)}
+        spellings = {s for form in forms for s in (form, f"v_{form}", form.removeprefix("v_"))}
+        options = sorted(free & spellings)
         if len(options) > 1:
             raise AiemError(f"the id {name} could mean {' or '.join(options)}: rename one")
         for option in options:

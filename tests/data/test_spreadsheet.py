@@ -52,6 +52,11 @@ def test_doubtful_rows_are_refused(rows, message):
         parse_spreadsheet(HEADER + rows, "t")
 
 
+def test_names_that_differ_only_in_case_are_reported(caplog):
+    assert list(parse_spreadsheet(HEADER + "intro,0,1,x\nIntro,1,2,y", "t")) == ["intro", "Intro"]
+    assert "'intro' and 'Intro' are read as two different videos" in caplog.text
+
+
 def test_milliseconds_are_not_taken_for_seconds():
     with pytest.raises(AiemError, match="no 'start' or 'end' column"):
         parse_spreadsheet("video,start_ms,end_ms,sentence\na,0,1000,x", "t")

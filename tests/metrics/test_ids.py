@@ -9,6 +9,10 @@ def test_ids_match_with_and_without_the_prefix():
     assert found == {"-a": "v_-a", "v_b": "b", "v_c": "v_v_c"}
 
 
+def test_accents_match_however_they_are_stored():
+    assert match_ids(["caf\xe9"], ["cafe\u0301"]) == {"caf\xe9": "cafe\u0301"}
+
+
 def test_an_exact_match_wins_and_is_not_shared():
     assert match_ids(["a"], ["a", "v_a"]) == {"a": "a"}
     assert match_ids(["v_a", "a"], ["a"]) == {"a": "a"}
