@@ -1,6 +1,7 @@
 """Files that are whole or absent, on a local disk or in a bucket."""
 
 import hashlib
+import io
 import json
 import os
 import uuid
@@ -8,6 +9,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
 from etils import epath
 
 from aiem_jax.errors import AiemError
@@ -55,6 +57,21 @@ def replacing(path: PathLike) -> Iterator[epath.Path]:
 def write_text(path: PathLike, text: str) -> None:
     with replacing(path) as scratch:
         scratch.write_bytes(text.encode())
+
+
+def save_array(path: PathLike, array: np.ndarray) -> None:
+    with replacing(path) as scratch, scratch.open("wb") as file:
+        np.save(file, array)  # type: ignore[arg-type]
+
+
+def load_array(path: PathLike) -> np.ndarray:
+    """A local file is mapped, so only the rows that are used are read."""
+    try:
+        if not is_remote(path):
+            return np.asarray(np.load(path, mmap_mode="r"))
+        return np.load(io.BytesIO(epath.Path(path).read_bytes()))
+    except (ValueError, EOFError) as error:
+        raise AiemError(f"{path} is damaged: {error}") from None
 
 
 def write_manifest(path: PathLike, kind: str, version: int, content: Mapping[str, Any]) -> None:

@@ -40,12 +40,18 @@ class Time:
     """How a video is cut into segments, and how times become tokens."""
 
     format: str = one_of("video", "stream")
+    online: bool = True  # video: False is the global model, with one target for the whole video
     frames_per_segment: int = within(9, 1, 256)
     segments: int = within(16, 1, 1024)  # video: of the whole video; stream: of a training crop
     bins: int = within(32, 2, 4096)  # video: over the duration; stream: coarse, before the window
     segment_seconds: float = within(2.0, 0.1, 600)  # stream
     window: int = within(16, 1, 1024)  # stream: segments attended to, and timed to the frame
+    fit_window: bool = True  # stream: lengthen the window and the crop if training events are long
     horizon_seconds: float = within(900.0, 1, 86400)  # stream: the longest event
+
+    @property
+    def frame_seconds(self) -> float:
+        return self.segment_seconds / self.frames_per_segment
 
 
 @dataclass(frozen=True)
@@ -175,6 +181,7 @@ class Settings:
                 time.frames_per_segment % self.vision.grid**2 != 0,
                 "time.frames_per_segment must be a multiple of vision.grid squared",
             ),
+            (streams and not time.online, "time.online=false needs time.format=video"),
             (model.width % model.heads != 0, "model.width must be a multiple of model.heads"),
             (
                 model.queries == 0 and self.vision.tokens != "pooled",
@@ -203,6 +210,16 @@ class Settings:
     @property
     def images_per_segment(self) -> int:
         return self.time.frames_per_segment // self.vision.grid**2
+
+    @property
+    def image_size(self) -> int:
+        return self.vision.frame_size * self.vision.grid
+
+    def fits_retrieval_map(self, from_features: bool) -> bool:
+        """Whether phrases are retrieved, and vision and text have no space in common."""
+        return self.retrieval.k > 0 and (
+            from_features or self.retrieval.embedder != self.vision.name
+        )
 
     def flat(self) -> dict[str, Any]:
         """Values by dotted key."""

@@ -5,6 +5,11 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+# Set before JAX is imported: devices to shard over, and quick compiling for tiny models.
+os.environ.setdefault("JAX_NUM_CPU_DEVICES", "8")
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(Path(".pytest_cache/compiled").resolve()))
+
 settings.register_profile("quick", max_examples=50, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
 
@@ -18,6 +23,14 @@ def shared():
             pytest.fail(f"{folder} is missing")
         pytest.skip("../shared (public data and reference figures) is not here")
     return folder
+
+
+@pytest.fixture(scope="session")
+def towers(tmp_path_factory):
+    """Tiny Hugging Face folders with random weights, by family."""
+    from tests.tiny_towers import write_towers
+
+    return write_towers(tmp_path_factory.mktemp("towers"))
 
 
 @pytest.fixture(autouse=True)

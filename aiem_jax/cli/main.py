@@ -8,7 +8,7 @@ import sys
 from collections.abc import Sequence
 
 from aiem_jax import __version__
-from aiem_jax.errors import AiemError
+from aiem_jax.errors import AiemError, Stopped
 
 # Each is a module of this package with `add_arguments(parser)` and `run(args) -> exit status`.
 COMMANDS = {
@@ -57,6 +57,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     except (AiemError, OSError) as error:
         print(f"aiem: error: {error}", file=sys.stderr)
         return 1
+    except Stopped as stopped:
+        print(f"aiem: {stopped}", file=sys.stderr)
+        return stopped.status
     except KeyboardInterrupt:
         print("aiem: interrupted", file=sys.stderr)
         return 130

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -18,6 +19,11 @@ from aiem_jax.settings import Compute
 
 LONGEST_TEXT = 64  # tokens; the rest of a phrase is not embedded
 TEXT_BATCH = 32
+
+
+def to_device(arrays: Any) -> Any:
+    """Pins arrays to this host's first device. A mix of pinned and free ones would compile twice."""
+    return jax.device_put(arrays, jax.local_devices()[0])
 
 
 def unit(x: np.ndarray) -> np.ndarray:
@@ -45,7 +51,7 @@ class VisionEncoder:
     def __init__(self, spec: VitSpec, params: Params, compute: Compute) -> None:
         self.spec = spec
         self.vit = Vit(spec, Runtime.of(compute))
-        self.params = jax.device_put(params)
+        self.params = to_device(params)
 
     @classmethod
     def load(cls, name: str, image_size: int | None = None) -> "VisionEncoder":
@@ -61,7 +67,7 @@ class TextEncoder:
     def __init__(self, name: str) -> None:
         self.name = name
         self.spec, params = load_text(name)
-        self.params = jax.device_put(params)
+        self.params = to_device(params)
         self.tokenizer = Tokenizer.from_file(str(pretrained.model_file(name, "tokenizer.json")))
         self.tokenizer.encode_special_tokens = True  # a phrase that spells one is still text
         self.tokenizer.no_padding()

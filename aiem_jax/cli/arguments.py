@@ -1,0 +1,65 @@
+"""Arguments that several commands take."""
+
+import argparse
+
+
+def add_config(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--config",
+        required=True,
+        metavar="NAME|FILE",
+        help="a preset such as small, or a config file",
+    )
+    parser.epilog = (
+        "Any config key can be set with --config.a.b=VALUE, as in --config.train.steps=500."
+    )
+    parser.set_defaults(overrides=[])
+
+
+def add_inputs(parser: argparse.ArgumentParser) -> None:
+    inputs = parser.add_mutually_exclusive_group(required=True)
+    inputs.add_argument(
+        "--videos", metavar="DIR", help="holds a file for each video id, at any depth"
+    )
+    inputs.add_argument(
+        "--features",
+        metavar="DIR",
+        nargs="+",
+        action="extend",
+        default=[],
+        help="hold .npy or .npz files; each adds its streams",
+    )
+
+
+def add_processes(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("several processes")
+    group.add_argument(
+        "--coordinator",
+        metavar="auto|HOST:PORT",
+        help="auto on Cloud TPU and under Slurm, or the first process's address",
+    )
+    group.add_argument("--processes", type=int, metavar="N", help="with HOST:PORT")
+    group.add_argument("--process-id", type=int, metavar="I", help="with HOST:PORT; counts from 0")
+
+
+def add_training(parser: argparse.ArgumentParser) -> None:
+    add_config(parser)
+    parser.add_argument("--workdir", required=True, metavar="DIR", help="where the run is kept")
+    add_inputs(parser)
+    parser.add_argument(
+        "--train",
+        required=True,
+        metavar="FILE",
+        nargs="+",
+        action="extend",
+        help="annotations; several files are mixed",
+    )
+    parser.add_argument(
+        "--val",
+        metavar="FILE",
+        nargs="+",
+        action="extend",
+        default=[],
+        help="annotations that choose the best checkpoint",
+    )
+    add_processes(parser)

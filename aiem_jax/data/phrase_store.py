@@ -1,0 +1,112 @@
+"""The phrase table and retrieval map of a training set, made once and kept in the store."""
+
+import logging
+from collections.abc import Collection, Iterator, Sequence
+
+import numpy as np
+from etils import epath
+
+from aiem_jax import files, hosts
+from aiem_jax.data.splits import Item
+from aiem_jax.data.token_store import TokenStore
+from aiem_jax.errors import AiemError
+from aiem_jax.events import spans_of
+from aiem_jax.models import pretrained
+from aiem_jax.models.towers import TextEncoder, unit
+from aiem_jax.phrases.corpus import bare_id, collect
+from aiem_jax.phrases.retrieval_map import fit_maps
+from aiem_jax.phrases.rules import action_phrases
+from aiem_jax.phrases.table import PhraseTable
+from aiem_jax.settings import Retrieval
+
+VERSION = 1  # of the way that tables and maps are made
+log = logging.getLogger(__name__)
+
+
+def phrase_table(
+    items: Sequence[Item], validation: Collection[str], settings: Retrieval, store: epath.Path
+) -> PhraseTable:
+    """The user's table, or one made by rule. Neither may hold a validation video's text."""
+    identity = pretrained.identity(settings.embedder)
+    if settings.table:
+        table = PhraseTable.load(settings.table)
+        table.require_embedder(settings.embedder, identity)
+        table.require_without(validation)
+        return table
+    held_out = {bare_id(name) for name in validation}
+    captions = [
+        (i.id, e.sentence) for i in items if bare_id(i.id) not in held_out for e in i.events
+    ]
+    if not captions:
+        raise AiemError("every training video is also a validation video: hold some out")
+    folder = store / "phrases" / files.digest(VERSION, captions, settings.max_phrases, identity)
+
+    def make() -> None:
+        if not folder.exists():
+            written = ((video, action_phrases(sentence)) for video, sentence in captions)
+            phrases = collect(written, settings.max_phrases)
+            log.info("Embedding %d action phrases", len(phrases))
+            encoder = TextEncoder.load(settings.embedder)
+            PhraseTable.embed(phrases, encoder, (video for video, _ in captions)).save(folder)
+
+    hosts.on_first(make)
+    return PhraseTable.load(folder)
+
+
+def retrieval_maps(
+    items: Sequence[Item],
+    numbers: dict[str, int],
+    table: PhraseTable,
+    tokens: TokenStore,
+    store: epath.Path,
+) -> np.ndarray:
+    """[folds + 1, D + 1, E]: see `fit_maps`."""
+    settings = tokens.settings
+    inputs = [(item.entry.content, item.annotation_digest) for item in items]
+    shape = [settings.images_per_segment, settings.retrieval.folds]
+    key = files.digest(VERSION, inputs, tokens.key, shape, table.embedder_identity)
+    path = store / "maps" / f"{key}.npy"
+
+    def make() -> None:
+        if not path.exists():
+            log.info("Fitting the map from features to phrases")
+            width = tokens.array(items[0].entry, "pooled").shape[1]
+            pairs = _pairs(items, numbers, table, tokens)
+            files.save_array(
+                path, fit_maps(pairs, settings.retrieval.folds, width, table.embeddings.shape[1])
+            )
+
+    hosts.on_first(make)
+    return files.load_array(path)
+
+
+def _pairs(
+    items: Sequence[Item], numbers: dict[str, int], table: PhraseTable, tokens: TokenStore
+) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
+    """For each segment that lies in an event: its pooled features, and the event's phrases."""
+    settings, time = tokens.settings, tokens.settings.time
+    written = {
+        e.sentence: action_phrases(e.sentence) or [e.sentence] for i in items for e in i.events
+    }
+    embedded = dict(zip(table.texts, table.embeddings, strict=True))
+    if others := sorted({text for texts in written.values() for text in texts} - set(embedded)):
+        embedded |= zip(
+            others, TextEncoder.load(settings.retrieval.embedder).embed(others), strict=True
+        )
+    for item in items:
+        pooled = unit(tokens.array(item.entry, "pooled").astype(np.float32))
+        if not item.events or not len(pooled):
+            continue
+        queries = unit(
+            np.add.reduceat(pooled, np.arange(0, len(pooled), settings.images_per_segment))
+        )
+        seconds = (
+            time.segment_seconds if time.format == "stream" else item.entry.duration / time.segments
+        )
+        edges, spans = np.arange(len(queries) + 1)[:, None] * seconds, spans_of(item.events)
+        overlap = (np.minimum(edges[1:], spans[:, 1]) - np.maximum(edges[:-1], spans[:, 0])).clip(0)
+        meanings = [
+            np.mean([embedded[text] for text in written[e.sentence]], 0) for e in item.events
+        ]
+        inside = overlap.any(1)
+        yield numbers[item.id], queries[inside], unit(overlap[inside] @ unit(np.array(meanings)))

@@ -1,0 +1,64 @@
+"""The TFDS builder: one record for each annotated training video, readable by index."""
+
+import os
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from etils import epath
+
+from aiem_jax import files, hosts
+from aiem_jax.data.splits import Item
+from aiem_jax.data.tensorflow_setup import tfds
+
+
+class TimedCaptions(tfds.core.GeneratorBasedBuilder):
+    """Events of the videos of one annotation file, whatever its format was."""
+
+    VERSION = tfds.core.Version("1.0.0")
+
+    def __init__(self, items: Sequence[Item], folder: epath.Path) -> None:
+        self.items = items
+        super().__init__(data_dir=os.fspath(folder), file_format="array_record")
+
+    def _info(self) -> tfds.core.DatasetInfo:
+        features = {
+            "id": tfds.features.Text(),
+            "duration": tfds.features.Tensor(shape=(), dtype=np.float64, encoding="bytes"),
+            "spans": tfds.features.Tensor(shape=(None, 2), dtype=np.float64, encoding="bytes"),
+            "sentences": tfds.features.Sequence(tfds.features.Text()),
+        }
+        return tfds.core.DatasetInfo(
+            builder=self,
+            description="Timed sentences of videos, in seconds.",
+            features=tfds.features.FeaturesDict(features),
+            disable_shuffling=True,
+        )
+
+    def _split_generators(self, _: tfds.download.DownloadManager) -> dict[str, Any]:
+        return {"train": self._generate_examples()}
+
+    def _generate_examples(self) -> Iterator[tuple[int, dict[str, Any]]]:
+        for index, item in enumerate(self.items):
+            yield index, _record(item)
+
+
+def _record(item: Item) -> dict[str, Any]:
+    return {
+        "id": item.id,
+        "duration": item.entry.duration,
+        "spans": np.array([(event.start, event.end) for event in item.events]).reshape(-1, 2),
+        "sentences": [event.sentence for event in item.events],
+    }
+
+
+def stored_records(items: Sequence[Item], store: epath.Path) -> Sequence[dict[str, Any]]:
+    """The items' records, from a data set that is named by its content and written once."""
+    folder = store / "records" / files.digest([item.annotation_digest for item in items])
+
+    def write() -> None:
+        config = tfds.download.DownloadConfig(try_download_gcs=False)
+        TimedCaptions(items, folder).download_and_prepare(download_config=config)
+
+    hosts.on_first(write)
+    return TimedCaptions(items, folder).as_data_source("train")

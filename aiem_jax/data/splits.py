@@ -1,0 +1,116 @@
+"""Joins annotations with the videos that are really there, and says which are left out."""
+
+import logging
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from aiem_jax import files
+from aiem_jax.data import library
+from aiem_jax.data.annotations import AnnotatedVideo, Split, read_annotations
+from aiem_jax.data.token_store import Entry
+from aiem_jax.errors import AiemError
+from aiem_jax.events import Event
+
+NAMED_IN_LOG = 20
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """Where the pictures are: a folder of videos, or folders of feature files."""
+
+    videos: str | None = None
+    features: Sequence[str] = ()
+
+    def find(self, ids: Sequence[str]) -> library.Found:
+        if self.videos is not None:
+            return library.find_videos(self.videos, ids)
+        return library.find_features(self.features, ids)
+
+    def __str__(self) -> str:
+        return self.videos or ", ".join(self.features)
+
+
+@dataclass(frozen=True)
+class Item:
+    """A readable video with one annotator's events."""
+
+    id: str
+    entry: Entry
+    events: tuple[Event, ...]
+
+    @property
+    def annotation_digest(self) -> str:
+        events = [(event.start, event.end, event.sentence) for event in self.events]
+        return files.digest(self.id, self.entry.duration, events)
+
+
+@dataclass(frozen=True)
+class AnnotationFile:
+    path: str
+    sets: list[dict[str, AnnotatedVideo]]  # one for each annotator
+
+    @classmethod
+    def read(cls, path: str, split: Split) -> "AnnotationFile":
+        return cls(path, read_annotations(path, split))
+
+    @property
+    def ids(self) -> list[str]:
+        return sorted({name for videos in self.sets for name in videos})
+
+
+def durations(annotations: Sequence[AnnotationFile]) -> dict[str, float | None]:
+    """Every video's id, with its annotated duration where a file gives one."""
+    found: dict[str, float | None] = {}
+    for videos in (videos for file in annotations for videos in file.sets):
+        for name, video in videos.items():
+            found[name] = found.get(name) or video.duration
+    return dict(sorted(found.items()))
+
+
+def references(
+    annotations: Sequence[AnnotationFile], known: Mapping[str, float]
+) -> list[dict[str, Sequence[Event]]]:
+    """The reference sets of the videos whose duration is `known`."""
+    sets = [
+        {name: video.events_within(known[name]) for name, video in videos.items() if name in known}
+        for file in annotations
+        for videos in file.sets
+    ]
+    return [dict(videos) for videos in sets if videos]
+
+
+def odd_widths(
+    entries: Mapping[str, Entry], usual: tuple[int, ...] | None = None
+) -> dict[str, str]:
+    """The videos whose feature streams are not as wide as expected, or as most are."""
+    if usual is None and entries:
+        usual = Counter(entry.widths for entry in entries.values()).most_common(1)[0][0]
+    return {
+        name: f"{', '.join(entry.files)}: widths {list(entry.widths)}, not {list(usual or ())}"
+        for name, entry in entries.items()
+        if entry.widths != usual
+    }
+
+
+def require_most(
+    annotations: Sequence[AnnotationFile], problems: Mapping[str, str], inputs: Inputs
+) -> None:
+    """Part of every data set is gone from the web. If most of one is, the path is wrong."""
+    for file in annotations:
+        lost = [name for name in file.ids if name in problems]
+        if 2 * len(lost) > len(file.ids):
+            raise AiemError(
+                f"{len(lost):,} of the {len(file.ids):,} videos of {file.path} are missing or "
+                f"unreadable, so {inputs} is probably the wrong path. For example {lost[0]}: "
+                f"{problems[lost[0]]}"
+            )
+
+
+def report_left_out(problems: Mapping[str, str], total: int) -> None:
+    if problems:
+        lines = [f"  {name}: {cause}" for name, cause in sorted(problems.items())]
+        more = [f"  and {len(lines) - NAMED_IN_LOG:,} more"] if len(lines) > NAMED_IN_LOG else []
+        heading = f"{len(lines):,} of {total:,} videos are missing or unreadable, and are left out:"
+        log.warning("\n".join([heading, *lines[:NAMED_IN_LOG], *more]))

@@ -1,0 +1,67 @@
+"""The public way to caption: load a model, then give it a file or a stream."""
+
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import nullcontext
+from typing import Protocol
+
+from aiem_jax.errors import AiemError
+from aiem_jax.events import Event
+from aiem_jax.files import PathLike
+from aiem_jax.inference.trained import TrainedModel
+from aiem_jax.inference.zero_shot import ZeroShot
+from aiem_jax.media.video import Source, Video
+
+ZERO_SHOT = "zero-shot"
+
+
+class Model(Protocol):
+    def events(self, video: Video, /) -> Iterator[Event]: ...
+
+
+class Captioner:
+    def __init__(self, model: Model) -> None:
+        self.model = model
+
+    @classmethod
+    def load(
+        cls, model: PathLike, phrases: PathLike | None = None, retrieve: bool = True
+    ) -> "Captioner":
+        """An exported folder, or "zero-shot".
+
+        `phrases`, a list with one on each line or a table from `aiem phrases`, replaces the model's
+        own. `retrieve=False` runs a trained model without any.
+        """
+        if model != ZERO_SHOT:
+            return cls(TrainedModel.load(model, phrases, retrieve))
+        if not retrieve:
+            raise AiemError(
+                "zero-shot does nothing but retrieve, so it cannot run without retrieval"
+            )
+        return cls(ZeroShot.load(phrases))
+
+    def stream(self, source: Source | Video, timeout: float = 30.0) -> Iterator[Event]:
+        """Yields each event once its segment is done, and never withdraws one.
+
+        `source` is a path, "-" for standard input, a URL, a binary file, or an iterable of
+        (seconds, uint8 [H, W, 3]) pairs. Waiting `timeout` seconds for it raises an AiemError.
+        """
+        with nullcontext(source) if isinstance(source, Video) else Video(source, timeout) as video:
+            yield from self.model.events(video)
+
+    def caption(self, source: Source | Video, timeout: float = 30.0) -> list[Event]:
+        """All the events of `stream`, in the order of their ends."""
+        return list(self.stream(source, timeout))
+
+    def caption_features(
+        self, paths: PathLike | Iterable[PathLike], duration: float | None = None
+    ) -> list[Event]:
+        """For a model trained on feature files: one video's files, in the order of training.
+
+        `duration` is in seconds; a model trained with `data.features_per_second` does not need it.
+        """
+        if not isinstance(self.model, TrainedModel):
+            raise AiemError("only a model trained on feature files can read them")
+        return self.model.caption_features(
+            [paths] if isinstance(paths, str | os.PathLike) else paths, duration
+        )

@@ -1,0 +1,122 @@
+"""The compiled path from a clip's tokens to each segment's hypotheses."""
+
+import functools
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from aiem_jax.inference.beam_search import Beams, beam_search
+from aiem_jax.inference.grammar import Rules, allowed_tokens
+from aiem_jax.models.aiem import Aiem, Clip, Memory
+from aiem_jax.models.decoder import Prefix
+from aiem_jax.models.layers import Params
+from aiem_jax.models.retrieval import NO_VIDEO, PhraseIndex, retrieve
+from aiem_jax.text.vocabulary import TokenIds
+
+
+class Weights(NamedTuple):
+    params: Params
+    words: jax.Array  # bool [vocabulary]: the ids that a sentence may use
+    phrases: PhraseIndex | None
+
+
+class Decoded(NamedTuple):
+    beams: Beams
+    phrases: jax.Array | None  # [rows, k]: rows of the phrase table, or -1
+
+
+@dataclass(frozen=True)
+class Decoding:
+    model: Aiem
+    ids: TokenIds
+    retrieves: bool = True
+    group: int = 1  # rows searched together
+
+    @functools.partial(jax.jit, static_argnums=0)
+    def __call__(
+        self, weights: Weights, clip: Clip, memory: Memory, rules: Rules
+    ) -> tuple[Decoded, Memory]:
+        """Reads the clip's segments after those in `memory`, and captions each of them."""
+        retrieved, batch = None, len(clip.valid)
+        if weights.phrases is not None:
+            videos, enabled = jnp.full(batch, NO_VIDEO), jnp.full(batch, self.retrieves)
+            retrieved = retrieve(
+                weights.phrases, self.model.settings.retrieval, clip.pooled, videos, enabled
+            )
+        prefix, memory = self.model.apply(
+            {"params": weights.params}, clip, retrieved, memory, method="read"
+        )
+        beams = self.search(weights, prefix, rules)
+        rows = None if retrieved is None else retrieved.rows.reshape(len(beams.scores), -1)
+        return Decoded(beams, rows), memory  # type: ignore[return-value]
+
+    def search(self, weights: Weights, prefix: Prefix, rules: Rules) -> Beams:
+        """Most segments are empty. They stop after one token; the rest are searched in groups."""
+        speaks = self._speaks(weights, prefix, rules)
+        rows = len(speaks)
+        if rows <= self.group:
+            return self._search_group(weights, prefix, rules, speaks)
+        order = jnp.argsort(~speaks, stable=True)
+        places = jnp.arange(rows + -rows % self.group).reshape(-1, self.group)
+
+        def search(places: jax.Array) -> Beams:
+            chosen = order[jnp.minimum(places, rows - 1)]
+            taken = jax.tree.map(lambda array: array[chosen], (prefix, rules))
+            return self._search_group(weights, *taken, speaks[chosen] & (places < rows))
+
+        found = jax.lax.map(search, places)
+        return jax.tree.map(lambda a: a.reshape(-1, *a.shape[2:])[jnp.argsort(order)], found)
+
+    def _step(
+        self,
+        params: Params,
+        cache: Prefix,
+        tokens: jax.Array,
+        position: jax.Array,
+        ancestry: jax.Array,
+    ) -> tuple[jax.Array, Prefix]:
+        (rows, beams), slots = tokens.shape, cache.visible.shape[1]
+        sees_prefix = jnp.broadcast_to(cache.visible[:, None], (rows, beams, slots))
+        mask = jnp.concatenate([sees_prefix, ancestry], -1)
+        slot = slots + position * beams
+        return self.model.apply(
+            {"params": params}, cache, tokens, position, slot, mask, method="step"
+        )  # type: ignore[return-value]
+
+    def _speaks(self, weights: Weights, prefix: Prefix, rules: Rules) -> jax.Array:
+        """bool [rows].
+
+        Silence is one short hypothesis against many long ones, so a beam search would nearly always
+        choose it. Its own probability decides instead.
+        """
+        rows = len(prefix.visible)
+        tokens, ancestry = jnp.full((rows, 1), self.ids.bos), jnp.ones((rows, 1, 1), bool)
+        logits, _ = self._step(
+            weights.params, _with_room(prefix, 1), tokens, jnp.int32(0), ancestry
+        )
+        silence = jax.nn.softmax(logits[:, 0])[:, self.ids.eos]
+        wants = (silence < self.model.settings.decode.silence) | (rules.shortest > 1)
+        return wants & (rules.longest >= 4)
+
+    def _search_group(
+        self, weights: Weights, prefix: Prefix, rules: Rules, active: jax.Array
+    ) -> Beams:
+        decode, length = self.model.settings.decode, self.model.sizes.target_length
+        return beam_search(
+            functools.partial(self._step, weights.params),
+            _with_room(prefix, length * decode.beams),
+            functools.partial(allowed_tokens, self.ids, weights.words, rules),
+            active,
+            bos=self.ids.bos,
+            eos=self.ids.eos,
+            beams=decode.beams,
+            length=length,
+            finish_all=decode.pool_beams,
+        )
+
+
+def _with_room(prefix: Prefix, slots: int) -> Prefix:
+    room = [(0, 0), (0, 0), (0, slots), (0, 0)]
+    return prefix._replace(past=jax.tree.map(lambda array: jnp.pad(array, room), prefix.past))

@@ -1,0 +1,76 @@
+"""An exported model: its assets, and all of its weights as one Orbax checkpoint."""
+
+import dataclasses
+import json
+import uuid
+from typing import Any
+
+import jax
+import orbax.checkpoint as ocp
+from etils import epath
+
+from aiem_jax import files
+from aiem_jax.data import assets as asset_files
+from aiem_jax.data.assets import Assets
+from aiem_jax.errors import AiemError
+from aiem_jax.models.layers import Params
+from aiem_jax.models.vit import VitSpec
+from aiem_jax.settings import from_dict
+
+WEIGHTS, VIT = "weights", "vit.json"
+_OURS = {
+    WEIGHTS,
+    VIT,
+    asset_files.MANIFEST,
+    asset_files.TOKENIZER,
+    asset_files.PHRASES,
+    asset_files.MAPS,
+}
+
+
+def lone_checkpointer() -> Any:
+    """One that works on this host alone, also in a run of several."""
+    me = jax.process_index()
+    options = ocp.options.MultiprocessingOptions(me, {me}, uuid.uuid4().hex)
+    handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=options)
+    return ocp.Checkpointer(handler, multiprocessing_options=options)
+
+
+def require_replaceable(folder: epath.Path) -> None:
+    """Saving replaces the whole folder, so it may hold nothing but an earlier export."""
+    if folder.exists():
+        names = (
+            {path.name for path in folder.iterdir()} - {".DS_Store"} if folder.is_dir() else {""}
+        )
+        if names and not {WEIGHTS, asset_files.MANIFEST} <= names <= _OURS:
+            raise AiemError(
+                f"{folder} exists and is not just an exported model: it would be replaced"
+            )
+
+
+def save(
+    folder: epath.Path, assets: Assets, params: Params, vit: tuple[VitSpec, Params] | None
+) -> None:
+    require_replaceable(folder)
+    with files.replacing(folder) as scratch, lone_checkpointer() as checkpointer:
+        assets.save(scratch)
+        weights = {"captioner": params}
+        if vit is not None:
+            files.write_text(scratch / VIT, json.dumps(dataclasses.asdict(vit[0]), indent=1) + "\n")
+            weights["vit"] = vit[1]
+        checkpointer.save(scratch / WEIGHTS, weights)
+
+
+def load(folder: epath.Path) -> tuple[Assets, Params, tuple[VitSpec, Params] | None]:
+    if (folder / "run.json").exists():
+        raise AiemError(f"{folder} is a training run. Its exported model is {folder / 'model'}")
+    assets = Assets.load(folder)
+    try:
+        with lone_checkpointer() as checkpointer:
+            weights = checkpointer.restore(folder / WEIGHTS)
+        if assets.reads.features:
+            return assets, weights["captioner"], None
+        spec = from_dict(VitSpec, json.loads((folder / VIT).read_bytes()))
+        return assets, weights["captioner"], (spec, weights["vit"])
+    except Exception as error:  # Orbax and TensorStore raise many kinds
+        raise AiemError(f"{folder} is damaged: {str(error).partition(chr(10))[0][:200]}") from None

@@ -1,0 +1,178 @@
+"""Runs a trained model over a video, segment by segment, and turns its beams into events."""
+
+import collections
+import dataclasses
+import math
+from collections.abc import Iterable, Iterator, Sequence
+
+import jax
+import numpy as np
+
+from aiem_jax import files
+from aiem_jax.data import footage
+from aiem_jax.data.assets import Assets
+from aiem_jax.data.footage import Footage
+from aiem_jax.errors import AiemError
+from aiem_jax.events import Event, suppress
+from aiem_jax.inference import model_folder
+from aiem_jax.inference.beam_search import IMPOSSIBLE, Beams
+from aiem_jax.inference.decoding import Decoding, Weights
+from aiem_jax.inference.grammar import Rules
+from aiem_jax.media import video
+from aiem_jax.media.grids import chunks, grids
+from aiem_jax.models.aiem import Clip
+from aiem_jax.models.layers import Params
+from aiem_jax.models.towers import VisionEncoder, to_device
+from aiem_jax.phrases.swapping import table_for
+from aiem_jax.text.targets import read_events
+from aiem_jax.text.time_tokens import time_format
+
+SHOWN_PHRASES = 5
+REMEMBERED_EVENTS = 256  # for NMS. Older ones ended too long ago to overlap a new one much
+
+
+class TrainedModel:
+    def __init__(
+        self,
+        assets: Assets,
+        params: Params,
+        encoder: VisionEncoder | None = None,
+        retrieves: bool = True,
+    ) -> None:
+        self.assets, self.settings, self.encoder = assets, assets.settings, encoder
+        self.times = time_format(self.settings.time)
+        weights = Weights(params, assets.vocabulary.words(), assets.phrase_index())  # type: ignore[arg-type]
+        self.weights = to_device(weights)
+        self.decoding = Decoding(assets.model(), assets.vocabulary.ids, retrieves)
+
+    @classmethod
+    def load(
+        cls, path: files.PathLike, phrases: files.PathLike | None = None, retrieve: bool = True
+    ) -> "TrainedModel":
+        assets, params, vit = model_folder.load(files.absolute(path))
+        retrieval = assets.settings.retrieval
+        if phrases is not None:
+            if assets.table is None or not retrieval.chance or not retrieve:
+                raise AiemError(f"{path} is run without retrieval, so phrases would change nothing")
+            assets = dataclasses.replace(assets, table=table_for(phrases, assets.table))
+        encoder = VisionEncoder(*vit, assets.settings.compute) if vit else None
+        return cls(assets, params, encoder, retrieve and retrieval.chance > 0)
+
+    def events(self, source: video.Video) -> Iterator[Event]:
+        """Each event, as soon as the last frame of its segment has come."""
+        if self.encoder is None:
+            raise AiemError("this model was trained on feature files, and cannot read videos")
+        time, settings = self.settings.time, self.settings
+        duration = math.inf if time.format == "stream" else _duration(source)
+        frames = source.frames(self.times.frame_times(duration), settings.vision.frame_size)
+        reading = Reading(self, 1 if time.online else time.segments)
+        wanted, count = reading.segments * time.frames_per_segment, 0
+
+        def encode(frames: Sequence[np.ndarray]) -> Footage:
+            assert self.encoder is not None
+            images = list(grids(frames, settings.vision.grid))
+            return footage.encode(
+                self.encoder, images, reading.images, self.assets.sizes.patches > 0
+            )
+
+        rest: list[np.ndarray] = []
+        for chunk in chunks(frames, wanted):
+            count += len(chunk)
+            if len(chunk) == wanted:
+                yield from reading.take(encode(chunk), duration)
+            else:
+                rest = chunk
+        if time.format == "stream":
+            # The last segment always lacks a frame, which is how the model sees the end.
+            assert source.end is not None
+            yield from reading.take(
+                encode(rest), max(source.end, count * time.frame_seconds + 1e-3)
+            )
+
+    def caption_footage(self, whole: Footage, duration: float) -> list[Event]:
+        """The events that `events` gives, from tokens that are already encoded."""
+        time = self.settings.time
+        segments = self.times.segment_count(duration) if time.format == "stream" else time.segments
+        reading = Reading(self, 1 if time.format == "stream" else segments)
+        starts = range(0, segments * self.settings.images_per_segment, reading.images)
+        parts = (whole.take(slice(start, start + reading.images)) for start in starts)
+        return [event for part in parts for event in reading.take(part, duration)]
+
+    def caption_features(
+        self, paths: Iterable[files.PathLike], duration: float | None
+    ) -> list[Event]:
+        names, expected = [str(path) for path in paths], list(self.assets.reads.stream_widths)
+        if not self.assets.reads.features:
+            raise AiemError("this model was trained on videos, and cannot read feature files")
+        whole, duration, widths = footage.read_features(names, duration, self.settings)
+        if widths != expected:
+            raise AiemError(
+                f"{', '.join(names)}: streams of widths {widths}, where the model reads {expected}"
+            )
+        return self.caption_footage(whole, duration)
+
+
+def _duration(source: video.Video) -> float:
+    if source.live:
+        raise AiemError(
+            f"{source.name} is live, and this model needs a video's duration in advance: give it a "
+            "file, or train with time.format=stream"
+        )
+    return video.duration(source.source)  # type: ignore[arg-type]
+
+
+class Reading:
+    """One pass over one video, so many segments at a time. What it keeps is bounded."""
+
+    def __init__(self, model: TrainedModel, segments: int) -> None:
+        self.model, self.segments = model, segments
+        self.images = segments * model.settings.images_per_segment
+        self.memory = to_device(model.decoding.model.empty_memory(1, cached=segments == 1))
+        self.done = 0
+        self.given_out: collections.deque[Event] = collections.deque(maxlen=REMEMBERED_EVENTS)
+
+    def take(self, part: Footage, duration: float) -> list[Event]:
+        """The events that end in the next segments. `part` is short at the video's end."""
+        model, settings = self.model, self.model.settings
+
+        def shaped(rows: np.ndarray) -> np.ndarray:
+            padded = np.pad(rows, [(0, self.images - len(rows))] + [(0, 0)] * (rows.ndim - 1))
+            return padded.reshape(1, self.segments, -1, *rows.shape[1:])
+
+        clip = Clip(*jax.tree.map(shaped, (*part, np.ones(len(part.pooled), bool))))
+        numbers = range(self.done, self.done + (self.segments if settings.time.online else 1))
+        longest = model.assets.sizes.target_length
+        rules = np.array(
+            [(*model.times.limits(n, duration), 1, longest) for n in numbers], np.int32
+        )
+        decoded, self.memory = model.decoding(model.weights, clip, self.memory, Rules(*rules.T))
+        beams, phrases = jax.device_get(decoded)
+        self.done += self.segments
+
+        events = []
+        for row, segment in enumerate(numbers):
+            candidates = self._candidates(
+                Beams(*(array[row] for array in beams)), segment, duration
+            )
+            shown = () if phrases is None else self._phrases(phrases[row])
+            kept = suppress(candidates, settings.decode.nms, self.given_out)
+            self.given_out += kept
+            events += [
+                dataclasses.replace(e, phrases=shown)
+                for e in sorted(kept, key=lambda e: (e.end, e.start))
+            ]
+        return events
+
+    def _candidates(self, beams: Beams, segment: int, duration: float) -> Iterator[Event]:
+        """The best beam's events first."""
+        model = self.model
+        for beam in range(len(beams.scores) if model.settings.decode.pool_beams else 1):
+            if beams.scores[beam] > IMPOSSIBLE / 2:
+                tokens, log_probs = beams.tokens[beam].tolist(), beams.log_probs[beam].tolist()
+                yield from read_events(
+                    tokens, log_probs, segment, duration, model.times, model.assets.vocabulary
+                )
+
+    def _phrases(self, rows: np.ndarray) -> tuple[str, ...]:
+        table = self.model.assets.table
+        return tuple(table.phrases[row].text for row in rows[:SHOWN_PHRASES] if table and row >= 0)

@@ -1,0 +1,143 @@
+"""AIEM: reducer, retrieval, segment transformer and decoder, over the frozen ViT's tokens.
+
+Shapes: B videos, S segments, I images a segment, M tokens an image, T packed target tokens.
+"""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from aiem_jax.models.decoder import POINTER_WIDTH, Prefix, TextDecoder
+from aiem_jax.models.layers import Dense, KeyValues, Params, Runtime
+from aiem_jax.models.reducer import TokenReducer, similarities
+from aiem_jax.models.retrieval import Retrieved
+from aiem_jax.models.segments import SegmentTransformer, remembered_segments
+from aiem_jax.models.sharding import constrain
+from aiem_jax.models.text import TextSpec
+from aiem_jax.settings import Settings
+from aiem_jax.text.targets import Packed
+
+
+@dataclass(frozen=True)
+class Sizes:
+    """What the data and the pretrained parts decide about a model."""
+
+    pooled_width: int
+    patches: int  # 0 where only each image's pooled embedding is kept
+    token_width: int
+    phrase_width: int
+    decoder: TextSpec
+    target_length: int  # the most tokens of one segment's target
+    packed_length: int  # the most of one training example's targets together
+
+
+class Clip(NamedTuple):
+    pooled: jax.Array  # [B, S, I, E], zeros past the video's end
+    tokens: jax.Array | None  # [B, S, I, M, D]
+    valid: jax.Array  # [B, S, I], false past the video's end
+
+
+class Memory(NamedTuple):
+    """What a stream carries from one segment to the next. Its size is fixed."""
+
+    seen: jax.Array  # how many segments came before
+    past: list[KeyValues] | None  # of the segment transformer's window
+    pooled: jax.Array  # [B, similarity lags, E]
+    frames: jax.Array  # [B, fine bins, POINTER_WIDTH]
+
+
+class Aiem(nn.Module):
+    settings: Settings
+    sizes: Sizes
+    runtime: Runtime = Runtime()
+
+    def setup(self) -> None:
+        model = self.settings.model
+        runtime = dataclasses.replace(self.runtime, dropout=model.dropout)
+        self.reducer = TokenReducer(model, runtime)
+        self.fuse = Dense(model.width)
+        self.segments = SegmentTransformer(self.settings, runtime)
+        self.frame_keys = Dense(POINTER_WIDTH, ("embed", None))
+        self.decoder = TextDecoder(self.sizes.decoder, runtime)
+
+    def __call__(self, clip: Clip, retrieved: Retrieved | None, targets: Packed) -> jax.Array:
+        """Logits [B, T, vocabulary]."""
+        prefix, _ = self.read(clip, retrieved, self.empty_memory(len(clip.valid), cached=False))
+        return self.decoder(prefix, targets)
+
+    def read(
+        self, clip: Clip, retrieved: Retrieved | None, memory: Memory
+    ) -> tuple[Prefix, Memory]:
+        """Takes in the next S segments, and readies the decoder for each."""
+        model, retrieval = self.settings.model, self.settings.retrieval
+        batch, segments, images = clip.valid.shape
+        cosines, pooled = None, memory.pooled
+        if model.similarity_lags:
+            cosines, pooled = similarities(clip.pooled, memory.pooled)
+        tokens = clip.pooled[..., None, :] if clip.tokens is None else clip.tokens
+        x = self.reducer(tokens, clip.valid, cosines)
+        if retrieved is not None and retrieval.fusion_k:
+            fused = retrieved.fused * self.sizes.phrase_width**0.5
+            x = jnp.concatenate([x, self.fuse(fused.astype(x.dtype))[:, :, None]], 2)
+        x, past = self.segments(constrain(x, "batch"), memory.past, memory.seen)
+
+        rows = batch * segments if self.settings.time.online else batch
+        windows, frames = None, memory.frames
+        if model.point_at_frames:
+            fine = frames.shape[1]
+            keys = self.frame_keys(x[:, :, :images]).reshape(batch, -1, POINTER_WIDTH)
+            history = jnp.concatenate([frames, keys], 1)
+            named = images * np.arange(1, segments + 1)[:, None] + np.arange(fine)
+            windows, frames = history[:, named].reshape(rows, fine, -1), history[:, -fine:]
+        phrases = jnp.zeros((rows, 0, 0), jnp.int32)
+        if retrieved is not None and retrieval.prefix_k:
+            phrases = retrieved.tokens.reshape(rows, -1, retrieval.phrase_tokens)
+        prefix = self.decoder.prefix(x.reshape(rows, -1, model.width), phrases, windows)
+        return prefix, Memory(
+            memory.seen + segments, None if memory.past is None else past, pooled, frames
+        )
+
+    def step(self, *arguments: jax.Array | Prefix) -> tuple[jax.Array, Prefix]:
+        return self.decoder.step(*arguments)  # type: ignore[arg-type]
+
+    @nn.nowrap
+    def empty_memory(self, batch: int, cached: bool) -> Memory:
+        """For a video's start. Without a cache, the whole video must be read at once."""
+        settings, model, dtype = self.settings, self.settings.model, self.runtime.dtype
+        slots = (model.queries or settings.images_per_segment) + (settings.retrieval.fusion_k > 0)
+        shape = (
+            batch,
+            model.heads,
+            remembered_segments(settings) * slots,
+            model.width // model.heads,
+        )
+        past = [
+            KeyValues(jnp.zeros(shape, dtype), jnp.zeros(shape, dtype))
+            for _ in range(model.segment_layers * cached)
+        ]
+        fine = model.point_at_frames * settings.time.window * settings.images_per_segment
+        return Memory(
+            jnp.int32(0),
+            past if cached else None,
+            jnp.zeros((batch, model.similarity_lags, self.sizes.pooled_width)),
+            jnp.zeros((batch, fine, POINTER_WIDTH), dtype),
+        )
+
+    @nn.nowrap
+    def initial_params(self, key: jax.Array) -> Params:
+        """Fresh parameters, boxed with their logical axes."""
+        sizes, retrieval = self.sizes, self.settings.retrieval
+        lead = (1, 1, self.settings.images_per_segment)
+        tokens = jnp.zeros((*lead, 1, sizes.token_width)) if sizes.patches else None
+        clip = Clip(jnp.zeros((*lead, sizes.pooled_width)), tokens, jnp.ones(lead, bool))
+        phrases = jnp.zeros((1, 1, retrieval.prefix_k, retrieval.phrase_tokens), jnp.int32)
+        retrieved = Retrieved(phrases[..., 0], phrases, jnp.zeros((1, 1, sizes.phrase_width)))
+        targets = Packed(*np.zeros((4, 1, 1), np.int32))
+        # No mesh: these one-video inputs would not divide among devices.
+        with jax.sharding.use_abstract_mesh(jax.sharding.AbstractMesh((), ())):
+            return self.init({"params": key}, clip, retrieved, targets)["params"]

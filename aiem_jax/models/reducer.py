@@ -1,0 +1,60 @@
+"""The token reducer: from a segment's many frozen tokens to a few trained ones."""
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+from aiem_jax.models.layers import (
+    Dense,
+    Norm,
+    Runtime,
+    Stack,
+    StackSpec,
+    dropout,
+    standardize,
+    weight,
+)
+from aiem_jax.models.retrieval import normalize
+from aiem_jax.models.sharding import constrain
+from aiem_jax.settings import Model
+
+
+def similarities(pooled: jax.Array, before: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Each image's cosine to the ones before it, which tells change whatever the content.
+
+    pooled [B, S, I, E], before [B, lags, E] -> [B, S, I, lags], and the new `before`.
+    """
+    batch, lags, width = before.shape
+    now = normalize(pooled).reshape(batch, -1, width)
+    history = jnp.concatenate([before, now], 1)
+    cosines = [(now * history[:, lags - lag : -lag]).sum(-1) for lag in range(1, lags + 1)]
+    return jnp.stack(cosines, -1).reshape(*pooled.shape[:3], lags), history[:, -lags:]
+
+
+class TokenReducer(nn.Module):
+    settings: Model
+    runtime: Runtime
+
+    @nn.compact
+    def __call__(self, tokens: jax.Array, valid: jax.Array, cosines: jax.Array | None) -> jax.Array:
+        """tokens [B, S, I, M, D], valid [B, S, I], cosines [B, S, I, lags] -> [B, S, N, width]."""
+        model, dtype = self.settings, self.runtime.dtype
+        batch, segments, images = valid.shape
+        x = dropout(self, standardize(tokens).astype(dtype), model.input_dropout)
+        x = Dense(model.width, name="project")(x)
+        if cosines is not None:
+            x += Dense(model.width, name="similarity")((4 * cosines - 2).astype(dtype))[
+                ..., None, :
+            ]
+        ended = weight(self, "ended", (model.width,), std=1.0)  # stands for images past the end
+        x = jnp.where(valid[..., None, None], x, ended.astype(dtype))
+        x += weight(self, "image_positions", (images, 1, model.width)).astype(dtype)
+        if not model.queries:
+            return x[..., 0, :]
+
+        context = Norm(name="context_norm")(x).reshape(batch * segments, -1, model.width)
+        queries = weight(self, "queries", (model.queries, model.width), std=1.0).astype(dtype)
+        queries = jnp.broadcast_to(queries, (batch * segments, *queries.shape))
+        spec = StackSpec(model.width, model.reducer_layers, model.heads, model.mlp_width)
+        x, _ = Stack(spec, self.runtime, name="stack")(queries, context=constrain(context, "batch"))
+        return x.reshape(batch, segments, model.queries, model.width)

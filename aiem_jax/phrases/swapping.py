@@ -1,0 +1,17 @@
+"""Other phrases for a trained model, with no retraining."""
+
+from aiem_jax import files
+from aiem_jax.models.towers import TextEncoder
+from aiem_jax.phrases.corpus import Phrase
+from aiem_jax.phrases.table import PhraseTable, read_list
+
+
+def table_for(path: files.PathLike, own: PhraseTable) -> PhraseTable:
+    """A table folder, or a list that is embedded now, in the same space as the model's own."""
+    if files.absolute(path).is_dir():
+        table = PhraseTable.load(path)
+    else:
+        phrases = [Phrase(text, 1, None) for text in read_list(path)]
+        table = PhraseTable.embed(phrases, TextEncoder.load(own.embedder))
+    table.require_embedder(own.embedder, own.embedder_identity)
+    return table

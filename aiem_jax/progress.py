@@ -1,0 +1,25 @@
+"""Progress bars with time left, which stay readable in a log file."""
+
+import sys
+from collections.abc import Iterable
+from typing import Any
+
+from tqdm import tqdm
+
+from aiem_jax import hosts
+
+
+def progress(items: Iterable[Any] | None, label: str, unit: str, **options: Any) -> tqdm:
+    """Shown by the first host only, and only once the work has taken a moment."""
+    interval = 0.2 if sys.stderr.isatty() else 30
+    return tqdm(
+        items,
+        label,
+        unit=unit,
+        delay=1,
+        mininterval=interval,
+        maxinterval=60,
+        dynamic_ncols=True,
+        disable=not hosts.is_first(),
+        **options,
+    )
