@@ -1,20 +1,22 @@
 """Gathers each example's tokens or pixels by index. Big arrays would be slow through tf.data."""
 
+from __future__ import annotations
+
 import functools
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from aiem_jax.data import footage
-from aiem_jax.data.examples import Example
-from aiem_jax.data.token_store import Entry, TokenStore
 from aiem_jax.media.grids import chunks
-from aiem_jax.media.video import Video
 from aiem_jax.models.aiem import Sizes
 from aiem_jax.models.batch import Batch
-from aiem_jax.text.targets import Packed
-from aiem_jax.text.time_tokens import time_format
+from aiem_jax.text.tokens import Packed
+
+if TYPE_CHECKING:  # gathering needs no video reader, so benchmarks can run without one
+    from aiem_jax.data.examples import Example
+    from aiem_jax.data.token_store import Entry, TokenStore
 
 
 def batches(
@@ -57,14 +59,6 @@ def _fill(batch: Batch, store: TokenStore, row: int, entry: Entry, images: np.nd
         if (array := getattr(batch, part)) is not None and len(images):
             into = array[row].reshape(-1, *array.shape[3:])[: len(images)]
             if part == "pixels":
-                into[...] = _pixels(store, entry, images)
+                into[...] = store.pixels(entry, images)
             else:
                 np.take(store.array(entry, part), images, 0, into, "clip")
-
-
-def _pixels(store: TokenStore, entry: Entry, images: np.ndarray) -> np.ndarray:
-    settings, tiles = store.settings, store.settings.vision.grid**2
-    every_time = list(time_format(settings.time).frame_times(entry.duration))
-    times = [time for image in images for time in every_time[image * tiles : (image + 1) * tiles]]
-    with Video(entry.files[0]) as video:
-        return np.stack(list(footage.images_of(video, settings, times)))

@@ -10,8 +10,9 @@ import numpy as np
 from aiem_jax.data.footage import image_count
 from aiem_jax.events import Event
 from aiem_jax.settings import Settings
-from aiem_jax.text.targets import Packed, Span, most_tokens, pack, segment_targets
+from aiem_jax.text.targets import Span, most_tokens, segment_targets
 from aiem_jax.text.time_tokens import SAME_TIME, time_format
+from aiem_jax.text.tokens import Packed, pack
 from aiem_jax.text.vocabulary import Vocabulary
 
 PACKED_MULTIPLE = 16

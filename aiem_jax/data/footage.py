@@ -10,7 +10,8 @@ import numpy as np
 from aiem_jax.errors import AiemError
 from aiem_jax.media import features, video
 from aiem_jax.media.grids import chunks, grids
-from aiem_jax.models.towers import VisionEncoder, encode_images
+from aiem_jax.models.towers import VisionEncoder
+from aiem_jax.models.vit import encode_images
 from aiem_jax.settings import Settings
 from aiem_jax.text.time_tokens import time_format
 

@@ -14,7 +14,7 @@ from aiem_jax.data.examples import Example, Examples
 from aiem_jax.data.order import Order, Positions, random_at
 from aiem_jax.data.tensorflow_setup import seqio, tf
 from aiem_jax.events import Event
-from aiem_jax.text.targets import Packed
+from aiem_jax.text.tokens import Packed
 from aiem_jax.text.vocabulary import Vocabulary
 
 Records = Sequence[dict[str, Any]]

@@ -28,6 +28,7 @@ from aiem_jax.models.towers import VisionEncoder
 from aiem_jax.models.weight_import import load_vit
 from aiem_jax.progress import progress
 from aiem_jax.settings import Settings
+from aiem_jax.text.time_tokens import time_format
 
 FORMAT, VERSION = "token store", 1
 log = logging.getLogger(__name__)
@@ -93,6 +94,16 @@ class TokenStore:
         return footage.read_video(
             entry.files[0], entry.duration, self.settings, self.encoder, patches
         )
+
+    def pixels(self, entry: Entry, images: np.ndarray) -> np.ndarray:
+        """uint8 [images, H, W, 3], for a run that does not store tokens."""
+        settings, tiles = self.settings, self.settings.vision.grid**2
+        every_time = list(time_format(settings.time).frame_times(entry.duration))
+        times = [
+            time for image in images for time in every_time[image * tiles : (image + 1) * tiles]
+        ]
+        with video.Video(entry.files[0]) as source:
+            return np.stack(list(footage.images_of(source, settings, times)))
 
     def inspect(
         self, found: Mapping[str, tuple[str, ...]], durations: Mapping[str, float | None]

@@ -13,7 +13,7 @@ from aiem_jax.models.aiem import Aiem, Clip, Memory
 from aiem_jax.models.decoder import Prefix
 from aiem_jax.models.layers import Params
 from aiem_jax.models.retrieval import NO_VIDEO, PhraseIndex, retrieve
-from aiem_jax.text.vocabulary import TokenIds
+from aiem_jax.text.tokens import TokenIds
 
 
 class Weights(NamedTuple):

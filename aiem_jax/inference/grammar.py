@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from aiem_jax.text.vocabulary import TokenIds
+from aiem_jax.text.tokens import TokenIds
 
 
 class Rules(NamedTuple):

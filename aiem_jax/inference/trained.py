@@ -21,8 +21,9 @@ from aiem_jax.inference.grammar import Rules
 from aiem_jax.media import video
 from aiem_jax.media.grids import chunks, grids
 from aiem_jax.models.aiem import Clip
-from aiem_jax.models.layers import Params
-from aiem_jax.models.towers import VisionEncoder, to_device
+from aiem_jax.models.layers import Params, for_inference
+from aiem_jax.models.sharding import to_device
+from aiem_jax.models.towers import VisionEncoder
 from aiem_jax.phrases.swapping import table_for
 from aiem_jax.text.targets import read_events
 from aiem_jax.text.time_tokens import time_format
@@ -41,7 +42,11 @@ class TrainedModel:
     ) -> None:
         self.assets, self.settings, self.encoder = assets, assets.settings, encoder
         self.times = time_format(self.settings.time)
-        weights = Weights(params, assets.vocabulary.words(), assets.phrase_index())  # type: ignore[arg-type]
+        weights = Weights(
+            for_inference(params, assets.model().runtime),
+            assets.vocabulary.words(),
+            assets.phrase_index(),
+        )  # type: ignore[arg-type]
         self.weights = to_device(weights)
         self.decoding = Decoding(assets.model(), assets.vocabulary.ids, retrieves)
 

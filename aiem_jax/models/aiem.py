@@ -20,7 +20,7 @@ from aiem_jax.models.segments import SegmentTransformer, remembered_segments
 from aiem_jax.models.sharding import constrain
 from aiem_jax.models.text import TextSpec
 from aiem_jax.settings import Settings
-from aiem_jax.text.targets import Packed
+from aiem_jax.text.tokens import Packed
 
 
 @dataclass(frozen=True)

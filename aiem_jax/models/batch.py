@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from aiem_jax.text.targets import Packed
+from aiem_jax.text.tokens import Packed
 
 Array = Any  # NumPy's on the host, JAX's on the devices
 

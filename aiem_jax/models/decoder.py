@@ -9,7 +9,7 @@ import numpy as np
 
 from aiem_jax.models.layers import Dense, KeyValues, Runtime, weight
 from aiem_jax.models.text import TextSpec, TextTransformer
-from aiem_jax.text.targets import Packed
+from aiem_jax.text.tokens import Packed
 
 POINTER_WIDTH = 32
 

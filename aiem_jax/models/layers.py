@@ -56,6 +56,20 @@ class Runtime:
         )
 
 
+def for_inference(params: Params, runtime: Runtime) -> Params:
+    """With the large matrices already in the type that they are multiplied in."""
+
+    def cast(path: Any, array: jax.Array) -> jax.Array:
+        large = path[-1].key in ("kernel", "embedding")
+        return (
+            array.astype(jnp.dtype(runtime.dtype))
+            if large and array.dtype != runtime.dtype
+            else array
+        )
+
+    return jax.tree.map_with_path(cast, params)
+
+
 class KeyValues(NamedTuple):
     keys: jax.Array  # [B, H, K, d]
     values: jax.Array  # [B, H, K, d]

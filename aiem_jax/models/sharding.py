@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import flax.linen as nn
 import jax
@@ -36,3 +37,8 @@ def on_mesh(mesh: Mesh | AbstractMesh) -> Iterator[None]:
     """Makes `constrain` act while a function is traced."""
     with jax.sharding.use_abstract_mesh(mesh.abstract_mesh):
         yield
+
+
+def to_device(arrays: Any) -> Any:
+    """Pins arrays to this host's first device. Mixing pinned and free ones would compile twice."""
+    return jax.device_put(arrays, jax.local_devices()[0])

@@ -12,7 +12,7 @@ from aiem_jax.models.text import TextSpec
 from aiem_jax.models.vit import VitSpec
 from aiem_jax.models.weight_import import load_text
 from aiem_jax.settings import Settings
-from aiem_jax.text.vocabulary import TokenIds
+from aiem_jax.text.tokens import TokenIds
 
 
 def vit_spec(settings: Settings) -> VitSpec:

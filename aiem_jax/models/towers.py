@@ -2,28 +2,22 @@
 
 import functools
 from collections.abc import Sequence
-from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from tokenizers import Tokenizer
 from tqdm import tqdm
 
 from aiem_jax.models import pretrained
-from aiem_jax.models.layers import Params, Runtime
+from aiem_jax.models.layers import Params, Runtime, for_inference
+from aiem_jax.models.sharding import to_device
 from aiem_jax.models.text import TextEmbedder
-from aiem_jax.models.vit import Vit, VitSpec
+from aiem_jax.models.vit import Vit, VitSpec, encode_images
 from aiem_jax.models.weight_import import load_text, load_vit
 from aiem_jax.settings import Compute
 
 LONGEST_TEXT = 64  # tokens; the rest of a phrase is not embedded
 TEXT_BATCH = 32
-
-
-def to_device(arrays: Any) -> Any:
-    """Pins arrays to this host's first device. A mix of pinned and free ones would compile twice."""
-    return jax.device_put(arrays, jax.local_devices()[0])
 
 
 def unit(x: np.ndarray) -> np.ndarray:
@@ -35,23 +29,11 @@ def _apply(module: Vit | TextEmbedder, params: Params, *inputs: jax.Array) -> ja
     return module.apply({"params": params}, *inputs)  # type: ignore[return-value]
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
-def encode_images(
-    vit: Vit, patches: bool, params: Params, images: jax.Array
-) -> tuple[jax.Array | None, jax.Array]:
-    """uint8 [N, H, W, 3] -> tokens [N, patches, D], if asked for, and embeddings [N, E].
-
-    Both are float16, as they are stored, so that stored and fresh tokens are the same.
-    """
-    tokens, pooled = vit.apply({"params": params}, images)
-    return tokens.astype(jnp.float16) if patches else None, pooled.astype(jnp.float16)  # type: ignore[union-attr]
-
-
 class VisionEncoder:
     def __init__(self, spec: VitSpec, params: Params, compute: Compute) -> None:
         self.spec = spec
         self.vit = Vit(spec, Runtime.of(compute))
-        self.params = to_device(params)
+        self.params = to_device(for_inference(params, self.vit.runtime))
 
     @classmethod
     def load(cls, name: str, image_size: int | None = None) -> "VisionEncoder":

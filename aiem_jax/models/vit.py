@@ -1,12 +1,23 @@
 """The vision transformer. CLIP, SigLIP and DINOv2 are settings of it."""
 
+import functools
 from dataclasses import dataclass
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from aiem_jax.models.layers import Attention, Dense, Mlp, Norm, Runtime, Stack, StackSpec, weight
+from aiem_jax.models.layers import (
+    Attention,
+    Dense,
+    Mlp,
+    Norm,
+    Params,
+    Runtime,
+    Stack,
+    StackSpec,
+    weight,
+)
 
 
 @dataclass(frozen=True)
@@ -69,3 +80,15 @@ class AttentionPool(nn.Module):
         x, _ = Attention(self.spec.heads, name="attention")(probe, context=tokens)
         x += Mlp(self.spec, name="mlp")(Norm(self.spec.norm_eps, name="norm")(x))
         return x[:, 0]
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def encode_images(
+    vit: Vit, patches: bool, params: Params, images: jax.Array
+) -> tuple[jax.Array | None, jax.Array]:
+    """uint8 [N, H, W, 3] -> tokens [N, patches, D], if asked for, and embeddings [N, E].
+
+    Both are float16, as they are stored, so that stored and fresh tokens are the same.
+    """
+    tokens, pooled = vit.apply({"params": params}, images)
+    return tokens.astype(jnp.float16) if patches else None, pooled.astype(jnp.float16)  # type: ignore[union-attr]

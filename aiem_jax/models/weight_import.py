@@ -4,7 +4,6 @@ import dataclasses
 import math
 
 import numpy as np
-from safetensors import SafetensorError, safe_open
 
 from aiem_jax.errors import AiemError
 from aiem_jax.models import pretrained
@@ -36,6 +35,8 @@ class Tensors:
     """One model's file, read a tensor at a time."""
 
     def __init__(self, name: str) -> None:
+        from safetensors import SafetensorError, safe_open  # sizing a model must not need it
+
         self.path = pretrained.model_file(name, "model.safetensors")
         try:
             self.file = safe_open(self.path, "numpy")

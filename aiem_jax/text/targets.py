@@ -9,7 +9,8 @@ import numpy as np
 
 from aiem_jax.events import Event
 from aiem_jax.text.time_tokens import TimeFormat
-from aiem_jax.text.vocabulary import TokenIds, Vocabulary
+from aiem_jax.text.tokens import TokenIds
+from aiem_jax.text.vocabulary import Vocabulary
 
 
 class Span(NamedTuple):
@@ -18,18 +19,6 @@ class Span(NamedTuple):
     start: float
     end: float
     words: Sequence[int]
-
-
-class Packed(NamedTuple):
-    """The targets of a video's segments, one after another. All are int32 [..., T].
-
-    Most segments are empty, so this is several times shorter than padding each of them.
-    """
-
-    inputs: np.ndarray  # BOS, then the target without its EOS
-    labels: np.ndarray
-    segments: np.ndarray  # -1 on padding
-    positions: np.ndarray  # within the segment's target
 
 
 def usable(events: Iterable[Event], duration: float) -> list[Event]:
@@ -55,17 +44,6 @@ def segment_targets(
         bins = times.encode(start, end, segment, duration)
         targets[segment] += [*(ids.first_time + index for index in bins), *words]
     return [[*target, ids.eos] for target in targets], dropped
-
-
-def pack(targets: Sequence[Sequence[int]], ids: TokenIds, length: int) -> Packed:
-    rows = [
-        (before, label, segment, position)
-        for segment, target in enumerate(targets)
-        for position, (before, label) in enumerate(zip([ids.bos, *target], target, strict=False))
-    ]
-    packed = np.tile(np.array([ids.bos, ids.eos, -1, 0], np.int32), (length, 1))
-    packed[: len(rows)] = rows
-    return Packed(*packed.T)
 
 
 def most_tokens(spans: Iterable[Span], seconds: float) -> int:

@@ -1,36 +1,12 @@
-"""Token ids: text first, then unused ids that round the size, then BOS, EOS and the time bins."""
+"""From text to token ids and back."""
 
 import itertools
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
-SIZE_MULTIPLE = 128  # suits matrix units, and divides among any likely tensor axis
-
-
-@dataclass(frozen=True)
-class TokenIds:
-    text: int  # how many the tokenizer has
-    bins: int
-
-    @property
-    def size(self) -> int:
-        needed = self.text + 2 + self.bins
-        return needed + -needed % SIZE_MULTIPLE
-
-    @property
-    def first_time(self) -> int:
-        return self.size - self.bins
-
-    @property
-    def eos(self) -> int:
-        return self.first_time - 1
-
-    @property
-    def bos(self) -> int:
-        return self.first_time - 2
+from aiem_jax.text.tokens import TokenIds
 
 
 class Vocabulary:

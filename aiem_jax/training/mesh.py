@@ -11,8 +11,7 @@ from jax.experimental import mesh_utils
 from jax.sharding import AbstractMesh, AxisType, Mesh, NamedSharding, PartitionSpec
 
 from aiem_jax.errors import AiemError
-from aiem_jax.models.sharding import MESH_AXES, spec
-from aiem_jax.models.towers import to_device
+from aiem_jax.models.sharding import MESH_AXES, spec, to_device
 from aiem_jax.settings import Settings
 
 Shape = tuple[int, int, int]  # data, fsdp, tensor

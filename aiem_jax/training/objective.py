@@ -14,8 +14,7 @@ from aiem_jax.models.batch import Batch
 from aiem_jax.models.layers import Params
 from aiem_jax.models.retrieval import PADDING, PhraseIndex, retrieve
 from aiem_jax.models.sharding import spec
-from aiem_jax.models.towers import encode_images
-from aiem_jax.models.vit import Vit, VitSpec
+from aiem_jax.models.vit import Vit, VitSpec, encode_images
 from aiem_jax.training.mesh import shardings
 
 
