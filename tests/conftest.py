@@ -33,6 +33,15 @@ def towers(tmp_path_factory):
     return write_towers(tmp_path_factory.mktemp("towers"))
 
 
+@pytest.fixture(scope="module")
+def exact_products():
+    """Accelerators round the inputs of float32 products unless told not to."""
+    import jax
+
+    with jax.default_matmul_precision("highest"):
+        yield
+
+
 @pytest.fixture(autouse=True)
 def fresh_logging():
     """Undoes the command line's logging set-up, so that caplog works after it."""

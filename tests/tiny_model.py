@@ -9,11 +9,9 @@ from aiem_jax.models.batch import Batch
 from aiem_jax.models.layers import Runtime, StackSpec
 from aiem_jax.models.retrieval import SHARED, PhraseIndex
 from aiem_jax.models.text import TextSpec
-from aiem_jax.models.towers import unit
 from aiem_jax.settings import Settings
-from aiem_jax.text.targets import Packed, pack
 from aiem_jax.text.time_tokens import time_format
-from aiem_jax.text.vocabulary import TokenIds
+from aiem_jax.text.tokens import Packed, TokenIds, pack
 
 BASE = {
     "vision.grid": 1,
@@ -51,7 +49,7 @@ def tiny_model(variant="video", **overrides):
     values = {key.replace("__", "."): value for key, value in overrides.items()}
     settings = Settings().override({**BASE, **VARIANTS[variant], **values})
     ids = TokenIds(20, time_format(settings.time).bins)
-    decoder = TextSpec("fresh", StackSpec(32, 2, 4, 64), ids.size, 10)
+    decoder = TextSpec("fresh", StackSpec(32, 2, settings.model.heads, 64), ids.size, 10)
     patches = 4 if settings.vision.tokens == "patches" else 0
     sizes = Sizes(12, patches, 16 if patches else 12, 12, decoder, 10, 48)
     return Aiem(settings, sizes, Runtime.of(settings.compute)), ids
@@ -61,7 +59,9 @@ def random_params(model, seed=0):
     """Larger than fresh ones, so that every input visibly moves the output."""
     random = np.random.default_rng(seed)
     shapes = nn.unbox(jax.eval_shape(model.initial_params, jax.random.key(0)))
-    return jax.tree.map(lambda array: random.normal(0, 0.3, array.shape).astype("f4"), shapes)
+    return jax.device_put(
+        jax.tree.map(lambda a: random.normal(0, 0.3, a.shape).astype("f4"), shapes)
+    )
 
 
 def random_index(model, rows=37, seed=0):
@@ -69,7 +69,10 @@ def random_index(model, rows=37, seed=0):
     tokens = random.integers(0, 20, (rows, model.settings.retrieval.phrase_tokens), np.int32)
     tokens[::2, -1] = -1
     owners = random.integers(SHARED, 4, rows, np.int32)
-    return PhraseIndex(unit(random.normal(size=(rows, 12)).astype("f4")), tokens, owners)
+    embeddings = random.normal(size=(rows, 12)).astype("f4")
+    return PhraseIndex(
+        embeddings / np.linalg.norm(embeddings, axis=1, keepdims=True), tokens, owners
+    )
 
 
 def random_batch(model, ids, size=2, seed=0):

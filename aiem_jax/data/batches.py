@@ -11,11 +11,10 @@ import numpy as np
 
 from aiem_jax.media.grids import chunks
 from aiem_jax.models.aiem import Sizes
-from aiem_jax.models.batch import Batch
+from aiem_jax.models.batch import Batch, Example
 from aiem_jax.text.tokens import Packed
 
 if TYPE_CHECKING:  # gathering needs no video reader, so benchmarks can run without one
-    from aiem_jax.data.examples import Example
     from aiem_jax.data.token_store import Entry, TokenStore
 
 

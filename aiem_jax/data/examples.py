@@ -9,19 +9,14 @@ import numpy as np
 
 from aiem_jax.data.footage import image_count
 from aiem_jax.events import Event
+from aiem_jax.models.batch import Example
 from aiem_jax.settings import Settings
 from aiem_jax.text.targets import Span, most_tokens, segment_targets
 from aiem_jax.text.time_tokens import SAME_TIME, time_format
-from aiem_jax.text.tokens import Packed, pack
+from aiem_jax.text.tokens import pack
 from aiem_jax.text.vocabulary import Vocabulary
 
 PACKED_MULTIPLE = 16
-
-
-class Example(NamedTuple):
-    images: np.ndarray  # int32 [S x I]: which of the video's images, or -1 past its end
-    targets: Packed
-    retrieves: bool
 
 
 class Lengths(NamedTuple):

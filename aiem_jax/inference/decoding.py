@@ -32,7 +32,11 @@ class Decoding:
     model: Aiem
     ids: TokenIds
     retrieves: bool = True
-    group: int = 1  # rows searched together
+
+    @property
+    def group(self) -> int:
+        """Rows searched together. A CPU gains little from more, and would wait for the longest."""
+        return 4 if jax.default_backend() == "cpu" else 64
 
     @functools.partial(jax.jit, static_argnums=0)
     def __call__(

@@ -2,9 +2,19 @@
 
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from aiem_jax.text.tokens import Packed
 
 Array = Any  # NumPy's on the host, JAX's on the devices
+
+
+class Example(NamedTuple):
+    """One row of a batch, before its images are fetched."""
+
+    images: np.ndarray  # int32 [S x I]: which of the video's images, or -1 past its end
+    targets: Packed
+    retrieves: bool
 
 
 class Batch(NamedTuple):

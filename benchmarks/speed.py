@@ -1,0 +1,211 @@
+"""Times this package beside PyTorch, at the paper's model size with random weights.
+
+    make install-bench
+    .venv/bin/python benchmarks/speed.py [--json] [ROW ...]
+
+The two sides alternate in one process, after a warm-up, and each figure is a median. It needs no
+TensorFlow and downloads nothing. docs/speed.md says what each row does.
+"""
+
+import argparse
+import functools
+import gc
+import importlib.util
+import json
+import os
+import resource
+import statistics
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # PyTorch needs GPU memory too
+sys.path.append(str(Path(__file__).resolve().parents[1]))  # so that a bare checkout runs
+
+import jax
+import numpy as np
+import speed_ours as ours
+import speed_peer as peer
+from speed_workload import Workload, typical_spoken_length
+
+from aiem_jax import files
+from aiem_jax.models import flops, sizing
+
+Row = dict[str, Any]
+
+ON_CPU = jax.default_backend() == "cpu"
+TRAINING = Workload(1, 4) if ON_CPU else Workload(16, 16)
+ENCODING = Workload(1, 1) if ON_CPU else Workload(1, 16)
+DECODING = Workload(1, 16)
+
+
+class Benchmark:
+    def __init__(self, repeats: int, compile: bool) -> None:
+        self.repeats, self.compile = repeats, compile
+
+    def medians(self, *jobs: Callable[[], Any]) -> list[float]:
+        seconds: list[list[float]] = [[] for _ in jobs]
+        for _ in range(1 + self.repeats):
+            for job, taken in zip(jobs, seconds, strict=True):
+                started = time.perf_counter()
+                job()
+                taken.append(time.perf_counter() - started)
+        return [statistics.median(taken[1:]) for taken in seconds]
+
+    def race(self, mine: Callable[[], Any], theirs: Callable[[], Any], work: float = 0) -> Row:
+        """`work` is the FLOPs that the job needs, without padding."""
+        our_seconds, peer_seconds = self.medians(mine, theirs)
+        row = {"ours": our_seconds, "peer": peer_seconds, "ratio": peer_seconds / our_seconds}
+        if work:
+            row |= {
+                "our_gflops": work / our_seconds / 1e9,
+                "peer_gflops": work / peer_seconds / 1e9,
+            }
+            row["matmul_gflops"] = self.matmul_rate / 1e9
+        return row
+
+    @functools.cached_property
+    def matmul_rate(self) -> float:
+        size = 2048 if ON_CPU else 8192
+        return 2 * size**3 / self.medians(peer.matmul(size))[0]
+
+    @functools.cached_property
+    def training(self) -> ours.Training:
+        return ours.Training(TRAINING)
+
+    def encode(self) -> Row:
+        work = ENCODING.segments * flops.vit_flops(sizing.vit_spec(ENCODING.settings))
+        return self.race(ours.encode(ENCODING), peer.encode(ENCODING, self.compile), work)
+
+    def train_step(self) -> Row:
+        row = self.race(
+            self.training, peer.train(TRAINING, self.compile, False), self.training.flops
+        )
+        if peak := flops.peak_flops(jax.devices()[0].device_kind):
+            row["mfu"] = self.training.flops / row["ours"] / peak
+        return row
+
+    def train_cached(self) -> Row:
+        row = self.race(self.training, peer.train(TRAINING, self.compile, True))
+        return {
+            **row,
+            "note": "a gain by design: the peer runs the ViT each step, as the paper does",
+        }
+
+    def train_with_input(self) -> Row:
+        seconds, waiting = self.training.with_input(300)
+        return {
+            "ours": seconds,
+            "input_wait_share": waiting,
+            "minutes_for_20000_steps": seconds * 20_000 / 60,
+        }
+
+    def decode(self) -> Row:
+        lengths = DECODING.lengths()[0]
+        return self.race(ours.decode(DECODING, lengths), peer.decode(DECODING, lengths))
+
+    def decode_live(self) -> Row:
+        lengths = np.array([typical_spoken_length()])
+        return self.race(ours.decode(DECODING, lengths), peer.decode(DECODING, lengths))
+
+    def live_segment(self) -> Row:
+        return {"ours": self.medians(ours.live_segment(DECODING, typical_spoken_length()))[0]}
+
+    def read_video(self) -> Row:
+        job = (sample_video(), 144, DECODING.settings.vision.frame_size)
+        readers = {
+            name: read
+            for name, read in peer.read_video(*job).items()
+            if importlib.util.find_spec(name)
+        }
+        if not readers:
+            sys.exit("read_video needs decord or TorchCodec: run make install-bench")
+        mine, *theirs = self.medians(ours.read_video(*job), *readers.values())
+        return {
+            "ours": mine,
+            "peer": min(theirs),
+            "ratio": min(theirs) / mine,
+            **dict(zip(readers, theirs, strict=True)),
+        }
+
+
+def sample_video() -> Path:
+    """Five minutes of 720p H.264 at 30 frames a second, made once: a moving test pattern."""
+    import av
+
+    path = Path(files.cache_folder() / "benchmarks" / "five_minutes_720p.mp4")
+    if not path.exists():
+        # One clip is encoded, and its packets are written ten times over.
+        options = {"preset": "veryfast", "b": "3M"}
+        with files.replacing(path) as scratch, av.open(str(scratch), "w", "mp4") as out:
+            stream = out.add_stream("libx264", 30, options, width=1280, height=720)
+            with av.open("testsrc2=size=1280x720:rate=30:duration=30", format="lavfi") as pattern:
+                packets = []
+                for frame in pattern.decode():
+                    frame.pict_type = av.video.frame.PictureType.NONE
+                    packets += stream.encode(frame)
+            encoded = [
+                (bytes(p), p.pts, p.dts, p.is_keyframe, p.time_base)
+                for p in packets + stream.encode()
+            ]
+            for repeat in range(10):
+                for data, pts, dts, is_keyframe, time_base in encoded:
+                    packet, shift = av.Packet(data), round(30 * repeat / time_base)
+                    packet.pts, packet.dts, packet.time_base = pts + shift, dts + shift, time_base
+                    packet.is_keyframe, packet.stream = is_keyframe, stream
+                    out.mux(packet)
+    return path
+
+
+def describe_machine() -> str:
+    device, host = jax.devices()[0], resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+    text = f"{device.device_kind}, jax {jax.__version__}, torch {peer.torch.__version__}. "
+    text += f"Peak memory: {host:.1f} GB on the host for both sides"
+    if stats := device.memory_stats():
+        mine, theirs = stats["peak_bytes_in_use"], peer.torch.cuda.max_memory_allocated()
+        text += f"; on the device {mine / 1e9:.1f} GB ours, {theirs / 1e9:.1f} GB the peer's"
+    return text
+
+
+SHARED_ROWS = ["encode", "train_step", "train_cached", "decode", "decode_live"]
+CPU_ROWS, ACCELERATOR_ROWS = ["read_video"], ["train_with_input", "live_segment"]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    every_row = SHARED_ROWS + CPU_ROWS + ACCELERATOR_ROWS
+    parser.add_argument("rows", nargs="*", metavar="ROW", help=f"of {', '.join(every_row)}")
+    parser.add_argument("--json", action="store_true")
+    parser.add_argument("--repeats", type=int, default=3 if ON_CPU else 11)
+    parser.add_argument(
+        "--compile",
+        action=argparse.BooleanOptionalAction,
+        default=not ON_CPU,
+        help="torch.compile the peer's blocks",
+    )
+    args = parser.parse_args()
+    if unknown := set(args.rows) - set(every_row):
+        parser.error(f"unknown rows: {', '.join(sorted(unknown))}")
+
+    benchmark, results = Benchmark(args.repeats, args.compile), {}
+    for name in args.rows or SHARED_ROWS + (CPU_ROWS if ON_CPU else ACCELERATOR_ROWS):
+        results[name] = row = getattr(benchmark, name)()
+        shown = (
+            f"{key} {value:.4g}" if isinstance(value, float) else value
+            for key, value in row.items()
+        )
+        print(
+            f"{name:17}", ", ".join(shown), file=sys.stderr if args.json else sys.stdout, flush=True
+        )
+        gc.collect()
+    print(describe_machine(), file=sys.stderr)
+    if args.json:
+        print(json.dumps(results, indent=1))
+
+
+if __name__ == "__main__":
+    main()

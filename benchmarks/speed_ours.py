@@ -1,0 +1,202 @@
+"""This package's side of the speed benchmark. Each function readies a job and returns it."""
+
+import itertools
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import flax.linen as nn
+import jax
+import numpy as np
+from speed_workload import IDS, PHRASE_TOKENS, Workload
+
+from aiem_jax import files
+from aiem_jax.data.batches import batches
+from aiem_jax.inference.decoding import Decoding, Weights
+from aiem_jax.inference.grammar import Rules
+from aiem_jax.media.grids import grids
+from aiem_jax.models import flops, sizing
+from aiem_jax.models.aiem import Aiem, Clip
+from aiem_jax.models.batch import Batch, Example
+from aiem_jax.models.layers import Params, Runtime, for_inference
+from aiem_jax.models.retrieval import SHARED, PhraseIndex
+from aiem_jax.models.sharding import to_device
+from aiem_jax.models.vit import encode_images
+from aiem_jax.text.tokens import Packed, pack
+from aiem_jax.training.mesh import make_mesh, place, place_batch
+from aiem_jax.training.objective import Captioning, Frozen
+from aiem_jax.training.prefetch import Prefetch
+from aiem_jax.training.step import Stepper
+
+Job = Callable[[], Any]
+
+
+def objective(work: Workload, with_vit: bool = False) -> Captioning:
+    model = Aiem(work.settings, work.sizes, Runtime.of(work.settings.compute))
+    return Captioning(model, sizing.vit_spec(work.settings) if with_vit else None)
+
+
+def random_weights(shapes: Params) -> Params:
+    random = np.random.default_rng(0)
+    pool = random.standard_normal(1 << 22, np.float32) * 0.02
+
+    def draw(path: Any, array: jax.ShapeDtypeStruct) -> np.ndarray:
+        values = np.resize(pool[random.integers(1 << 20) :], array.shape)
+        return values + (path[-1].key == "scale")
+
+    return jax.tree.map_with_path(draw, nn.unbox(shapes))
+
+
+def phrase_index(work: Workload) -> PhraseIndex:
+    embeddings, tokens = work.phrases()
+    room = [(0, 0), (0, work.settings.retrieval.phrase_tokens - PHRASE_TOKENS)]
+    arrays: Any = (
+        embeddings,
+        np.pad(tokens, room, constant_values=-1),
+        np.full(len(tokens), SHARED, np.int32),
+    )
+    return PhraseIndex(*arrays)
+
+
+def encoder(work: Workload) -> Callable[[Any], Any]:
+    whole = objective(work, with_vit=True)
+    params = to_device(for_inference(random_weights(whole.abstract_vit()), whole.vit.runtime))
+    return lambda pixels: encode_images(whole.vit, True, params, pixels)
+
+
+def encode(work: Workload) -> Job:
+    run, pixels = encoder(work), to_device(work.pixels())
+    return lambda: jax.block_until_ready(run(pixels))
+
+
+class Training:
+    def __init__(self, work: Workload) -> None:
+        self.work, self.mesh, whole = work, make_mesh((1, 1, 1)), objective(work)
+        self.stepper = Stepper(whole, work.settings, self.mesh)
+        self.state = self.stepper.initial_state()
+        self.frozen = place(*whole.arrange(Frozen(phrase_index(work)), self.mesh))
+        self.votes = place_batch(np.zeros(1, bool), self.mesh, 1)
+        tokens, pooled = work.tokens()
+        length = work.sizes.packed_length
+        targets = Packed(*np.stack([pack(video, IDS, length) for video in work.targets()], 1))
+        videos = np.arange(work.videos, dtype=np.int32)
+        self.rows = Batch(
+            np.ones(pooled.shape[:3], bool), videos, videos >= 0, targets, pooled, tokens
+        )
+        self.batch = place_batch(self.rows, self.mesh, work.videos)
+
+    @property
+    def flops(self) -> float:
+        work = self.work
+        return work.videos * flops.train_flops(
+            work.settings, work.sizes, work.lengths().sum(1).mean()
+        )
+
+    def take(self, batch: Batch) -> Any:
+        self.state, metrics = self.stepper.step(self.state, self.frozen, batch, self.votes)
+        return metrics
+
+    def __call__(self) -> Any:
+        return jax.block_until_ready((self.take(self.batch), self.state))
+
+    def with_input(self, steps: int, stored_videos: int = 128) -> tuple[float, float]:
+        """Seconds a step, and the share spent waiting, with tokens read from files."""
+        work, rows = self.work, self.rows
+        with tempfile.TemporaryDirectory() as folder:
+            store: Any = FolderOfTokens(Path(folder), work)
+            for video, part in itertools.product(range(stored_videos), ("tokens", "pooled")):
+                files.save_array(
+                    store.path(video, part), getattr(rows, part)[video % work.videos, :, 0]
+                )
+            images = np.arange(work.segments)
+            examples: Any = (
+                (
+                    video,
+                    video,
+                    Example(images, Packed(*(a[video % work.videos] for a in rows.targets)), True),
+                )
+                for video in itertools.cycle(range(stored_videos))
+            )
+            gathered = batches(examples, work.videos, store, work.sizes)
+            with Prefetch(
+                place_batch(batch, self.mesh, work.videos) for batch in gathered
+            ) as ready:
+                unread = []
+                for step in range(-10, steps):
+                    if step == 0:
+                        started, waited = time.perf_counter(), ready.waited
+                    unread.append(self.take(ready.get()))
+                    if len(unread) > 2:
+                        jax.device_get(unread.pop(0))
+                jax.block_until_ready(self.state)
+                seconds = time.perf_counter() - started
+        return seconds / steps, (ready.waited - waited) / seconds
+
+
+class FolderOfTokens:
+    """What `batches` reads of a token store."""
+
+    from_features, has_patches = False, True
+
+    def __init__(self, folder: Path, work: Workload) -> None:
+        self.folder, self.settings = folder, work.settings
+
+    def path(self, video: int, part: str) -> Path:
+        return self.folder / f"{video}.{part}.npy"
+
+    def array(self, video: int, part: str) -> np.ndarray:
+        return files.load_array(self.path(video, part))
+
+
+def decoder(work: Workload, lengths: np.ndarray) -> Callable[[Any, Any], Any]:
+    """Captions as many segments as there are `lengths`; a single one comes late in its video."""
+    model = objective(work).model
+    params = for_inference(
+        random_weights(jax.eval_shape(model.initial_params, jax.random.key(0))), model.runtime
+    )
+    words: Any = np.arange(IDS.size) < IDS.text
+    weights = to_device(Weights(params, words, phrase_index(work)))
+    memory = model.empty_memory(1, cached=len(lengths) == 1)
+    memory = to_device(memory._replace(seen=memory.seen + work.segments - len(lengths)))
+    first, last = np.zeros_like(lengths), np.full_like(lengths, IDS.bins - 1)
+    rules = to_device(Rules(*np.array([first, first, last, lengths, lengths], np.int32)))
+    decoding, valid = Decoding(model, IDS), to_device(np.ones((1, len(lengths), 1), bool))
+
+    def run(tokens: Any, pooled: Any) -> Any:
+        clip = Clip(
+            pooled.reshape(*valid.shape, -1),
+            tokens.reshape(*valid.shape, *tokens.shape[-2:]),
+            valid,
+        )
+        beams = jax.device_get(decoding(weights, clip, memory, rules)[0].beams)
+        made = (beams.tokens[:, 0] != IDS.eos).sum(-1) + 1
+        assert (made == lengths).all(), f"decoded {made}, not {lengths}"
+        return beams
+
+    return run
+
+
+def decode(work: Workload, lengths: np.ndarray) -> Job:
+    run = decoder(work, lengths)
+    tokens, pooled = to_device([array[:1, : len(lengths)] for array in work.tokens()])
+    return lambda: run(tokens, pooled)
+
+
+def live_segment(work: Workload, length: int) -> Job:
+    """From a segment's frames in host memory to its beams there."""
+    see, say, vision = encoder(work), decoder(work, np.array([length])), work.settings.vision
+    frames = list(work.pixels()[:1, : vision.frame_size, : vision.frame_size]) * vision.grid**2
+    return lambda: say(*see(np.stack(list(grids(frames, vision.grid)))))
+
+
+def read_video(path: Path, count: int, size: int) -> Job:
+    from aiem_jax.media import video
+
+    def run() -> np.ndarray:
+        times = (np.arange(count) + 0.5) * video.duration(path) / count
+        with video.Video(path) as source:
+            return np.stack(list(source.frames(times.tolist(), size)))
+
+    return run

@@ -1,0 +1,267 @@
+"""The same model as a good PyTorch user would write it. Each function readies a job and returns it.
+
+GPT-2's class is the decoder: it has the text tower's architecture, and `generate`.
+"""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+import transformers
+from speed_workload import IDS, Workload
+from torch import nn
+
+from aiem_jax.models import sizing
+
+Job = Callable[[], Any]
+
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+transformers.logging.set_verbosity_error()
+
+
+def has_fast_bfloat16() -> bool:
+    """Without hardware for it, PyTorch's bfloat16 is hundreds of times slower."""
+    return (
+        DEVICE == "cuda"
+        or torch.cpu._is_amx_tile_supported()
+        or torch.cpu._is_avx512_bf16_supported()
+    )
+
+
+DTYPE = torch.bfloat16 if has_fast_bfloat16() else torch.float32
+
+
+def finished(result: Any) -> Any:
+    if DEVICE == "cuda":
+        torch.cuda.synchronize()
+    return result
+
+
+def tensor(array: Any) -> torch.Tensor:
+    return torch.as_tensor(array, device=DEVICE)
+
+
+class Block(nn.Module):
+    def __init__(self, width: int, heads: int, mlp_width: int) -> None:
+        super().__init__()
+        self.heads = heads
+        self.norm_1, self.norm_2 = nn.LayerNorm(width), nn.LayerNorm(width)
+        self.q, self.kv, self.out = (
+            nn.Linear(width, width),
+            nn.Linear(width, 2 * width),
+            nn.Linear(width, width),
+        )
+        self.mlp = nn.Sequential(
+            nn.Linear(width, mlp_width), nn.GELU(), nn.Linear(mlp_width, width)
+        )
+
+    def forward(
+        self, x: torch.Tensor, context: Any = None, mask: Any = None, past: Any = None
+    ) -> torch.Tensor:
+        normed = self.norm_1(x)
+        kv = self.kv(normed if context is None else context)
+        kv = kv if past is None else torch.cat([past, kv], 1)
+        q, k, v = (
+            t.unflatten(-1, (self.heads, -1)).transpose(1, 2)
+            for t in (self.q(normed), *kv.chunk(2, -1))
+        )
+        x = x + self.out(F.scaled_dot_product_attention(q, k, v, mask).transpose(1, 2).flatten(2))
+        return x + self.mlp(self.norm_2(x))
+
+
+class Captioner(nn.Module):
+    def __init__(self, work: Workload) -> None:
+        super().__init__()
+        model, sizes, text = work.settings.model, work.sizes, work.sizes.decoder.stack
+        self.k = work.settings.retrieval.fusion_k
+        self.project, self.context_norm = (
+            nn.Linear(sizes.token_width, model.width),
+            nn.LayerNorm(model.width),
+        )
+        self.queries = nn.Parameter(torch.randn(model.queries, model.width))
+        self.positions = nn.Parameter(torch.randn(work.segments, 1, model.width))
+        self.reducer, self.segments = (
+            nn.ModuleList(Block(model.width, model.heads, model.mlp_width) for _ in range(layers))
+            for layers in (model.reducer_layers, model.segment_layers)
+        )
+        self.fuse = nn.Linear(sizes.phrase_width, model.width)
+        self.to_text = nn.Sequential(nn.LayerNorm(model.width), nn.Linear(model.width, text.width))
+        config = transformers.GPT2Config(
+            vocab_size=IDS.size,
+            n_positions=256,
+            n_embd=text.width,
+            n_layer=text.layers,
+            n_head=text.heads,
+            activation_function="gelu",
+            resid_pdrop=0.0,
+            embd_pdrop=0.0,
+            attn_pdrop=0.0,
+            bos_token_id=IDS.bos,
+            eos_token_id=IDS.eos,
+        )
+        self.text = transformers.AutoModelForCausalLM.from_config(
+            config, attn_implementation="sdpa"
+        )
+        embeddings, tokens = work.phrases()
+        self.table, self.phrases = tensor(embeddings), tensor(tokens).long()
+
+    def prefix(self, tokens: torch.Tensor, pooled: torch.Tensor, past: Any = None) -> torch.Tensor:
+        """[B, S, M, D] and [B, S, E] -> [B x S, prefix, D]. `past` is a live video's cache."""
+        videos, segments = pooled.shape[:2]
+        context = self.context_norm(self.project(F.layer_norm(tokens, tokens.shape[-1:]))).flatten(
+            0, 1
+        )
+        x = self.queries.expand(videos * segments, -1, -1)
+        for block in self.reducer:
+            x = block(x, context)
+        rows = (F.normalize(pooled.float(), dim=-1) @ self.table.T).topk(self.k).indices
+        fused = self.fuse(self.table[rows].mean(2, keepdim=True).to(x.dtype))
+        x = torch.cat([x.unflatten(0, (videos, segments)), fused], 2) + self.positions[-segments:]
+        segment = torch.arange(segments, device=DEVICE).repeat_interleave(x.shape[2])
+        mask = segment[:, None] >= segment if past is None else None
+        x = x.flatten(1, 2)
+        for layer, block in enumerate(self.segments):
+            x = block(x, mask=mask, past=None if past is None else past[layer])
+        visual = self.to_text(x).reshape(videos * segments, -1, self.text.config.n_embd)
+        return torch.cat(
+            [visual, self.text.transformer.wte(self.phrases[rows[..., 0].flatten()])], 1
+        )
+
+    def forward(
+        self, tokens: torch.Tensor, pooled: torch.Tensor, inputs: torch.Tensor, labels: torch.Tensor
+    ) -> torch.Tensor:
+        embedded = torch.cat([self.prefix(tokens, pooled), self.text.transformer.wte(inputs)], 1)
+        states = self.text.transformer(inputs_embeds=embedded, use_cache=False).last_hidden_state
+        return F.cross_entropy(
+            self.text.lm_head(states[:, -inputs.shape[1] :]).flatten(0, 1), labels.flatten()
+        )
+
+
+def encoder(
+    work: Workload, compile: bool
+) -> Callable[[torch.Tensor], tuple[torch.Tensor, torch.Tensor]]:
+    spec = sizing.vit_spec(work.settings)
+    config = transformers.CLIPVisionConfig(
+        hidden_size=spec.stack.width,
+        intermediate_size=spec.stack.mlp_width,
+        num_hidden_layers=spec.stack.layers,
+        num_attention_heads=spec.stack.heads,
+        hidden_act="gelu",
+        image_size=spec.image_size,
+        patch_size=spec.patch_size,
+        projection_dim=spec.pooled_width,
+        attn_implementation="sdpa",
+    )
+    with torch.device(DEVICE):
+        vit = transformers.CLIPVisionModelWithProjection(config).to(DTYPE).eval()
+    if compile:
+        for layer in vit.vision_model.encoder.layers:
+            layer.compile()
+
+    @torch.no_grad()
+    def run(pixels: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        output = vit((pixels.permute(0, 3, 1, 2) / 127.5 - 1).to(DTYPE))
+        return output.last_hidden_state[:, 1:].half(), output.image_embeds.half()
+
+    return run
+
+
+def encode(work: Workload, compile: bool) -> Job:
+    run, pixels = encoder(work, compile), tensor(work.pixels())
+    return lambda: finished(run(pixels))
+
+
+def train(work: Workload, compile: bool, with_vit: bool) -> Job:
+    with torch.device(DEVICE):
+        model = Captioner(work)
+    if compile:
+        for block in (*model.reducer, *model.segments, *model.text.transformer.h):
+            block.compile(dynamic=False)
+    optimizer = torch.optim.AdamW(model.parameters(), 1e-4, weight_decay=1e-5, fused=True)
+    targets = [torch.tensor(target) for video in work.targets() for target in video]
+    labels = nn.utils.rnn.pad_sequence(targets, batch_first=True, padding_value=-100).to(DEVICE)
+    inputs = F.pad(labels[:, :-1].clamp(min=0), (1, 0), value=IDS.bos)
+    stored = [tensor(array) for array in work.tokens()]
+    vit, pixels = (encoder(work, compile), tensor(work.pixels())) if with_vit else (None, None)
+
+    def step() -> torch.Tensor:
+        tokens, pooled = vit(pixels) if vit else stored
+        tokens = tokens.reshape(work.videos, work.segments, *tokens.shape[-2:]).to(DTYPE)
+        with torch.autocast(DEVICE, torch.bfloat16, enabled=torch.bfloat16 == DTYPE):
+            loss = model(tokens, pooled.reshape(work.videos, work.segments, -1), inputs, labels)
+        loss.backward()
+        nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        optimizer.step()
+        optimizer.zero_grad()
+        return finished(loss)
+
+    return step
+
+
+class ForcedLengths(transformers.LogitsProcessor):
+    def __init__(self, lengths: torch.Tensor) -> None:
+        self.lengths = lengths[:, None]
+
+    def __call__(self, made: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
+        is_eos = torch.arange(scores.shape[1], device=DEVICE) == IDS.eos
+        return scores.masked_fill((made.shape[1] + 1 >= self.lengths) != is_eos, -torch.inf)
+
+
+def decode(work: Workload, lengths: np.ndarray) -> Job:
+    with torch.device(DEVICE):
+        model = Captioner(work).to(DTYPE).eval()
+    beams, shape = work.settings.decode.beams, work.settings.model
+    tokens, pooled = (tensor(array[:1, : len(lengths), 0]) for array in work.tokens())
+    cache = (shape.segment_layers, 1, (work.segments - 1) * (shape.queries + 1), 2 * shape.width)
+    past = torch.randn(cache, dtype=DTYPE, device=DEVICE) if len(lengths) == 1 else None
+    forced = transformers.LogitsProcessorList(
+        [ForcedLengths(tensor(lengths).repeat_interleave(beams))]
+    )
+
+    @torch.inference_mode()
+    def run() -> torch.Tensor:
+        bos = model.text.transformer.wte.weight[IDS.bos].expand(len(lengths), 1, -1)
+        prefix = torch.cat([model.prefix(tokens.to(DTYPE), pooled, past), bos], 1)
+        made = model.text.generate(
+            inputs_embeds=prefix,
+            attention_mask=torch.ones(prefix.shape[:2], dtype=torch.long, device=DEVICE),
+            num_beams=beams,
+            num_return_sequences=beams,
+            max_new_tokens=int(lengths.max()),
+            logits_processor=forced,
+            pad_token_id=IDS.eos,
+        ).cpu()
+        assert ((made[::beams] != IDS.eos).sum(-1).numpy() + 1 == lengths).all()
+        return made
+
+    return run
+
+
+def matmul(size: int) -> Job:
+    a, b = torch.randn(2, size, size, dtype=DTYPE, device=DEVICE)
+    return lambda: finished(a @ b)
+
+
+def read_video(path: Path, count: int, size: int) -> dict[str, Job]:
+    """Each reader that is installed."""
+
+    def with_decord() -> np.ndarray:
+        import decord
+
+        reader = decord.VideoReader(str(path), width=size, height=size)
+        return reader.get_batch(
+            ((np.arange(count) + 0.5) * len(reader) / count).astype(int)
+        ).asnumpy()
+
+    def with_torchcodec() -> torch.Tensor:
+        from torchcodec.decoders import VideoDecoder
+
+        reader = VideoDecoder(str(path), num_ffmpeg_threads=0)
+        times = (np.arange(count) + 0.5) * reader.metadata.duration_seconds / count
+        frames = reader.get_frames_played_at(times.tolist()).data
+        return F.interpolate(frames, (size, size), mode="bicubic", antialias=True)
+
+    return {"decord": with_decord, "torchcodec": with_torchcodec}
