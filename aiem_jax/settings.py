@@ -87,6 +87,7 @@ class Retrieval:
     embedder: str = PAPER_CLIP
     table: str = ""  # a folder from `aiem phrases`; "" makes one from the training captions
     max_phrases: int = within(30_000, 1)
+    share: float = within(1.0, 1e-6, 1)  # of the table that is kept, drawn at random by the seed
     prefix_k: int = within(1, 0, 16)  # phrases in the decoder's prefix
     fusion_k: int = within(10, 0, 1000)  # phrases averaged into one token beside the visual ones
     phrase_tokens: int = within(5, 1, 64)  # the most that a phrase adds to the prefix
@@ -106,6 +107,25 @@ class Data:
     speed_change: float = within(1.0, 1, 4)  # stream: crops play up to this much faster or slower
     features_per_second: float = within(0.0, 0)  # for feature files with no annotated duration
     readers: int = within(8, 1, 256)  # threads that read a batch
+
+
+@dataclass(frozen=True)
+class Pretrain:
+    """Training on captioned images, in place of videos."""
+
+    stage: str = one_of("none", "captions", "simulated")
+    fewest_images: int = within(3, 1, 12)  # of a simulated video
+    most_images: int = within(5, 1, 12)
+    caption_tokens: int = within(64, 1, 256)  # a longer caption is not used
+    views: int = within(8, 1, 256)  # with data.store_tokens: the augmented frames kept of an image
+
+
+@dataclass(frozen=True)
+class Start:
+    """The weights that training starts from."""
+
+    model: str = ""  # a finished run or an exported folder
+    parts: str = one_of("all", "decoder")  # decoder: only its text transformer
 
 
 @dataclass(frozen=True)
@@ -157,6 +177,8 @@ class Settings:
     decoder: Decoder = Decoder()
     retrieval: Retrieval = Retrieval()
     data: Data = Data()
+    pretrain: Pretrain = Pretrain()
+    start: Start = Start()
     train: Train = Train()
     mesh: Mesh = Mesh()
     compute: Compute = Compute()
@@ -176,6 +198,7 @@ class Settings:
 
     def _conflicts(self) -> list[tuple[bool, str]]:
         time, model, streams = self.time, self.model, self.time.format == "stream"
+        pretrain, frames = self.pretrain, time.segments * time.frames_per_segment
         return [
             (
                 time.frames_per_segment % self.vision.grid**2 != 0,
@@ -205,6 +228,15 @@ class Settings:
                 "train.batch_size must be a multiple of train.accumulate",
             ),
             (any(count < 1 for count in self.data.repeats), "data.repeats must be at least 1 each"),
+            (
+                pretrain.fewest_images > pretrain.most_images,
+                "pretrain.fewest_images must be at most pretrain.most_images",
+            ),
+            (
+                pretrain.stage == "simulated" and frames < 2 * pretrain.most_images,
+                "time.segments x time.frames_per_segment must be at least twice "
+                "pretrain.most_images, so that each image is shown for two frames",
+            ),
         ]
 
     @property
@@ -220,6 +252,23 @@ class Settings:
         return self.retrieval.k > 0 and (
             from_features or self.retrieval.embedder != self.vision.name
         )
+
+    def for_stage(self) -> "Settings":
+        """With what `pretrain.stage` implies, so that any preset's model can be pretrained."""
+        if self.pretrain.stage == "none":
+            return self
+        # Phrases come from the captions of videos, so retrieval begins with fine-tuning.
+        retrieval = Retrieval(prefix_k=0, fusion_k=0, chance=0.0)
+        changes: dict[str, Any] = {"retrieval": dataclasses.asdict(retrieval)}
+        if self.pretrain.stage == "captions":  # an image is a video of one frame and one event
+            changes["time"] = dataclasses.asdict(Time(segments=1, frames_per_segment=1))
+            changes |= {"vision.grid": 1, "vision.frame_size": self.image_size}
+            changes |= {"model.segment_layers": 0, "model.similarity_lags": 0}
+            changes |= {"model.point_at_frames": False, "data.speed_change": 1.0}
+            changes |= {"pretrain.fewest_images": 1, "pretrain.most_images": 1}
+        elif self.vision.grid > 1:  # a grid mixes images, so its tokens cannot be stored
+            changes["data.store_tokens"] = False
+        return self.override(changes)
 
     def flat(self) -> dict[str, Any]:
         """Values by dotted key."""

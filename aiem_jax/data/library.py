@@ -9,7 +9,7 @@ from etils import epath
 
 from aiem_jax.data.annotations import match_ids
 from aiem_jax.errors import AiemError, some_of
-from aiem_jax.files import PathLike, absolute
+from aiem_jax.files import PathLike, absolute, children
 
 _ENDINGS = "3gp avi flv gif m2ts m4v mkv mov mp4 mpeg mpg mts mxf ogv ts webm wmv"
 VIDEO_SUFFIXES = frozenset(f".{ending}" for ending in _ENDINGS.split())
@@ -24,21 +24,21 @@ class Found:
     streams: tuple[str, ...] = ()  # the feature files' name endings, such as "_rgb"
 
 
-def _walk(folder: epath.Path, suffixes: Collection[str], depth: int = 0) -> Iterator[epath.Path]:
-    for path in sorted(folder.iterdir()):
+def walk(folder: epath.Path, suffixes: Collection[str], depth: int = 0) -> Iterator[epath.Path]:
+    for path in children(folder):
         if path.name.startswith("."):  # also macOS's ._NAME.mp4, which is no video
             continue
         if path.suffix.lower() in suffixes:
             yield path
         elif depth < DEEPEST and path.is_dir():
-            yield from _walk(path, suffixes, depth + 1)
+            yield from walk(path, suffixes, depth + 1)
 
 
 def _by_stem(folder: PathLike, suffixes: Collection[str]) -> dict[str, list[str]]:
     if not absolute(folder).is_dir():
         raise AiemError(f"{folder} is not a folder")
     paths = defaultdict(list)
-    for path in _walk(absolute(folder), suffixes):
+    for path in walk(absolute(folder), suffixes):
         paths[path.stem].append(os.fspath(path))
     return paths
 

@@ -1,5 +1,6 @@
 """The phrase table and retrieval map of a training set, made once and kept in the store."""
 
+import dataclasses
 import logging
 from collections.abc import Collection, Iterator, Sequence
 
@@ -42,6 +43,7 @@ def phrase_table(
     folder = store / "phrases" / files.digest(VERSION, captions, settings.max_phrases, identity)
 
     def make() -> None:
+        files.remove_if_half_moved(folder)
         if not folder.exists():
             written = ((video, action_phrases(sentence)) for video, sentence in captions)
             phrases = collect(written, settings.max_phrases)
@@ -51,6 +53,16 @@ def phrase_table(
 
     hosts.on_first(make)
     return PhraseTable.load(folder)
+
+
+def subsample(table: PhraseTable, share: float, seed: int) -> PhraseTable:
+    """A random share of the phrases. With one seed, a larger share holds every smaller one."""
+    if share == 1:
+        return table
+    drawn = np.random.default_rng(seed).permutation(len(table.phrases))
+    rows = np.sort(drawn[: max(1, round(share * len(drawn)))])
+    phrases = [table.phrases[row] for row in rows]
+    return dataclasses.replace(table, phrases=phrases, embeddings=table.embeddings[rows])
 
 
 def retrieval_maps(

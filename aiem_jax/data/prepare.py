@@ -47,7 +47,10 @@ class Prepared:
     fingerprint: dict[str, str]  # digests of the data, by the argument or key that gave it
 
 
-def prepare(settings: Settings, dataset: Dataset, workdir: epath.Path) -> Prepared:
+def prepare(
+    settings: Settings, dataset: Dataset, workdir: epath.Path, tokenizer: str | None = None
+) -> Prepared:
+    """`tokenizer` is that of an earlier stage, as JSON."""
     store = files.absolute(settings.data.store or workdir / "store")
     from_features = dataset.inputs.videos is None
     if len(settings.data.repeats) not in (0, len(dataset.train)):
@@ -60,6 +63,7 @@ def prepare(settings: Settings, dataset: Dataset, workdir: epath.Path) -> Prepar
         settings = settings.override({"vision.grid": 1, "vision.tokens": "pooled"})
     _fetch_models(settings, from_features)
 
+    hosts.on_first(lambda: files.remove_scratch(store, depth=2, idle_seconds=3600))
     tokens = TokenStore(store, settings, from_features)
     entries, stream_names = _readable_videos([*train, *validation], dataset.inputs, tokens, workdir)
     sources = [_items(file, entries) for file in train]
@@ -76,7 +80,9 @@ def prepare(settings: Settings, dataset: Dataset, workdir: epath.Path) -> Prepar
         table = phrase_store.phrase_table(items, held_out, settings.retrieval, store)
     if table is not None and settings.fits_retrieval_map(from_features):
         maps = phrase_store.retrieval_maps(items, numbers, table, tokens, store)
-    vocabulary = _vocabulary(settings, items, table)
+    if table is not None:
+        table = phrase_store.subsample(table, settings.retrieval.share, settings.seed)
+    vocabulary = _vocabulary(settings, items, table, tokenizer)
     lengths = Examples(settings, vocabulary).lengths((i.events, i.entry.duration) for i in items)
     if lengths.dropped:
         log.warning("%d events do not fit decoder.max_tokens and are left out", lengths.dropped)
@@ -185,8 +191,12 @@ def _fit_window(settings: Settings, items: Sequence[Item]) -> Settings:
     return settings.override({"time.window": window, "time.segments": segments})
 
 
-def _vocabulary(settings: Settings, items: Sequence[Item], table: PhraseTable | None) -> Vocabulary:
+def _vocabulary(
+    settings: Settings, items: Sequence[Item], table: PhraseTable | None, tokenizer: str | None
+) -> Vocabulary:
     bins = time_format(settings.time).bins
+    if tokenizer is not None:
+        return Vocabulary(tokenizer, bins)
     if settings.decoder.name:
         return Vocabulary(
             pretrained.model_file(settings.decoder.name, "tokenizer.json").read_bytes().decode(),

@@ -124,7 +124,7 @@ class TokenStore:
         # Reading every file at every start would be slow, so the result is noted by its stamp.
         timing = [annotated, self.settings.data.features_per_second] if self.from_features else []
         note = (
-            self.folder.parent / "seen" / f"{files.digest([_stamp(p) for p in paths], timing)}.json"
+            self.folder.parent / "seen" / f"{files.digest([stamp(p) for p in paths], timing)}.json"
         )
         if note.exists():
             content, duration, widths = json.loads(note.read_bytes())
@@ -189,7 +189,7 @@ def _size(count: int) -> str:
     return tqdm.format_sizeof(count, "B")
 
 
-def _stamp(path: str) -> list[Any]:
+def stamp(path: str) -> list[Any]:
     try:
         if files.is_remote(path):
             remote = epath.Path(path).stat()
