@@ -20,6 +20,7 @@ COMMANDS = {
     "evaluate": "caption annotated videos and score the result",
     "score": "score a predictions file against references",
     "phrases": "turn captions or subtitles into a table of action phrases",
+    "sweep": "train and score each row of an ablation, and write its table and plot",
     "plan": "estimate parameters, FLOPs and memory on a topology",
     "frames": "save the frames that the video reader sees",
 }
