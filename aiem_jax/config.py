@@ -4,6 +4,7 @@ import dataclasses
 import difflib
 import runpy
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from importlib import resources
 from pathlib import Path
 from typing import Any
@@ -31,19 +32,26 @@ def preset_names() -> list[str]:
     return sorted(path.stem for path in presets_folder().glob("[!_]*.py"))
 
 
+@contextmanager
+def users_code(path: Path, function: str) -> Iterator[None]:
+    """Around running a file and calling one of its functions, which may raise anything."""
+    try:
+        yield
+    except AiemError:
+        raise
+    except Exception as error:
+        if isinstance(error, KeyError) and error.args == (function,):
+            raise AiemError(f"{path} does not define {function}()") from None
+        raise AiemError(f"{path}: {type(error).__name__}: {' '.join(str(error).split())}") from None
+
+
 def load_config(name: str) -> ConfigDict:
     """A preset, or a Python file that defines `get_config()`."""
     path = presets_folder() / f"{name}.py" if name in preset_names() else Path(name)
     if not path.is_file():
         raise AiemError(f"{name} is neither a file nor a preset ({', '.join(preset_names())})")
-    try:
+    with users_code(path, "get_config"):
         config = runpy.run_path(str(path))["get_config"]()
-    except AiemError:
-        raise
-    except Exception as error:  # the user's own code, which may raise anything
-        if isinstance(error, KeyError) and error.args == ("get_config",):
-            raise AiemError(f"{path} does not define get_config()") from None
-        raise AiemError(f"{path}: {type(error).__name__}: {' '.join(str(error).split())}") from None
     if not isinstance(config, ConfigDict):
         raise AiemError(f"{path}: get_config() must return a ConfigDict")
     return config
