@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import jax
 import numpy as np
 from etils import epath
 
@@ -54,11 +55,18 @@ def _record(item: Item) -> dict[str, Any]:
 
 def stored_records(items: Sequence[Item], store: epath.Path) -> Sequence[dict[str, Any]]:
     """The items' records, from a data set that is named by its content and written once."""
-    folder = store / "records" / files.digest([item.annotation_digest for item in items])
+    own_copy = files.is_remote(store)  # records are small, and are read at random
+    root = files.cache_folder() / f"process-{jax.process_index()}" if own_copy else store
+    folder = root / "records" / files.digest([item.annotation_digest for item in items])
 
     def write() -> None:
-        config = tfds.download.DownloadConfig(try_download_gcs=False)
-        TimedCaptions(items, folder).download_and_prepare(download_config=config)
+        if not folder.exists():
+            config = tfds.download.DownloadConfig(try_download_gcs=False)
+            with files.replacing(folder) as scratch:
+                TimedCaptions(items, scratch).download_and_prepare(download_config=config)
 
-    hosts.on_first(write)
+    if own_copy:
+        write()
+    else:
+        hosts.on_first(write)
     return TimedCaptions(items, folder).as_data_source("train")

@@ -19,7 +19,7 @@ from aiem_jax.inference.beam_search import IMPOSSIBLE, Beams
 from aiem_jax.inference.decoding import Decoding, Weights
 from aiem_jax.inference.grammar import Rules
 from aiem_jax.media import video
-from aiem_jax.media.grids import chunks, grids
+from aiem_jax.media.grids import grids
 from aiem_jax.models.aiem import Clip
 from aiem_jax.models.layers import Params, for_inference
 from aiem_jax.models.sharding import to_device
@@ -80,22 +80,28 @@ class TrainedModel:
                 self.encoder, images, reading.images, self.assets.sizes.patches > 0
             )
 
-        rest: list[np.ndarray] = []
-        for chunk in chunks(frames, wanted):
-            count += len(chunk)
-            if len(chunk) == wanted:
-                yield from reading.take(encode(chunk), duration)
-            else:
-                rest = chunk
+        chunk: list[np.ndarray] = []
+        stall = None
+        try:
+            for frame in frames:
+                chunk.append(frame)
+                count += 1
+                if len(chunk) == wanted:
+                    yield from reading.take(encode(chunk), duration)
+                    chunk = []
+        except video.StalledError as error:  # some streams end no other way
+            stall = error
         if time.format == "stream":
             # The last segment always lacks a frame, which is how the model sees the end.
-            assert source.end is not None
-            yield from reading.take(
-                encode(rest), max(source.end, count * time.frame_seconds + 1e-3)
-            )
+            end = max(source.end or 0, count * time.frame_seconds + 1e-3)
+            yield from reading.take(encode(chunk), end) if count else []
+        if stall:
+            raise stall
 
     def caption_footage(self, whole: Footage, duration: float) -> list[Event]:
         """The events that `events` gives, from tokens that are already encoded."""
+        if not len(whole.pooled):  # shorter than one frame interval
+            return []
         time = self.settings.time
         segments = self.times.segment_count(duration) if time.format == "stream" else time.segments
         reading = Reading(self, 1 if time.format == "stream" else segments)

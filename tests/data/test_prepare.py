@@ -1,0 +1,158 @@
+import itertools
+import json
+import os
+
+import numpy as np
+import pytest
+from etils import epath
+
+from aiem_jax.config import load_settings
+from aiem_jax.data import footage, tasks
+from aiem_jax.data.examples import Examples
+from aiem_jax.data.order import Positions
+from aiem_jax.data.prepare import Dataset, prepare
+from aiem_jax.data.splits import Inputs
+from aiem_jax.data.tensorflow_setup import seqio
+from aiem_jax.errors import AiemError
+from tests.tiny_data import NO_RETRIEVAL, STREAM, stream_config, write_dataset
+
+
+@pytest.fixture
+def data(tmp_path):
+    return write_dataset(tmp_path / "data", train=4, val=1)
+
+
+def run(data, values, features=False, train=("train.json",)):
+    inputs = Inputs(None, [str(data / "features")]) if features else Inputs(str(data / "videos"))
+    dataset = Dataset(inputs, [str(data / name) for name in train], [str(data / "val.json")])
+    return prepare(
+        load_settings("small").override(values), dataset, epath.Path(data.parent / "run")
+    )
+
+
+def edit(path, change):
+    videos = json.loads(path.read_text())
+    change(videos)
+    path.write_text(json.dumps(videos))
+
+
+def test_a_video_is_encoded_once_and_again_only_if_it_or_the_settings_change(
+    data, towers, monkeypatch
+):
+    encoded, read = [], footage.read_video
+
+    def counting(path, *arguments):
+        if encoded == ["train_0", "train_1"]:
+            encoded.append("interrupted")
+            raise KeyboardInterrupt
+        encoded.append(epath.Path(path).stem)
+        return read(path, *arguments)
+
+    monkeypatch.setattr(footage, "read_video", counting)
+    values = stream_config(towers)
+    with pytest.raises(KeyboardInterrupt):
+        run(data, values)
+    first = run(data, values)
+    assert encoded == ["train_0", "train_1", "interrupted", "train_2", "train_3", "val_0"]
+
+    encoded.clear()
+    os.utime(data / "videos/train_0.mp4")
+    assert run(data, {**values, "model.width": 64}).fingerprint == first.fingerprint
+    assert encoded == []
+    with (data / "videos/train_2.mp4").open("ab") as file:
+        file.write(b"\0\0\0\x08free")
+    assert run(data, values).fingerprint["--videos"] != first.fingerprint["--videos"]
+    assert encoded == ["train_2"]
+    run(data, {**values, "vision.frame_size": 8})
+    assert len(encoded) == 6
+
+
+def test_changed_captions_give_new_records_and_phrases_without_validation_text(data, towers):
+    values = {**STREAM, "retrieval.embedder": towers["bert"]}
+    before = run(data, values, features=True)
+    edit(data / "train.json", lambda v: v["train_0"]["sentences"].__setitem__(0, "cut the onion"))
+    edit(data / "val.json", lambda v: v["val_0"]["sentences"].__setitem__(0, "ride a horse"))
+    after = run(data, values, features=True)
+    assert (
+        after.records[0][0]["sentences"][0]
+        == b"cut the onion"
+        != before.records[0][0]["sentences"][0]
+    )
+    assert set(after.assets.table.texts) - set(before.assets.table.texts) == {"cutting onion"}
+    index = after.assets.phrase_index(after.numbers)
+    assert index.owners[after.assets.table.texts.index("cutting onion")] == after.numbers["train_0"]
+
+
+def test_missing_and_unreadable_videos_are_named_and_left_out(data, towers, caplog):
+    (data / "videos/train_1.mp4").unlink()
+    (data / "videos/train_2.mp4").write_bytes(b"not a video")
+    values = {**stream_config(towers), **NO_RETRIEVAL}
+    assert list(run(data, values).numbers) == ["train_0", "train_3"]
+    assert "2 of 5 videos are missing or unreadable" in caplog.text
+    listed = (data.parent / "run/left_out.txt").read_text().splitlines()
+    assert [line.split(":")[0] for line in listed] == ["train_1", "train_2"]
+    (data / "videos/train_3.mp4").unlink()
+    with pytest.raises(AiemError, match=r"3 of the 4 videos of .*train\.json .* wrong path"):
+        run(data, values)
+
+
+def test_features_of_another_width_are_left_out(data):
+    np.save(data / "features/train_1.npy", np.ones((30, 5)))
+    assert "train_1" not in run(data, {**STREAM, **NO_RETRIEVAL}, features=True).numbers
+
+
+def test_times_in_milliseconds_are_refused(data):
+    def to_milliseconds(videos):
+        for video in videos.values():
+            video["timestamps"] = (1000 * np.array(video["timestamps"])).tolist()
+
+    edit(data / "train.json", to_milliseconds)
+    with pytest.raises(AiemError, match="Times must be in seconds"):
+        run(data, {**STREAM, **NO_RETRIEVAL}, features=True)
+
+
+def test_the_window_grows_to_cover_long_events(data):
+    values = {**STREAM, **NO_RETRIEVAL, "time.fit_window": True, "time.segment_seconds": 0.5}
+    time = run(data, values, features=True).assets.settings.time
+    assert time.segments == time.window >= 3.5 / 0.5
+
+
+def test_the_mixture_gives_the_same_examples_on_any_host_and_from_any_step(data):
+    (data / "more.csv").write_text("video,start,end,sentence\ntrain_0,0,4,a lamp\n")
+    values = {
+        **STREAM,
+        **NO_RETRIEVAL,
+        "data.repeats": (1, 2),
+        "time.format": "video",
+        "time.bins": 8,
+    }
+    values |= {"model.point_at_frames": False, "data.speed_change": 1.0}
+    prepared = run(data, values, features=True, train=("train.json", "more.csv"))
+    examples = Examples(prepared.assets.settings, prepared.assets.vocabulary)
+
+    def read(steps, slots):
+        mixture = tasks.register(
+            prepared.records,
+            examples,
+            prepared.assets.sizes.packed_length,
+            Positions(steps, 2, slots),
+        )
+        assert seqio.get_mixture_or_task(mixture.name) is mixture
+        spell = mixture.output_features["targets"].vocabulary.vocabulary.spell
+        return [
+            (name, spell(e.targets.labels.tolist()), e.retrieves) for name, e in tasks.read(mixture)
+        ]
+
+    whole = read(range(6), [0, 1])
+    assert read(range(4, 6), [1]) == whole[9::2]
+    for epoch in (whole[:6], whole[6:]):
+        assert sorted(name for name, *_ in epoch) == [
+            *["train_0"] * 3,
+            "train_1",
+            "train_2",
+            "train_3",
+        ]
+        assert (
+            sum(text.startswith("<0> <") and text.endswith("> a lamp") for _, text, _ in epoch) == 2
+        )
+    assert {retrieves for *_, retrieves in itertools.chain(whole)} == {True, False}
