@@ -4,10 +4,12 @@ import hashlib
 import io
 import json
 import os
+import re
+import time
 import uuid
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from typing import Any
+from contextlib import contextmanager, suppress
+from typing import IO, Any
 
 import numpy as np
 from etils import epath
@@ -15,6 +17,13 @@ from etils import epath
 from aiem_jax.errors import AiemError
 
 PathLike = str | os.PathLike[str]
+
+_SCRATCH = re.compile(r"\.[0-9a-f]{32}\.(partial|old)")
+
+# Buckets are reached through gcsfs, so that reading one does not import TensorFlow. Its listings
+# must not be cached: they would hide what other hosts, and Orbax, have written since.
+os.environ.setdefault("EPATH_USE_TF", "false")
+os.environ.setdefault("FSSPEC_GCS", '{"use_listings_cache": false}')
 
 
 def is_remote(path: PathLike) -> bool:
@@ -30,6 +39,11 @@ def cache_folder() -> epath.Path:
     return absolute(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "aiem"
 
 
+def children(folder: epath.Path) -> list[epath.Path]:
+    """Sorted. A bucket lists the object that stands for a folder among the folder's own entries."""
+    return sorted(path for path in folder.iterdir() if path != folder)
+
+
 def remove(path: epath.Path) -> None:
     if path.is_dir():
         path.rmtree()
@@ -43,25 +57,97 @@ def replacing(path: PathLike) -> Iterator[epath.Path]:
     target = absolute(path)
     target.parent.mkdir(parents=True, exist_ok=True)
     scratch = target.parent / f".{uuid.uuid4().hex}.partial"
-    old = scratch.with_suffix(".old")
     try:
         yield scratch
-        if scratch.is_dir() and target.is_dir():  # a rename cannot replace a folder
-            target.rename(old)
-        scratch.replace(target)
-        remove(old)
+        if not scratch.is_dir():
+            _sync(scratch)
+            scratch.replace(target)
+        elif is_remote(target):
+            _move_objects(scratch, target)
+        else:
+            _swap_folder(scratch, target)
     finally:
         remove(scratch)
 
 
+def _sync(file: epath.Path) -> None:
+    """Or a machine that loses power could keep the new name, and none of the content."""
+    if not is_remote(file):
+        with open(file, "rb") as opened:
+            os.fsync(opened.fileno())
+
+
+def _swap_folder(scratch: epath.Path, target: epath.Path) -> None:
+    old = scratch.with_suffix(".old")
+    try:
+        if target.is_dir():  # a rename cannot replace a folder
+            target.rename(old)
+        scratch.replace(target)
+    finally:
+        if old.exists() and not target.exists():
+            old.rename(target)
+    remove(old)
+
+
+def _move_objects(scratch: epath.Path, target: epath.Path) -> None:
+    """A bucket moves a folder object by object, so a mark says that it is not whole yet."""
+    _mark(target).write_bytes(b"")
+    remove(target)
+    target.mkdir(parents=True, exist_ok=True)
+    for path in sorted(children(scratch), key=lambda path: path.suffix == ".json"):
+        path.rename(target / path.name)  # manifests last
+    _mark(target).unlink()
+
+
+def _mark(folder: epath.Path) -> epath.Path:
+    return folder.parent / f".{folder.name}.moving"
+
+
+def is_half_moved(folder: epath.Path) -> bool:
+    """Whether a kill interrupted `replacing` this folder, which only a bucket allows."""
+    in_bucket = is_remote(folder) and len(folder.parts) > 3  # "/", "gs", the bucket, ...
+    return in_bucket and _mark(folder).exists()
+
+
+def remove_if_half_moved(folder: epath.Path) -> None:
+    if is_half_moved(folder):
+        remove(folder)
+        _mark(folder).unlink()
+
+
+def remove_scratch(folder: epath.Path, depth: int = 0, idle_seconds: float = 0) -> None:
+    """Deletes what killed writers left, down to `depth` folders below this one.
+
+    Where another run may be writing, `idle_seconds` spares what has changed more recently.
+    """
+    for path in children(folder) if folder.is_dir() else []:
+        if _SCRATCH.fullmatch(path.name):
+            with suppress(FileNotFoundError):  # its writer has just finished
+                # A bucket gives folders the time 0.
+                if not idle_seconds or 0 < path.stat().mtime < time.time() - idle_seconds:
+                    remove(path)
+        elif depth and not path.suffix:
+            remove_scratch(path, depth - 1, idle_seconds)
+
+
+@contextmanager
+def _whole_file(path: PathLike) -> Iterator[IO[bytes]]:
+    if is_remote(path):  # an object appears only once all of it is uploaded
+        yield (content := io.BytesIO())
+        epath.Path(path).write_bytes(content.getvalue())
+    else:
+        with replacing(path) as scratch, open(scratch, "wb") as file:
+            yield file
+
+
 def write_text(path: PathLike, text: str) -> None:
-    with replacing(path) as scratch:
-        scratch.write_bytes(text.encode())
+    with _whole_file(path) as file:
+        file.write(text.encode())
 
 
 def save_array(path: PathLike, array: np.ndarray) -> None:
-    with replacing(path) as scratch, scratch.open("wb") as file:
-        np.save(file, array)  # type: ignore[arg-type]
+    with _whole_file(path) as file:
+        np.save(file, array)
 
 
 def load_array(path: PathLike) -> np.ndarray:

@@ -15,7 +15,7 @@ from aiem_jax.errors import AiemError
 
 T = TypeVar("T")
 
-PATIENCE_MS = 14 * 24 * 3600 * 1000  # a dead host is found by its heartbeat, not by this
+WAIT_MS = 1000  # signal handlers run only between one wait and the next
 _rounds = itertools.count()
 
 
@@ -34,16 +34,35 @@ def share(items: Sequence[T]) -> Sequence[T]:
     return items[jax.process_index() :: jax.process_count()]
 
 
+def post(topic: str, text: str = "") -> None:
+    """Leaves a note from this host, which the others find with `notes` in their own time."""
+    client().key_value_set(f"aiem/{topic}/{jax.process_index()}", text, allow_overwrite=True)
+
+
+def notes(topic: str) -> list[str]:
+    return [text for _, text in client().key_value_dir_get(f"aiem/{topic}")]
+
+
 def gather(value: Any) -> list[Any]:
     """Every host's JSON-like value, in host order. All hosts must call it."""
     if jax.process_count() == 1:
         return [value]
-    key = f"aiem/gather/{next(_rounds)}"
-    client().key_value_set(f"{key}/{jax.process_index()}", json.dumps(value))
-    return [
-        json.loads(client().blocking_key_value_get(f"{key}/{host}", PATIENCE_MS))
-        for host in range(jax.process_count())
-    ]
+    now = next(_rounds)
+    post(f"gather/{now}", json.dumps(value))
+    texts = [_wait_for(f"aiem/gather/{now}/{host}") for host in range(jax.process_count())]
+    if now:  # all hosts have posted in this round, so all have read the one before
+        client().key_value_delete(f"aiem/gather/{now - 1}/{jax.process_index()}")
+    return [json.loads(text) for text in texts]
+
+
+def _wait_for(key: str) -> str:
+    """For as long as it takes. A dead host is found by its heartbeat."""
+    while True:
+        try:
+            return client().blocking_key_value_get(key, WAIT_MS)
+        except jax.errors.JaxRuntimeError as error:
+            if "DEADLINE_EXCEEDED" not in str(error):
+                raise
 
 
 def merge(mine: Mapping[str, Any]) -> dict[str, Any]:
@@ -59,5 +78,12 @@ def on_first(work: Callable[[], object]) -> None:
             work()
     except (AiemError, OSError) as error:
         problem = str(error)
-    if problem := gather(problem)[0]:
+    if (problem := gather(problem)[0]) is not None:
         raise AiemError(problem)
+
+
+def from_first(work: Callable[[], T]) -> T:
+    """Like `on_first`, and every host gets the JSON-like result."""
+    result: list[T] = []
+    on_first(lambda: result.append(work()))
+    return gather(result)[0][0]

@@ -2,6 +2,8 @@
 
 import dataclasses
 import json
+import os
+import re
 import uuid
 from typing import Any
 
@@ -36,12 +38,20 @@ def lone_checkpointer() -> Any:
     return ocp.Checkpointer(handler, multiprocessing_options=options)
 
 
+def short_cause(error: Exception) -> str:
+    """Of an error from Orbax. TensorStore's run to a page, with the system's cause at the end."""
+    if code := re.search(r"os_error_code='(\d+)'", str(error)):
+        return os.strerror(int(code[1]))
+    if isinstance(error, OSError) and error.strerror:
+        return error.strerror
+    return str(error).strip().partition("\n")[0].partition(" [")[0][:300].rstrip(".")
+
+
 def require_replaceable(folder: epath.Path) -> None:
     """Saving replaces the whole folder, so it may hold nothing but an earlier export."""
-    if folder.exists():
-        names = (
-            {path.name for path in folder.iterdir()} - {".DS_Store"} if folder.is_dir() else {""}
-        )
+    if folder.exists() and not files.is_half_moved(folder):
+        names = {path.name for path in files.children(folder)} if folder.is_dir() else {""}
+        names -= {".DS_Store"}
         if names and not {WEIGHTS, asset_files.MANIFEST} <= names <= _OURS:
             raise AiemError(
                 f"{folder} exists and is not just an exported model: it would be replaced"
@@ -58,7 +68,10 @@ def save(
         if vit is not None:
             files.write_text(scratch / VIT, json.dumps(dataclasses.asdict(vit[0]), indent=1) + "\n")
             weights["vit"] = vit[1]
-        checkpointer.save(scratch / WEIGHTS, weights)
+        try:
+            checkpointer.save(scratch / WEIGHTS, weights)
+        except Exception as error:  # Orbax and TensorStore raise many kinds
+            raise AiemError(f"cannot write {folder}: {short_cause(error)}") from None
 
 
 def load(folder: epath.Path) -> tuple[Assets, Params, tuple[VitSpec, Params] | None]:
@@ -73,4 +86,4 @@ def load(folder: epath.Path) -> tuple[Assets, Params, tuple[VitSpec, Params] | N
         spec = from_dict(VitSpec, json.loads((folder / VIT).read_bytes()))
         return assets, weights["captioner"], (spec, weights["vit"])
     except Exception as error:  # Orbax and TensorStore raise many kinds
-        raise AiemError(f"{folder} is damaged: {str(error).partition(chr(10))[0][:200]}") from None
+        raise AiemError(f"{folder} is damaged: {short_cause(error)}") from None

@@ -1,5 +1,6 @@
 """Asynchronous Orbax checkpoints, one folder a step. Only finished ones are ever listed."""
 
+import re
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -9,13 +10,15 @@ import numpy as np
 import orbax.checkpoint as ocp
 from etils import epath
 
-from aiem_jax import files, hosts
+from aiem_jax import files
 from aiem_jax.errors import AiemError
-from aiem_jax.inference.model_folder import lone_checkpointer
+from aiem_jax.inference.model_folder import lone_checkpointer, short_cause
 from aiem_jax.models.layers import Params
 from aiem_jax.training.step import State
 
 VERSION = 1
+# Orbax writes this last. It alone marks a whole checkpoint, in a bucket, on a disk or in a copy.
+COMMITTED = "commit_success.txt"
 
 
 class Checkpoints:
@@ -23,27 +26,21 @@ class Checkpoints:
         self.folder = folder
 
     def steps(self) -> list[int]:
-        if not self.folder.exists():
-            return []
-        named = (path for path in self.folder.iterdir() if path.name.isdigit())
-        return sorted(int(path.name) for path in named if ocp.utils.is_checkpoint_finalized(path))
+        return [step for step in self._begun() if (self.path(step) / COMMITTED).exists()]
+
+    def _begun(self) -> list[int]:
+        names = [path.name for path in files.children(self.folder)] if self.folder.is_dir() else []
+        return sorted(int(name) for name in names if re.fullmatch("[1-9][0-9]*", name))
 
     def path(self, step: int) -> epath.Path:
         return self.folder / str(step)
 
     def keep_only(self, steps: Collection[int]) -> None:
         """Deletes the others, and whatever an interrupted save left. No save may be under way."""
-        if hosts.is_first() and self.folder.exists():
-            for path in list(self.folder.iterdir()):
-                if path.name.isdigit() and int(path.name) not in steps:
-                    # First made invisible, so that a half-deleted one is never listed.
-                    if files.is_remote(path):
-                        (path / "commit_success.txt").unlink(missing_ok=True)
-                    else:
-                        path = path.rename(path.with_suffix(".deleted"))
-                    path.rmtree()
-                elif path.suffix == ".deleted" or ".orbax-checkpoint-tmp" in path.name:
-                    path.rmtree()
+        for step in self._begun():
+            if step not in steps:
+                (self.path(step) / COMMITTED).unlink(missing_ok=True)  # first, in case of a kill
+                files.remove(self.path(step))
 
     def restore(self, step: int, abstract: State) -> State:
         """Straight into the shardings of `abstract`, whatever mesh it was saved from."""
@@ -65,8 +62,14 @@ class Checkpoints:
         try:
             yield
         except Exception as error:  # Orbax and TensorStore raise many kinds
-            cause = str(error).split(" [")[0].strip().partition("\n")[0][:300]
-            raise AiemError(f"cannot {verb} the checkpoint {self.path(step)}: {cause}") from None
+            advice = {
+                "read": "If it is damaged, delete it, and the one before it is used",
+                "write": "Earlier ones are kept, and the same command resumes",
+            }
+            raise AiemError(
+                f"cannot {verb} the checkpoint {self.path(step)}: {short_cause(error)}. "
+                + advice[verb]
+            ) from None
 
 
 class Saver(Checkpoints):
@@ -75,7 +78,9 @@ class Saver(Checkpoints):
     def __init__(self, folder: epath.Path) -> None:
         super().__init__(folder)
         self.checkpointer: Any = ocp.AsyncCheckpointer(
-            ocp.PyTreeCheckpointHandler(), timeout_secs=3600
+            ocp.PyTreeCheckpointHandler(),
+            timeout_secs=3600,
+            temporary_path_class=ocp.path.atomicity.CommitFileTemporaryPath,
         )
         self.saving = 0
 
@@ -86,6 +91,11 @@ class Saver(Checkpoints):
             self.checkpointer.save(
                 self.path(step), state._asdict(), custom_metadata={"format_version": VERSION}
             )
+
+    def check(self) -> None:
+        """Raises at once if the save in the background has failed."""
+        with self._naming(self.saving, "write"):
+            self.checkpointer.check_for_errors()
 
     def wait(self) -> None:
         with self._naming(self.saving, "write"):

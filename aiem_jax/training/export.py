@@ -22,9 +22,8 @@ def export(run: files.PathLike, out: files.PathLike, step: str = "best") -> int:
     checkpoints = Checkpoints(folder / workdir.CHECKPOINTS)
     if not (saved := checkpoints.steps()):
         raise AiemError(f"{folder} has no checkpoint yet")
-    validated = [row for row in logs.read_rows(folder / logs.VALIDATION) if row["step"] in saved]
     choices = {
-        "best": logs.best_step(validated) or saved[-1],
+        "best": logs.best_step(logs.read_rows(folder / logs.VALIDATION), saved) or saved[-1],
         "latest": saved[-1],
         **{str(n): n for n in saved},
     }

@@ -2,68 +2,119 @@
 
 import json
 import os
-from collections.abc import Mapping
+import time
+from collections.abc import Collection, Iterable
 from typing import Any
 
 from etils import epath
+from tensorboard.compat.proto.event_pb2 import Event, SessionLog
+from tensorboard.compat.proto.summary_pb2 import Summary
+from tensorboard.summary.writer.record_writer import RecordWriter
 
 from aiem_jax import files, hosts
+from aiem_jax.errors import AiemError
 
 METRICS, VALIDATION, TENSORBOARD = "metrics.jsonl", "validation.jsonl", "tensorboard"
+UPLOAD_SECONDS = 60.0
 
 Row = dict[str, Any]
 
 
 def read_rows(path: epath.Path) -> list[Row]:
     """Without a last line that a kill or a full disk cut short."""
-    lines = path.read_text().split("\n")[:-1] if path.exists() else []
-    return [json.loads(line) for line in lines if line]
+    rows = []
+    for number, line in enumerate(path.read_bytes().split(b"\n")[:-1] if path.exists() else [], 1):
+        try:
+            # A machine that lost power may have left zeros where the newest rows were.
+            if line.strip() and b"\0" not in line:
+                rows.append(json.loads(line))
+                int(rows[-1]["step"])
+        except (ValueError, TypeError, KeyError):
+            raise AiemError(f"{path}, line {number}: not a JSON object with a step") from None
+    return rows
 
 
-def best_step(validation: list[Row]) -> int | None:
+def best_step(validation: Iterable[Row], saved: Collection[int]) -> int | None:
     """By SODA_c, or by CIDEr where there was no Java for it. Ties go to F1, then to the later."""
-    score = "soda_c" if all("soda_c" in row for row in validation) else "cider"
-    ranked = [(row[score], row["f1"], row["step"]) for row in validation]
+    rows = [row for row in validation if row["step"] in saved]
+    score = "soda_c" if all("soda_c" in row for row in rows) else "cider"
+    ranked = [(row.get(score, 0), row.get("f1", 0), row["step"]) for row in rows]
     return max(ranked)[2] if ranked else None
 
 
-class Log:
-    """A JSON Lines file that starts without the steps which a resumed run will take again."""
+class GrowingFile:
+    """An object in a bucket cannot be appended to, so there it is uploaded again now and then."""
 
-    def __init__(self, path: epath.Path, resumed_at: int) -> None:
-        self.path = path
-        kept = (
-            [row for row in read_rows(path) if row["step"] <= resumed_at]
-            if hosts.is_first()
-            else []
-        )
-        self.rows: list[Row] = hosts.gather(kept)[0]
-        if hosts.is_first() and path.exists():
-            self._rewrite()
+    def __init__(self, path: epath.Path, content: bytes = b"") -> None:
+        self.path, self.changed, self.flushed_at = path, False, time.monotonic()
+        self.content = bytearray(content) if files.is_remote(path) else None
 
-    def _rewrite(self) -> None:
-        files.write_text(self.path, "".join(json.dumps(row) + "\n" for row in self.rows))
+    def write(self, data: bytes) -> None:
+        self.changed = True
+        if self.content is not None:
+            self.content += data
+            if time.monotonic() - self.flushed_at > UPLOAD_SECONDS:
+                self.flush()
+            return
+        try:
+            with open(self.path, "ab") as file:
+                file.write(data)
+        except OSError as error:
+            raise AiemError(f"cannot write {self.path}: {error.strerror}") from None
 
-    def add(self, row: Row) -> None:
-        self.rows.append(row)
-        if hosts.is_first() and files.is_remote(self.path):  # an object cannot be appended to
-            self._rewrite()
-        elif hosts.is_first():
-            with open(self.path, "a") as file:
-                file.write(json.dumps(row) + "\n")
+    def flush(self) -> None:
+        """After this, what was written outlives the machine."""
+        if self.changed and self.content is not None:
+            self.path.write_bytes(bytes(self.content))
+        elif self.changed:
+            with open(self.path, "ab") as file:
+                os.fsync(file.fileno())
+        self.changed, self.flushed_at = False, time.monotonic()
 
 
-class Board:
-    def __init__(self, folder: epath.Path) -> None:
-        from tensorboard.summary import Writer
+class Logs:
+    """They start without the steps that a resumed run will take again."""
 
-        self.writer = Writer(os.fspath(folder)) if hosts.is_first() else None
+    def __init__(self, workdir: epath.Path, resumed_at: int) -> None:
+        self.files: dict[str, GrowingFile] = {}
+        rows = hosts.from_first(lambda: self._open(workdir, resumed_at))
+        self.validated = {row["step"]: row for row in rows}  # on every host
 
-    def add(self, group: str, row: Mapping[str, Any]) -> None:
-        if self.writer:
-            for name in row.keys() - {"step"}:
-                self.writer.add_scalar(f"{group}/{name}", row[name], row["step"])
+    def _open(self, workdir: epath.Path, resumed_at: int) -> list[Row]:
+        kept = {}
+        for name in (METRICS, VALIDATION):
+            kept[name] = [row for row in read_rows(workdir / name) if row["step"] <= resumed_at]
+            text = "".join(json.dumps(row) + "\n" for row in kept[name])
+            if (workdir / name).exists():
+                files.write_text(workdir / name, text)
+            self.files[name] = GrowingFile(workdir / name, text.encode())
+        (workdir / TENSORBOARD).mkdir(parents=True, exist_ok=True)
+        events = workdir / TENSORBOARD / f"events.out.tfevents.{time.time():.6f}"
+        self.files[TENSORBOARD] = GrowingFile(events)
+        self._add_event(file_version="brain.Event:2")
+        # Tells TensorBoard to forget what earlier starts logged from this step on.
+        self._add_event(step=resumed_at + 1, session_log=SessionLog(status=SessionLog.START))
+        return kept[VALIDATION]
 
-    def close(self) -> None:
-        if self.writer:
-            self.writer.close()
+    def add_metrics(self, row: Row) -> None:
+        self._add(METRICS, "train", row)
+
+    def add_validation(self, row: Row) -> None:
+        self.validated[row["step"]] = row
+        self._add(VALIDATION, "validation", row)
+        self.flush()
+
+    def _add(self, name: str, group: str, row: Row) -> None:
+        if hosts.is_first():
+            self.files[name].write(json.dumps(row).encode() + b"\n")
+            scalars = {f"{group}/{key}": value for key, value in row.items() if key != "step"}
+            values = [Summary.Value(tag=tag, simple_value=value) for tag, value in scalars.items()]
+            self._add_event(step=row["step"], summary=Summary(value=values))
+
+    def _add_event(self, **fields: Any) -> None:
+        event = Event(wall_time=time.time(), **fields)
+        RecordWriter(self.files[TENSORBOARD]).write(event.SerializeToString())
+
+    def flush(self) -> None:
+        for file in self.files.values():
+            file.flush()

@@ -13,8 +13,9 @@ import jax
 from etils import epath
 from jax.sharding import Mesh
 
+from aiem_jax import hosts
 from aiem_jax.data.order import Positions
-from aiem_jax.errors import AiemError
+from aiem_jax.errors import AiemError, Stopped
 from aiem_jax.models.flops import peak_flops
 from aiem_jax.models.layers import Params
 from aiem_jax.progress import progress
@@ -65,24 +66,27 @@ class Loop:
         self.job, self.mesh, self.workdir, self.train = job, mesh, workdir, job.settings.train
         self.stepper = Stepper(job.objective, job.settings, mesh)
         self.saver = Saver(workdir / CHECKPOINTS)
-        saved = self.saver.steps()
-        self.saver.keep_only(saved)
+        saved = hosts.from_first(self.saver.steps)
+        hosts.on_first(lambda: self.saver.keep_only(saved))
         self.start = max(saved, default=0)
-        self.metrics = logs.Log(workdir / logs.METRICS, self.start)
-        self.validation = logs.Log(workdir / logs.VALIDATION, self.start)
-        self.board = logs.Board(workdir / logs.TENSORBOARD)
+        self.logs = logs.Logs(workdir, self.start)
         self.stop = StopRequest(mesh)
 
     def run(self) -> None:
         """Trains to the last step, or saves and raises `Stopped`."""
-        with self.stop, closing(self.board):
+        with self.stop:
             try:
                 state = self._first_state()
                 self._validate_if_due(self.start, state)
                 if self.start < self.train.steps:
                     self._take_steps(state)
-            finally:
+            except Stopped:
                 self._finish_saving()
+                raise
+            except (AiemError, OSError):
+                self.saver.wait()
+                raise
+            self._finish_saving()
 
     def _first_state(self) -> State:
         if self.start:
@@ -113,17 +117,13 @@ class Loop:
                 profile.before(step, state)
                 state, metrics = self.stepper.step(state, frozen, batches.get(), self.stop.votes())
                 unread.append((step, metrics))
-                saves, stops = (
-                    step % train.checkpoint_every == 0
-                    or self._validation_due(step)
-                    or step == train.steps,
-                    False,
-                )
+                saves, stops = self._save_due(step), False
                 # Before a save every loss is read, so no checkpoint follows one that is not finite.
                 while len(unread) > (0 if saves or stops else STEPS_AHEAD):
                     stops |= self._record(*unread.popleft())
                 if saves or stops:
                     self._finish_saving()
+                    self.logs.flush()  # a checkpoint must never be ahead of them
                     self.saver.save(step, state)
                     if stops:
                         raise self.stop.stopped(step)
@@ -133,13 +133,8 @@ class Loop:
         """Logs a step, and says whether the hosts are to stop."""
         loss, grad_norm, learning_rate, tokens, stop = map(float, jax.device_get(metrics))
         if not math.isfinite(loss + grad_norm):
-            self.saver.wait()
-            kept = max(self.saver.steps(), default=None)
-            raise AiemError(
-                f"the loss or its gradient is not finite at step {step}. "
-                + (f"The checkpoint of step {kept} is kept" if kept else "Nothing was saved yet")
-                + "; try again with a lower train.learning_rate"
-            )
+            raise self._not_finite(step)
+        self.saver.check()
         self.pace.flops += self.job.flops(tokens)
         if step % self.train.log_every == 0 or step == self.train.steps:
             row = {
@@ -149,11 +144,27 @@ class Loop:
                 "learning_rate": learning_rate,
             }
             row |= self.pace.since_last(step, self.train.batch_size)
-            self.metrics.add(row)
-            self.board.add("train", row)
+            self.logs.add_metrics(row)
         self.bar.set_postfix_str(f"loss {loss:.3f}", refresh=False)
         self.bar.update()
         return bool(stop)
+
+    def _not_finite(self, step: int) -> AiemError:
+        self.saver.wait()
+        self.logs.flush()
+        kept = max(self.saver.steps(), default=None)
+        advice = "try again with a lower train.learning_rate"
+        if kept == step - 1:
+            advice += f", and if this step fails again, delete {self.saver.path(kept)}"
+        return AiemError(
+            f"the loss or its gradient is not finite at step {step}. "
+            + (f"The checkpoint of step {kept} is kept" if kept else "Nothing was saved yet")
+            + f"; {advice}"
+        )
+
+    def _save_due(self, step: int) -> bool:
+        due = step % self.train.checkpoint_every == 0 or step == self.train.steps
+        return due or self._validation_due(step)
 
     def _validation_due(self, step: int) -> bool:
         due = step % self.train.validate_every == 0 or step == self.train.steps
@@ -161,17 +172,14 @@ class Loop:
 
     def _validate_if_due(self, step: int, state: State) -> None:
         """The step is saved first, so a stop can abandon this; the resumed run makes it up."""
-        if not self._validation_due(step) or any(
-            row["step"] == step for row in self.validation.rows
-        ):
+        if not self._validation_due(step) or step in self.logs.validated:
             return
         scores = self.job.validate(
             to_local_device(state.params, self.mesh), self.stop.seen_anywhere
         )
         if scores is None:
             raise self.stop.stopped(step)
-        self.validation.add({"step": step, **scores})
-        self.board.add("validation", self.validation.rows[-1])
+        self.logs.add_validation({"step": step, **scores})
         log.info(
             "Step %d: %s", step, ", ".join(f"{name} {value:.1f}" for name, value in scores.items())
         )
@@ -179,8 +187,10 @@ class Loop:
     def _finish_saving(self) -> None:
         """Older checkpoints go only once the newest is whole."""
         self.saver.wait()
-        latest = self.saver.steps()[-self.train.keep_checkpoints :]
-        self.saver.keep_only({*latest, logs.best_step(self.validation.rows) or 0})
+        if hosts.is_first():
+            saved = self.saver.steps()
+            best = logs.best_step(self.logs.validated.values(), saved)
+            self.saver.keep_only({*saved[-self.train.keep_checkpoints :], best or 0})
 
 
 class Pace:

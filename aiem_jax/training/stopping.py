@@ -14,7 +14,6 @@ from aiem_jax.models.sharding import MESH_AXES
 from aiem_jax.training.mesh import place
 
 SIGNALS = (signal.SIGTERM, signal.SIGINT)
-KEY = "aiem/stop"
 
 
 class StopRequest:
@@ -38,7 +37,7 @@ class StopRequest:
             raise KeyboardInterrupt
         self.received = number
         if jax.process_count() > 1:
-            hosts.client().key_value_set(f"{KEY}/{jax.process_index()}", "1", allow_overwrite=True)
+            hosts.post("stop")
 
     def votes(self) -> jax.Array:
         """bool [devices]. The step reduces them, so all hosts learn of a stop at the same step."""
@@ -48,7 +47,7 @@ class StopRequest:
         """For work that hosts do apart, such as validation. Each learns it in its own time."""
         if self.received is not None:
             return True
-        return jax.process_count() > 1 and bool(hosts.client().key_value_dir_get(KEY))
+        return jax.process_count() > 1 and bool(hosts.notes("stop"))
 
     def stopped(self, step: int) -> Stopped:
         return Stopped(step, 128 + (self.received or signal.SIGTERM))

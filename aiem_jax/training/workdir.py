@@ -1,6 +1,7 @@
 """A run's folder: what it holds, and what may change when it resumes."""
 
 import dataclasses
+import logging
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,6 +10,8 @@ from etils import epath
 from aiem_jax import files
 from aiem_jax.errors import AiemError
 from aiem_jax.settings import Settings, from_dict
+from aiem_jax.training import logs
+from aiem_jax.training.checkpoints import Checkpoints
 
 CHECKPOINTS, ASSETS, MODEL, RUN = "checkpoints", "assets", "model", "run.json"
 FORMAT, VERSION = "training run", 1
@@ -17,30 +20,54 @@ FORMAT, VERSION = "training run", 1
 # models and tables may change too, since their content is compared instead.
 MAY_CHANGE = ("train.", "mesh.", "compute.", "decode.", "data.store", "data.readers")
 MAY_NOT_CHANGE = ("train.batch_size",)
+log = logging.getLogger(__name__)
 
 
 def record_run(workdir: epath.Path, settings: Settings, fingerprint: Mapping[str, str]) -> None:
+    """Comes before anything of the run is written. The caller holds the lock."""
+    if not (workdir / RUN).exists():
+        ours = (CHECKPOINTS, logs.METRICS, logs.VALIDATION)
+        if foreign := [name for name in ours if (workdir / name).exists()]:
+            raise AiemError(
+                f"{workdir} holds no run of aiem, and its {' and '.join(foreign)} would be "
+                "overwritten: choose another --workdir"
+            )
+    elif (workdir / MODEL).exists() and not Checkpoints(workdir / CHECKPOINTS).steps():
+        raise AiemError(
+            f"{workdir} holds a finished run without its checkpoints, and training from the start "
+            f"would replace {workdir / MODEL}: move that away, or choose another --workdir"
+        )
+    files.remove_scratch(workdir / ASSETS)
+    for folder in files.children(workdir / ASSETS) if (workdir / ASSETS).is_dir() else []:
+        files.remove_if_half_moved(folder)
     content = {"settings": dataclasses.asdict(settings), "data": fingerprint}
     files.write_manifest(workdir / RUN, FORMAT, VERSION, content)
 
 
 def require_same_settings(workdir: epath.Path, settings: Settings) -> None:
     """Of a run that has checkpoints. This is quick, so it comes before any preparation."""
-    saved, now = from_dict(Settings, _recorded(workdir)["settings"]).flat(), settings.flat()
-    by_content = _recorded(workdir)["data"]
+    recorded = _recorded(workdir)
+    saved, now = from_dict(Settings, recorded["settings"]).flat(), settings.flat()
+    by_content = recorded["data"]
     fixed = [
         key
         for key in now
         if key in MAY_NOT_CHANGE or not (key.startswith(MAY_CHANGE) or key in by_content)
     ]
-    _refuse(
-        workdir,
-        [
-            f"{key} (was {saved[key]!r}, now {now[key]!r})"
-            for key in fixed
-            if saved[key] != now[key]
-        ],
-    )
+    changes = {
+        key: f"{key} (was {saved[key]!r}, now {now[key]!r})"
+        for key in now
+        if saved[key] != now[key]
+    }
+    _refuse(workdir, [changes[key] for key in fixed if key in changes])
+    reached = max(Checkpoints(workdir / CHECKPOINTS).steps(), default=0)
+    if reached > settings.train.steps:
+        raise AiemError(
+            f"{workdir} has reached step {reached}, and train.steps is {settings.train.steps}: "
+            "raise it, or export an earlier checkpoint with `aiem export --step`"
+        )
+    if changes:
+        log.info("Changed since the last start: %s", ", ".join(changes.values()))
 
 
 def require_same_data(workdir: epath.Path, fingerprint: Mapping[str, str]) -> None:
