@@ -19,6 +19,7 @@ from aiem_jax.errors import AiemError
 PathLike = str | os.PathLike[str]
 
 _SCRATCH = re.compile(r"\.[0-9a-f]{32}\.(partial|old)")
+_MOVING = ".moving"
 
 # Buckets are reached through gcsfs, so that reading one does not import TensorFlow. Its listings
 # must not be cached: they would hide what other hosts, and Orbax, have written since.
@@ -40,8 +41,11 @@ def cache_folder() -> epath.Path:
 
 
 def children(folder: epath.Path) -> list[epath.Path]:
-    """Sorted. A bucket lists the object that stands for a folder among the folder's own entries."""
-    return sorted(path for path in folder.iterdir() if path != folder)
+    """Sorted. A bucket also lists the object that stands for the folder, under its name."""
+    paths = set(folder.iterdir())
+    if is_remote(folder) and (itself := folder / folder.name) in paths and not itself.exists():
+        paths.remove(itself)
+    return sorted(paths)
 
 
 def remove(path: epath.Path) -> None:
@@ -91,28 +95,27 @@ def _swap_folder(scratch: epath.Path, target: epath.Path) -> None:
 
 def _move_objects(scratch: epath.Path, target: epath.Path) -> None:
     """A bucket moves a folder object by object, so a mark says that it is not whole yet."""
-    _mark(target).write_bytes(b"")
-    remove(target)
-    target.mkdir(parents=True, exist_ok=True)
-    for path in sorted(children(scratch), key=lambda path: path.suffix == ".json"):
-        path.rename(target / path.name)  # manifests last
-    _mark(target).unlink()
 
+    def manifests_last(folder: epath.Path) -> list[epath.Path]:
+        paths = (path for path in children(folder) if path.name != _MOVING)
+        return sorted(paths, key=lambda path: path.suffix == ".json")
 
-def _mark(folder: epath.Path) -> epath.Path:
-    return folder.parent / f".{folder.name}.moving"
+    (target / _MOVING).write_bytes(b"")
+    for path in reversed(manifests_last(target)):
+        remove(path)
+    for path in manifests_last(scratch):
+        path.rename(target / path.name)
+    (target / _MOVING).unlink()
 
 
 def is_half_moved(folder: epath.Path) -> bool:
     """Whether a kill interrupted `replacing` this folder, which only a bucket allows."""
-    in_bucket = is_remote(folder) and len(folder.parts) > 3  # "/", "gs", the bucket, ...
-    return in_bucket and _mark(folder).exists()
+    return (folder / _MOVING).exists()
 
 
 def remove_if_half_moved(folder: epath.Path) -> None:
     if is_half_moved(folder):
         remove(folder)
-        _mark(folder).unlink()
 
 
 def remove_scratch(folder: epath.Path, depth: int = 0, idle_seconds: float = 0) -> None:
