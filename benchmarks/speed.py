@@ -146,7 +146,7 @@ def sample_video() -> Path:
                 for frame in pattern.decode():
                     frame.pict_type = av.video.frame.PictureType.NONE
                     packets += stream.encode(frame)
-            encoded = [
+            encoded: list[Any] = [
                 (bytes(p), p.pts, p.dts, p.is_keyframe, p.time_base)
                 for p in packets + stream.encode()
             ]

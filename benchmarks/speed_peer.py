@@ -260,7 +260,7 @@ def read_video(path: Path, count: int, size: int) -> dict[str, Job]:
         from torchcodec.decoders import VideoDecoder
 
         reader = VideoDecoder(str(path), num_ffmpeg_threads=0)
-        times = (np.arange(count) + 0.5) * reader.metadata.duration_seconds / count
+        times = (np.arange(count) + 0.5) * (reader.metadata.duration_seconds or 0) / count
         frames = reader.get_frames_played_at(times.tolist()).data
         return F.interpolate(frames, (size, size), mode="bicubic", antialias=True)
 

@@ -76,7 +76,7 @@ class Examples:
         # Drawn past both edges and then clipped, so that ends are seen as often as the middle.
         margin, latest = count // 4, max(0, available - math.floor(count * speed))
         first = int(np.clip(random.integers(-margin, latest + margin + 1), 0, latest))
-        first += random.integers(max(1, min(per_segment, available - first)))
+        first += int(random.integers(max(1, min(per_segment, available - first))))
         images = first + np.floor(np.arange(count) * speed).astype(int)
         shown = np.r_[first, images + 1] * interval  # the crop's start, then each image's time
 

@@ -51,7 +51,9 @@ class SeqioVocabulary(seqio.Vocabulary):
         return self.vocabulary.spell(ids)
 
     def _encode_tf(self, text: tf.Tensor) -> tf.Tensor:
-        return tf.numpy_function(lambda raw: np.int32(self._encode(raw.decode())), [text], tf.int32)
+        return tf.numpy_function(
+            lambda raw: np.array(self._encode(raw.decode()), np.int32), [text], tf.int32
+        )
 
     def _decode_tf(self, ids: tf.Tensor) -> tf.Tensor:
         return tf.numpy_function(lambda row: self._decode(row.tolist()), [ids], tf.string)

@@ -2,7 +2,7 @@
 
 import functools
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -18,7 +18,7 @@ from aiem_jax.text.tokens import TokenIds
 
 class Weights(NamedTuple):
     params: Params
-    words: jax.Array  # bool [vocabulary]: the ids that a sentence may use
+    words: Any  # bool [vocabulary]: the ids that a sentence may use
     phrases: PhraseIndex | None
 
 
@@ -49,12 +49,10 @@ class Decoding:
             retrieved = retrieve(
                 weights.phrases, self.model.settings.retrieval, clip.pooled, videos, enabled
             )
-        prefix, memory = self.model.apply(
-            {"params": weights.params}, clip, retrieved, memory, method="read"
-        )
+        prefix, memory = self.model.bind({"params": weights.params}).read(clip, retrieved, memory)
         beams = self.search(weights, prefix, rules)
         rows = None if retrieved is None else retrieved.rows.reshape(len(beams.scores), -1)
-        return Decoded(beams, rows), memory  # type: ignore[return-value]
+        return Decoded(beams, rows), memory
 
     def search(self, weights: Weights, prefix: Prefix, rules: Rules) -> Beams:
         """Most segments are empty. They stop after one token; the rest are searched in groups."""
@@ -67,8 +65,8 @@ class Decoding:
 
         def search(places: jax.Array) -> Beams:
             chosen = order[jnp.minimum(places, rows - 1)]
-            taken = jax.tree.map(lambda array: array[chosen], (prefix, rules))
-            return self._search_group(weights, *taken, speaks[chosen] & (places < rows))
+            some, their_rules = jax.tree.map(lambda array: array[chosen], (prefix, rules))
+            return self._search_group(weights, some, their_rules, speaks[chosen] & (places < rows))
 
         found = jax.lax.map(search, places)
         return jax.tree.map(lambda a: a.reshape(-1, *a.shape[2:])[jnp.argsort(order)], found)
@@ -85,9 +83,7 @@ class Decoding:
         sees_prefix = jnp.broadcast_to(cache.visible[:, None], (rows, beams, slots))
         mask = jnp.concatenate([sees_prefix, ancestry], -1)
         slot = slots + position * beams
-        return self.model.apply(
-            {"params": params}, cache, tokens, position, slot, mask, method="step"
-        )  # type: ignore[return-value]
+        return self.model.bind({"params": params}).decoder.step(cache, tokens, position, slot, mask)
 
     def _speaks(self, weights: Weights, prefix: Prefix, rules: Rules) -> jax.Array:
         """bool [rows].

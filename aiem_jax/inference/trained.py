@@ -46,7 +46,7 @@ class TrainedModel:
             for_inference(params, assets.model().runtime),
             assets.vocabulary.words(),
             assets.phrase_index(),
-        )  # type: ignore[arg-type]
+        )
         self.weights = to_device(weights)
         self.decoding = Decoding(assets.model(), assets.vocabulary.ids, retrieves)
 

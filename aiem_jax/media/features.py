@@ -21,7 +21,7 @@ def read_streams(path: PathLike) -> list[np.ndarray]:
         if file.stat().length > LARGEST_BYTES:
             raise too_large
         with file.open("rb") as opened:
-            loaded = np.load(opened, allow_pickle=False)  # type: ignore[call-overload]
+            loaded = np.load(opened, allow_pickle=False)
             if isinstance(loaded, np.ndarray):
                 arrays = [loaded]
             elif sum(entry.file_size for entry in loaded.zip.infolist()) > LARGEST_BYTES:

@@ -102,9 +102,6 @@ class Aiem(nn.Module):
             memory.seen + segments, None if memory.past is None else past, pooled, frames
         )
 
-    def step(self, *arguments: jax.Array | Prefix) -> tuple[jax.Array, Prefix]:
-        return self.decoder.step(*arguments)  # type: ignore[arg-type]
-
     @nn.nowrap
     def empty_memory(self, batch: int, cached: bool) -> Memory:
         """For a video's start. Without a cache, the whole video must be read at once."""

@@ -49,7 +49,7 @@ def _plain(
 
 
 def _cudnn(query: jax.Array, key: jax.Array, value: jax.Array, mask: Mask | None) -> jax.Array:
-    causal = isinstance(mask, np.ndarray) and (mask == np.tri(*mask.shape[1:], dtype=bool)).all()
+    causal = isinstance(mask, np.ndarray) and (mask == np.tri(mask.shape[1], mask.shape[2])).all()
     return jax.nn.dot_product_attention(
         query.swapaxes(1, 2),
         key.swapaxes(1, 2),

@@ -85,7 +85,8 @@ def weight(
     """A float32 parameter with logical axis names. A std of 0 gives zeros."""
     init = nn.initializers.normal(std) if std else nn.initializers.zeros
     names = tuple(axes or [None] * len(shape))
-    return module.param(name, nn.with_logical_partitioning(init, names), tuple(shape), jnp.float32)
+    boxed: Any = nn.with_logical_partitioning(init, names)
+    return module.param(name, boxed, tuple(shape), jnp.float32)
 
 
 def dropout(module: nn.Module, x: jax.Array, rate: float) -> jax.Array:

@@ -37,7 +37,7 @@ _TEXT_DEFAULTS = {
 }
 
 # The paper's model can be planned, lowered and benchmarked without a download.
-_PAPER_CLIP_CONFIG = {
+_PAPER_CLIP_CONFIG: dict[str, Any] = {
     "model_type": "clip",
     "projection_dim": 768,
     "vision_config": {**_sizes(1024, 24, 16), "hidden_act": "gelu", "patch_size": 14},

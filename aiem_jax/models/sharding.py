@@ -4,25 +4,24 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-import flax.linen as nn
 import jax
 from jax.sharding import AbstractMesh, Mesh, PartitionSpec
 
 MESH_AXES = ("data", "fsdp", "tensor")
 
 # Axes that are not listed, or are None, are whole on every device.
-RULES = (
-    ("batch", ("data", "fsdp")),  # videos, or their segments
-    ("embed", "fsdp"),  # a weight's model width
-    ("heads", "tensor"),
-    ("mlp", "tensor"),
-    ("vocabulary", "tensor"),
-    ("phrases", MESH_AXES),  # the rows of a large phrase table
-)
+RULES: dict[str, str | tuple[str, ...]] = {
+    "batch": ("data", "fsdp"),  # videos, or their segments
+    "embed": "fsdp",  # a weight's model width
+    "heads": "tensor",
+    "mlp": "tensor",
+    "vocabulary": "tensor",
+    "phrases": MESH_AXES,  # the rows of a large phrase table
+}
 
 
 def spec(*axes: str | None) -> PartitionSpec:
-    return nn.logical_to_mesh_axes(axes, RULES)
+    return PartitionSpec(*(RULES.get(axis or "") for axis in axes))
 
 
 def constrain(x: jax.Array, *axes: str | None) -> jax.Array:
