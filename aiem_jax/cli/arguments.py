@@ -16,7 +16,7 @@ def add_config(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(overrides=[])
 
 
-def add_inputs(parser: argparse.ArgumentParser) -> None:
+def add_inputs(parser: argparse.ArgumentParser, or_images: bool = False) -> None:
     inputs = parser.add_mutually_exclusive_group(required=True)
     inputs.add_argument(
         "--videos", metavar="DIR", help="holds a file for each video id, at any depth"
@@ -28,6 +28,19 @@ def add_inputs(parser: argparse.ArgumentParser) -> None:
         action="extend",
         default=[],
         help="hold .npy or .npz files; each adds its streams",
+    )
+    if or_images:
+        add_images(inputs)
+
+
+def add_images(parser: argparse._ActionsContainer) -> None:
+    parser.add_argument(
+        "--images",
+        metavar="PATH",
+        nargs="+",
+        action="extend",
+        default=[],
+        help="for pretraining: folders with a captions.csv, captions files, or WebDataset shards",
     )
 
 
@@ -45,10 +58,15 @@ def add_processes(parser: argparse.ArgumentParser) -> None:
 def add_training(parser: argparse.ArgumentParser) -> None:
     add_config(parser)
     parser.add_argument("--workdir", required=True, metavar="DIR", help="where the run is kept")
-    add_inputs(parser)
+    add_inputs(parser, or_images=True)
+    add_annotations(parser, required=False)
+    add_processes(parser)
+
+
+def add_annotations(parser: argparse.ArgumentParser, required: bool) -> None:
     parser.add_argument(
         "--train",
-        required=True,
+        required=required,
         metavar="FILE",
         nargs="+",
         action="extend",
@@ -56,10 +74,10 @@ def add_training(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--val",
+        required=required,
         metavar="FILE",
         nargs="+",
         action="extend",
         default=[],
         help="annotations that choose the best checkpoint",
     )
-    add_processes(parser)

@@ -1,14 +1,16 @@
-"""Training AIEM on annotated videos, as a job for the loop."""
+"""Training AIEM on annotated videos or on captioned images, as jobs for the loop."""
 
 from collections.abc import Callable, Iterator
 
 import jax
 from jax.sharding import Mesh
 
+from aiem_jax.data.assets import Assets
 from aiem_jax.data.batches import batches
 from aiem_jax.data.examples import Examples
 from aiem_jax.data.order import Positions
 from aiem_jax.data.prepare import Prepared
+from aiem_jax.data.prepare_images import PreparedImages
 from aiem_jax.inference.evaluation import caption_each, score_once
 from aiem_jax.inference.trained import TrainedModel
 from aiem_jax.metrics.scorer import Scorer
@@ -18,28 +20,48 @@ from aiem_jax.models.layers import Params
 from aiem_jax.models.weight_import import load_vit
 from aiem_jax.training.mesh import place
 from aiem_jax.training.objective import Captioning, Frozen
+from aiem_jax.training.warm_start import WarmStart
 
 
-class CaptioningJob:
-    def __init__(self, prepared: Prepared, scorer: Scorer) -> None:
-        self.prepared, self.assets, self.scorer = prepared, prepared.assets, scorer
-        self.settings = settings = prepared.assets.settings
-        self.validates = bool(prepared.references)
+class ModelJob:
+    """What does not depend on where the batches come from."""
+
+    def __init__(self, assets: Assets, numbers: dict[str, int], start: WarmStart | None) -> None:
+        self.assets, self.numbers, self.start = assets, numbers, start
+        self.settings = settings = assets.settings
         vit_spec, self.vit_params = None, None
-        if not (settings.data.store_tokens or self.assets.reads.features):
+        if not (settings.data.store_tokens or assets.reads.features):
             vit_spec, self.vit_params = load_vit(settings.vision.name, settings.image_size)
-        self.objective = Captioning(self.assets.model(), vit_spec)
+        self.objective = Captioning(assets.model(), vit_spec)
 
     def frozen(self, mesh: Mesh) -> Frozen:
-        frozen = Frozen(self.assets.phrase_index(self.prepared.numbers), self.vit_params)
+        frozen = Frozen(self.assets.phrase_index(self.numbers), self.vit_params)
         return place(*self.objective.arrange(frozen, mesh))
 
     def starting_params(self, fresh: Params) -> Params:
-        if not self.settings.decoder.name:
-            return fresh
-        tower = sizing.pretrained_decoder(self.settings, self.assets.sizes.decoder)
-        layout = jax.tree.map(lambda array: array.sharding, fresh["decoder"]["text"])
-        return {**fresh, "decoder": {**fresh["decoder"], "text": place(tower, layout)}}
+        if self.settings.decoder.name:
+            tower = sizing.pretrained_decoder(self.settings, self.assets.sizes.decoder)
+            layout = jax.tree.map(lambda array: array.sharding, fresh["decoder"]["text"])
+            fresh = {**fresh, "decoder": {**fresh["decoder"], "text": place(tower, layout)}}
+        return self.start.load(fresh, self.assets) if self.start else fresh
+
+    def flops(self, tokens: float) -> float:
+        settings, size = self.settings, self.settings.train.batch_size
+        work = flops.train_flops(settings, self.assets.sizes, tokens / size)
+        if self.objective.vit_spec:
+            work += (
+                settings.time.segments
+                * settings.images_per_segment
+                * flops.vit_flops(self.objective.vit_spec)
+            )
+        return size * work
+
+
+class CaptioningJob(ModelJob):
+    def __init__(self, prepared: Prepared, scorer: Scorer, start: WarmStart | None = None) -> None:
+        super().__init__(prepared.assets, prepared.numbers, start)
+        self.prepared, self.scorer = prepared, scorer
+        self.validates = bool(prepared.references)
 
     def batches(self, positions: Positions) -> Iterator[Batch]:
         from aiem_jax.data import tasks  # imports TensorFlow
@@ -53,20 +75,13 @@ class CaptioningJob:
         )
         return batches(located, len(positions.slots), prepared.tokens, sizes)
 
-    def flops(self, tokens: float) -> float:
-        settings, size = self.settings, self.settings.train.batch_size
-        work = flops.train_flops(settings, self.assets.sizes, tokens / size)
-        if self.objective.vit_spec:
-            work += (
-                settings.time.segments
-                * settings.images_per_segment
-                * flops.vit_flops(self.objective.vit_spec)
-            )
-        return size * work
-
-    def validate(self, params: Params, stop: Callable[[], bool]) -> dict[str, float] | None:
+    def validate(
+        self, params: Params, stop: Callable[[], bool], retrieve: bool = True
+    ) -> dict[str, float] | None:
         prepared = self.prepared
-        model = TrainedModel(self.assets, params, retrieves=self.settings.retrieval.chance > 0)
+        model = TrainedModel(
+            self.assets, params, retrieves=retrieve and self.settings.retrieval.chance > 0
+        )
         names = sorted({name for videos in prepared.references for name in videos})
 
         def caption(name: str) -> list:
@@ -77,3 +92,17 @@ class CaptioningJob:
         if len(predictions) + len(problems) < len(names):
             return None
         return score_once(self.scorer, predictions, prepared.references)
+
+
+class PretrainingJob(ModelJob):
+    validates = False
+
+    def __init__(self, prepared: PreparedImages, start: WarmStart | None = None) -> None:
+        super().__init__(prepared.assets, {}, start)
+        self.videos = prepared.videos
+
+    def batches(self, positions: Positions) -> Iterator[Batch]:
+        return self.videos.batches(positions)
+
+    def validate(self, params: Params, stop: Callable[[], bool]) -> dict[str, float] | None:
+        raise TypeError("pretraining has no validation set")

@@ -1,48 +1,76 @@
 """`aiem prepare` and `aiem train`, from the user's files to an exported model."""
 
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import jax
 import numpy as np
+from etils import epath
 
 from aiem_jax import files, hosts
-from aiem_jax.data.prepare import Dataset, prepare
+from aiem_jax.data.assets import Assets
+from aiem_jax.data.prepare import Dataset, Prepared, prepare
+from aiem_jax.data.prepare_images import Images, PreparedImages, prepare_images
+from aiem_jax.errors import AiemError
 from aiem_jax.inference import model_folder
 from aiem_jax.metrics.java import HOW_TO_INSTALL
 from aiem_jax.metrics.scorer import Scorer
 from aiem_jax.settings import Settings
 from aiem_jax.training import mesh, workdir
-from aiem_jax.training.captioning_job import CaptioningJob
+from aiem_jax.training.captioning_job import CaptioningJob, PretrainingJob
 from aiem_jax.training.checkpoints import Checkpoints
 from aiem_jax.training.export import export
 from aiem_jax.training.lock import locked
 from aiem_jax.training.loop import Loop
+from aiem_jax.training.warm_start import WarmStart
 
 log = logging.getLogger(__name__)
 
 
-def prepare_only(settings: Settings, dataset: Dataset, path: files.PathLike) -> None:
+def prepare_only(settings: Settings, dataset: Dataset | Images, path: files.PathLike) -> None:
     folder = files.absolute(path)
+    _require_fitting(settings, dataset)
     with locked(folder):
-        prepare(settings, dataset, folder)
+        _prepare(settings, dataset, folder, None)
 
 
-def train(settings: Settings, dataset: Dataset, path: files.PathLike) -> None:
+def train(settings: Settings, dataset: Dataset | Images, path: files.PathLike) -> None:
     """Prepares what is missing, starts or resumes, and exports to the folder's `model`."""
+    with trained(settings, dataset, path):
+        pass
+
+
+@contextmanager
+def trained(
+    settings: Settings, dataset: Dataset | Images, path: files.PathLike
+) -> Iterator[CaptioningJob | PretrainingJob]:
+    """`train`, which then gives the job while it still holds the folder and the prepared data."""
     folder = files.absolute(path)
+    _require_fitting(settings, dataset)
     mesh.mesh_shape(settings, jax.device_count(), [settings.model.width], [settings.model.heads])
     model_folder.require_replaceable(folder / workdir.MODEL)
     with locked(folder), Scorer() as scorer:
         resumes = bool(Checkpoints(folder / workdir.CHECKPOINTS).steps())
+        start, tokenizer = None, None
         if resumes:
             workdir.require_same_settings(folder, settings)
-        prepared = prepare(settings, dataset, folder)
+        if settings.start.model and not resumes:
+            start = WarmStart(settings, folder)
+            tokenizer = start.tokenizer
+        elif settings.start.model and not settings.decoder.name:  # the earlier stage may be gone
+            tokenizer = Assets.load(folder / workdir.ASSETS).vocabulary.json
+        prepared = _prepare(settings, dataset, folder, tokenizer)
         if resumes:
             workdir.require_same_data(folder, prepared.fingerprint)
-        job = CaptioningJob(prepared, scorer)
+        job = (
+            CaptioningJob(prepared, scorer, start)
+            if isinstance(prepared, Prepared)
+            else PretrainingJob(prepared, start)
+        )
         shape = mesh.mesh_shape(settings, jax.device_count(), *job.objective.divided_sizes())
-        hosts.on_first(lambda: prepared.assets.save(folder / workdir.ASSETS))
         hosts.on_first(lambda: workdir.record_run(folder, settings, prepared.fingerprint))
+        hosts.on_first(lambda: prepared.assets.save(folder / workdir.ASSETS))
 
         loop = Loop(job, mesh.make_mesh(shape), folder)
         count = sum(np.prod(array.shape) for array in jax.tree.leaves(loop.stepper.abstract.params))
@@ -51,4 +79,26 @@ def train(settings: Settings, dataset: Dataset, path: files.PathLike) -> None:
         if job.validates and not scorer.has_meteor:
             log.warning("The best checkpoint is chosen by CIDEr. For SODA_c, %s.", HOW_TO_INSTALL)
         loop.run()
+        if isinstance(job, PretrainingJob) and (count := sum(hosts.gather(job.videos.replaced))):
+            log.warning("Replaced %d unusable samples since step %d", count, loop.start)
         hosts.on_first(lambda: export(folder, folder / workdir.MODEL))
+        yield job
+
+
+def _require_fitting(settings: Settings, dataset: Dataset | Images) -> None:
+    stage = settings.pretrain.stage
+    if isinstance(dataset, Images) and stage == "none":
+        raise AiemError(
+            "--images is for pretraining: use --config caption_pretrain or simulated_pretrain, or "
+            "add --config.pretrain.stage=captions or simulated"
+        )
+    if isinstance(dataset, Dataset) and stage != "none":
+        raise AiemError(f"pretrain.stage is {stage}, which reads --images and no videos")
+
+
+def _prepare(
+    settings: Settings, dataset: Dataset | Images, folder: epath.Path, tokenizer: str | None
+) -> Prepared | PreparedImages:
+    if isinstance(dataset, Images):
+        return prepare_images(settings, dataset, folder, tokenizer)
+    return prepare(settings, dataset, folder, tokenizer)

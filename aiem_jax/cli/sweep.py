@@ -1,0 +1,117 @@
+"""`aiem sweep`: trains and scores each row of an ablation, and writes its table and plot."""
+
+from __future__ import annotations
+
+import argparse
+import logging
+from typing import TYPE_CHECKING
+
+from aiem_jax import files
+from aiem_jax.cli import arguments
+from aiem_jax.errors import AiemError
+
+if TYPE_CHECKING:
+    from aiem_jax.training.sweep_plan import Plan
+
+log = logging.getLogger(__name__)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("sweep", metavar="NAME|FILE", help="section4_1, table1 to table13, or a sweep file")
+    add("--workdir", required=True, metavar="DIR", help="sweeps in one folder share their runs")
+    add("--config", metavar="NAME|FILE", help="what the rows change (default: the paper's model)")
+    add("--seeds", type=int, default=1, metavar="N", help="runs a row (default: %(default)s)")
+    arguments.add_inputs(parser)
+    arguments.add_annotations(parser, required=True)
+    pretraining = parser.add_mutually_exclusive_group()
+    arguments.add_images(pretraining)
+    pretraining.add_argument("--no-pretraining", action="store_true", help="fine-tune only")
+    add("--tables", metavar="DIR", help="holds the phrase tables that rows name")
+    add("--out", metavar="DIR", help="for the table and plot (default: WORKDIR/results/NAME)")
+    only = parser.add_mutually_exclusive_group().add_argument
+    only("--list", action="store_true", help="print each run's index and state, and stop")
+    only("--index", type=int, metavar="I", help="carry out this run alone, as in a Slurm array")
+    only("--report", action="store_true", help="write the table of what has finished, and stop")
+    arguments.add_processes(parser)
+    parser.epilog = (
+        "--config.a.b=VALUE sets a key in every stage; --captions.a.b=VALUE and "
+        "--simulated.a.b=VALUE set it in one pretraining stage."
+    )
+    parser.set_defaults(overrides=[])
+
+
+def run(args: argparse.Namespace) -> int:
+    from aiem_jax import hosts, runtime
+    from aiem_jax.training import sweep_runs
+
+    plan = _plan(args)
+    if args.list:
+        for index, one in enumerate(plan.runs):
+            print(index, one.label, one.folder, sweep_runs.state(one), sep="\t")
+        return 0
+    if args.report:
+        _report(plan, args.out)
+        return 0
+    if args.index is not None and not 0 <= args.index < len(plan.runs):
+        raise AiemError(f"--index must be from 0 to {len(plan.runs) - 1}; --list shows the runs")
+    with runtime.joined(args.coordinator, args.processes, args.process_id):
+        runs = plan.runs if args.index is None else [plan.runs[args.index]]
+        failed = sweep_runs.carry_out(plan, runs)
+
+        def report() -> None:
+            if args.index is None or all(map(sweep_runs.is_finished, plan.runs)):
+                _report(plan, args.out)
+
+        hosts.on_first(report)
+    if failed:
+        raise AiemError(f"{len(failed)} of {len(runs)} runs failed; the same command tries again")
+    return 0
+
+
+def _plan(args: argparse.Namespace) -> Plan:
+    from aiem_jax.data.prepare import Dataset
+    from aiem_jax.data.prepare_images import Images
+    from aiem_jax.data.splits import Inputs
+    from aiem_jax.training.sweep_file import STAGES, load_sweep
+    from aiem_jax.training.sweep_plan import Plan, Sources
+
+    overrides = _by_prefix(args.overrides, STAGES)
+    sweep = load_sweep(args.sweep, args.config, overrides.pop("config"))
+    used = {stage for row in sweep.rows for stage in row.pretrain}
+    if used and not (args.images or args.no_pretraining):
+        raise AiemError(
+            f"the rows of {sweep.name} are pretrained: give --images or --no-pretraining"
+        )
+    if args.images and not used:
+        raise AiemError(f"no row of {sweep.name} is pretrained, so --images would go unused")
+    for stage, values in overrides.items():
+        if values and not (args.images and stage in used):
+            raise AiemError(f"no run has the stage {stage}, so --{stage}.* would go unused")
+    dataset = Dataset(Inputs(args.videos, args.features), args.train, args.val)
+    sources = Sources(dataset, Images(args.images) if args.images else None, args.tables)
+    return Plan(sweep, sources, files.absolute(args.workdir), args.seeds, overrides)
+
+
+def _by_prefix(words: list[str], stages: tuple[str, ...]) -> dict[str, dict[str, str]]:
+    """Overrides by their first word: "config", or a stage's name."""
+    from aiem_jax.config import parse_overrides
+
+    groups: dict[str, list[str]] = {name: [] for name in ("config", *stages)}
+    group = "config"
+    for word in words:
+        if word.startswith("--"):
+            prefix, _, rest = word[2:].partition(".")
+            group, word = (prefix, f"--config.{rest}") if prefix in stages else ("config", word)
+        groups[group].append(word)
+    return {name: parse_overrides(given) for name, given in groups.items()}
+
+
+def _report(plan: Plan, out: str | None) -> None:
+    from aiem_jax.training.sweep_report import Report
+
+    report = Report(plan)
+    folder = files.absolute(out) if out else plan.workdir / "results" / plan.sweep.name
+    report.write(folder)
+    print(report.markdown(), end="")
+    log.info("The table and its plot are in %s", folder)

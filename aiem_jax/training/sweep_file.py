@@ -1,0 +1,85 @@
+"""Reads a sweep: a Python file whose `get_sweep(config)` gives a title and rows."""
+
+import dataclasses
+import runpy
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from aiem_jax import config
+from aiem_jax.errors import AiemError
+from aiem_jax.settings import Settings
+
+STAGES = ("captions", "simulated")
+DEFAULT_CONFIG = "ablation"
+MOST_ROWS = 1000
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    values: Mapping[str, Any] = field(default_factory=dict)  # by dotted config key
+    pretrain: Sequence[str] = ()  # the stages that come first
+    retrieve: bool = True  # False scores the model without its phrases
+    table: str = ""  # a folder below --tables, for retrieval.table
+    paper: Sequence[float] = ()  # published SODA_c, CIDEr, METEOR and F1, or the first of them
+
+
+@dataclass(frozen=True)
+class Sweep:
+    name: str
+    title: str
+    config: str  # the preset or file that the rows change
+    overrides: Mapping[str, str]  # of that config, from the command line
+    rows: Sequence[Row]
+
+    @property
+    def base(self) -> Settings:
+        return config.with_values(config.load_settings(self.config), self.overrides)
+
+
+def sweep_names() -> list[str]:
+    names = [path.stem for path in (config.presets_folder() / "sweeps").glob("[!_]*.py")]
+    return sorted(names, key=lambda name: (name.startswith("table"), len(name), name))
+
+
+def load_sweep(
+    name: str, preset: str | None = None, overrides: Mapping[str, str] | None = None
+) -> Sweep:
+    """`name` is a shipped sweep or a file. `preset` replaces the config that it was written for."""
+    shipped = name in sweep_names()
+    path = config.presets_folder() / "sweeps" / f"{name}.py" if shipped else Path(name)
+    if not path.is_file():
+        raise AiemError(f"{name} is neither a file nor a sweep ({', '.join(sweep_names())})")
+    with config.users_code(path, "get_sweep"):
+        defined = runpy.run_path(str(path))
+        preset = preset or defined.get("CONFIG", DEFAULT_CONFIG)
+        sweep = Sweep(path.stem, path.stem, preset, overrides or {}, [])
+        given = defined["get_sweep"](ConfigDict(dataclasses.asdict(sweep.base)))
+        if not isinstance(given, Mapping | ConfigDict) or not given.get("rows"):
+            raise AiemError(f"{path}: get_sweep() must return a ConfigDict with rows")
+        rows = [_row(entry, path) for entry in given["rows"]]
+    if len(rows) > MOST_ROWS:
+        raise AiemError(f"{path} has {len(rows):,} rows, and the limit is {MOST_ROWS:,}")
+    names = [row.name for row in rows]
+    if repeated := [name for name in names if names.count(name) > 1]:
+        raise AiemError(f"{path} has two rows called {repeated[0]!r}")
+    return dataclasses.replace(sweep, title=str(given.get("title", path.stem)), rows=rows)
+
+
+def _row(entry: Mapping[str, Any], path: Path) -> Row:
+    known = [key.name for key in dataclasses.fields(Row)]
+    if not isinstance(entry, Mapping) or "name" not in entry or set(entry) - set(known):
+        raise AiemError(
+            f"{path}: a row is a dict with a name and any of {', '.join(known[1:])}, not {entry}"
+        )
+    row = Row(**entry)
+    if list(row.pretrain) != [stage for stage in STAGES if stage in row.pretrain]:
+        raise AiemError(
+            f"{path}, row {row.name!r}: pretrain must be a list from {STAGES}, in order"
+        )
+    paper = [float(score) for score in row.paper]
+    return dataclasses.replace(row, name=str(row.name), values=dict(row.values), paper=paper)

@@ -1,0 +1,11 @@
+"""The full method: both pretraining stages, then fine-tuning on grids with mixed training."""
+
+from aiem_jax.configs.sweeps import BOTH_STAGES, MIXED, row, sweep
+from ml_collections import ConfigDict
+
+CONFIG = "vitt"  # youcook2 and activitynet are the same
+
+
+def get_sweep(config: ConfigDict) -> ConfigDict:
+    full = row("AIEM", MIXED, (11.8, 44.9, 11.3, 45.1), pretrain=BOTH_STAGES)
+    return sweep("Table 9: the full method", full)
