@@ -1,7 +1,9 @@
 """The TFDS builder: one record for each annotated training video, readable by index."""
 
+import io
 import os
 from collections.abc import Iterator, Sequence
+from contextlib import redirect_stdout
 from typing import Any
 
 import jax
@@ -62,7 +64,7 @@ def stored_records(items: Sequence[Item], store: epath.Path) -> Sequence[dict[st
     def write() -> None:
         if not folder.exists():
             config = tfds.download.DownloadConfig(try_download_gcs=False)
-            with files.replacing(folder) as scratch:
+            with files.replacing(folder) as scratch, redirect_stdout(io.StringIO()):  # TFDS prints
                 TimedCaptions(items, scratch).download_and_prepare(download_config=config)
 
     if own_copy:
