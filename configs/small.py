@@ -14,7 +14,7 @@ def get_config() -> ConfigDict:
     config.decoder.update(name="", layers=2, vocabulary_size=2048)
     config.retrieval.update(embedder="sentence-transformers/all-MiniLM-L6-v2", phrase_tokens=4)
     config.data.update(speed_change=1.5, readers=1)
-    config.train.update(steps=3000, batch_size=8, learning_rate=1e-3, warmup_steps=100)
+    config.train.update(steps=2000, batch_size=8, learning_rate=1e-3, warmup_steps=100)
     config.train.update(weight_decay=0.1, checkpoint_every=250, validate_every=500)
     config.decode.update(pool_beams=False)
     return config

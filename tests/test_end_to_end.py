@@ -209,6 +209,7 @@ def test_wrong_model_folders_are_named(run, tmp_path):
         Captioner.load(tmp_path / "newer")
 
 
+@pytest.mark.slow
 def test_the_papers_model_learns_the_same_from_stored_tokens_and_from_pixels(
     data, towers, tmp_path
 ):

@@ -59,8 +59,9 @@ def run(args: argparse.Namespace) -> int:
     references = _references(args, format)
     jobs = list(map(Job, args.videos, ids, targets, references))
 
-    from aiem_jax import Captioner
+    from aiem_jax import Captioner, runtime
 
+    runtime.use_compile_cache()
     captioner = Captioner.load(args.model, phrases=args.phrases, retrieve=not args.no_retrieval)
     with _unwinding_on_sigterm():
         failed = caption_all(captioner.stream, jobs, format, args.timeout)
