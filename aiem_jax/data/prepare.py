@@ -43,6 +43,7 @@ class Prepared:
     entries: dict[str, Entry]  # of all readable videos
     numbers: dict[str, int]  # of the training videos
     records: list[Sequence[dict[str, Any]]]  # of each training file
+    sentences: set[str]  # of all training events
     references: list[dict[str, Sequence[Event]]]  # for validation
     fingerprint: dict[str, str]  # digests of the data, by the argument or key that gave it
 
@@ -116,8 +117,9 @@ def prepare(
         "retrieval.table": files.digest(table.texts if table else None),
         "decoder.name": files.digest(vocabulary.json),
     }
+    sentences = {event.sentence for item in items for event in item.events}
     assets = Assets(settings, sizes, reads, vocabulary, table, maps)
-    return Prepared(assets, tokens, entries, numbers, records, references, fingerprint)
+    return Prepared(assets, tokens, entries, numbers, records, sentences, references, fingerprint)
 
 
 def _fetch_models(settings: Settings, from_features: bool) -> None:

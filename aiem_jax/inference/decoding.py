@@ -24,7 +24,7 @@ class Weights(NamedTuple):
 
 class Decoded(NamedTuple):
     beams: Beams
-    phrases: jax.Array | None  # [rows, k]: rows of the phrase table, or -1
+    phrases: jax.Array | None  # [B, S, k]: rows of the phrase table, or -1
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class Decoding:
             )
         prefix, memory = self.model.bind({"params": weights.params}).read(clip, retrieved, memory)
         beams = self.search(weights, prefix, rules)
-        rows = None if retrieved is None else retrieved.rows.reshape(len(beams.scores), -1)
+        rows = None if retrieved is None else retrieved.rows
         return Decoded(beams, rows), memory
 
     def search(self, weights: Weights, prefix: Prefix, rules: Rules) -> Beams:

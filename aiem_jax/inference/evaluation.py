@@ -46,12 +46,19 @@ def caption_each(
 
 
 def score_once(
-    scorer: Scorer, predictions: Captions, references: Sequence[Captions]
-) -> dict[str, float]:
-    """The first host scores, and all get the result."""
-    scores: dict[str, float] = {}
-    hosts.on_first(lambda: scores.update(scorer.score(predictions, references).overall))
-    return hosts.gather(scores)[0]
+    scorer: Scorer, predictions: Captions, references: Sequence[Captions], stop: Callable[[], bool]
+) -> dict[str, float] | None:
+    """The first host scores, and all get the result. None if a stop cut that short."""
+
+    def score() -> dict[str, float] | None:
+        try:
+            return scorer.score(predictions, references).overall
+        except AiemError:
+            if stop():  # Slurm signals every process of a job, and so Java too
+                return None
+            raise
+
+    return hosts.from_first(score)
 
 
 def caption_annotated(captioner: Captioner, inputs: Inputs, paths: Sequence[str]) -> Evaluation:

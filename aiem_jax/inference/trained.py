@@ -1,11 +1,9 @@
-"""Runs a trained model over a video, segment by segment, and turns its beams into events."""
+"""A trained model, and the ways to feed it: frames as they come, stored tokens, feature files."""
 
-import collections
 import dataclasses
 import math
 from collections.abc import Iterable, Iterator, Sequence
 
-import jax
 import numpy as np
 
 from aiem_jax import files
@@ -13,23 +11,17 @@ from aiem_jax.data import footage
 from aiem_jax.data.assets import Assets
 from aiem_jax.data.footage import Footage
 from aiem_jax.errors import AiemError
-from aiem_jax.events import Event, suppress
+from aiem_jax.events import Event
 from aiem_jax.inference import model_folder
-from aiem_jax.inference.beam_search import IMPOSSIBLE, Beams
 from aiem_jax.inference.decoding import Decoding, Weights
-from aiem_jax.inference.grammar import Rules
+from aiem_jax.inference.reading import Reading
 from aiem_jax.media import video
 from aiem_jax.media.grids import grids
-from aiem_jax.models.aiem import Clip
 from aiem_jax.models.layers import Params, for_inference
 from aiem_jax.models.sharding import to_device
 from aiem_jax.models.towers import VisionEncoder
 from aiem_jax.phrases.swapping import table_for
-from aiem_jax.text.targets import read_events
 from aiem_jax.text.time_tokens import time_format
-
-SHOWN_PHRASES = 5
-REMEMBERED_EVENTS = 256  # for NMS. Older ones ended too long ago to overlap a new one much
 
 
 class TrainedModel:
@@ -130,60 +122,3 @@ def _duration(source: video.Video) -> float:
             "file, or train with time.format=stream"
         )
     return video.duration(source.source)  # type: ignore[arg-type]
-
-
-class Reading:
-    """One pass over one video, so many segments at a time. What it keeps is bounded."""
-
-    def __init__(self, model: TrainedModel, segments: int) -> None:
-        self.model, self.segments = model, segments
-        self.images = segments * model.settings.images_per_segment
-        self.memory = to_device(model.decoding.model.empty_memory(1, cached=segments == 1))
-        self.done = 0
-        self.given_out: collections.deque[Event] = collections.deque(maxlen=REMEMBERED_EVENTS)
-
-    def take(self, part: Footage, duration: float) -> list[Event]:
-        """The events that end in the next segments. `part` is short at the video's end."""
-        model, settings = self.model, self.model.settings
-
-        def shaped(rows: np.ndarray) -> np.ndarray:
-            padded = np.pad(rows, [(0, self.images - len(rows))] + [(0, 0)] * (rows.ndim - 1))
-            return padded.reshape(1, self.segments, -1, *rows.shape[1:])
-
-        clip = Clip(*jax.tree.map(shaped, (*part, np.ones(len(part.pooled), bool))))
-        numbers = range(self.done, self.done + (self.segments if settings.time.online else 1))
-        longest = model.assets.sizes.target_length
-        rules = np.array(
-            [(*model.times.limits(n, duration), 1, longest) for n in numbers], np.int32
-        )
-        decoded, self.memory = model.decoding(model.weights, clip, self.memory, Rules(*rules.T))
-        beams, phrases = jax.device_get(decoded)
-        self.done += self.segments
-
-        events = []
-        for row, segment in enumerate(numbers):
-            candidates = self._candidates(
-                Beams(*(array[row] for array in beams)), segment, duration
-            )
-            shown = () if phrases is None else self._phrases(phrases[row])
-            kept = suppress(candidates, settings.decode.nms, self.given_out)
-            self.given_out += kept
-            events += [
-                dataclasses.replace(e, phrases=shown)
-                for e in sorted(kept, key=lambda e: (e.end, e.start))
-            ]
-        return events
-
-    def _candidates(self, beams: Beams, segment: int, duration: float) -> Iterator[Event]:
-        """The best beam's events first."""
-        model = self.model
-        for beam in range(len(beams.scores) if model.settings.decode.pool_beams else 1):
-            if beams.scores[beam] > IMPOSSIBLE / 2:
-                tokens, log_probs = beams.tokens[beam].tolist(), beams.log_probs[beam].tolist()
-                yield from read_events(
-                    tokens, log_probs, segment, duration, model.times, model.assets.vocabulary
-                )
-
-    def _phrases(self, rows: np.ndarray) -> tuple[str, ...]:
-        table = self.model.assets.table
-        return tuple(table.phrases[row].text for row in rows[:SHOWN_PHRASES] if table and row >= 0)
