@@ -62,6 +62,8 @@ class CaptioningJob(ModelJob):
         super().__init__(prepared.assets, prepared.numbers, start)
         self.prepared, self.scorer = prepared, scorer
         self.validates = bool(prepared.references)
+        if self.validates:
+            scorer.expect(prepared.sentences)
 
     def batches(self, positions: Positions) -> Iterator[Batch]:
         from aiem_jax.data import tasks  # imports TensorFlow
@@ -91,7 +93,7 @@ class CaptioningJob(ModelJob):
         predictions, problems = caption_each(names, caption, stop)
         if len(predictions) + len(problems) < len(names):
             return None
-        return score_once(self.scorer, predictions, prepared.references)
+        return score_once(self.scorer, predictions, prepared.references, stop)
 
 
 class PretrainingJob(ModelJob):
