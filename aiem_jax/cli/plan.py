@@ -1,0 +1,104 @@
+"""`aiem plan`: parameters, FLOPs and memory of a config on a topology, with no accelerator."""
+
+import argparse
+import json
+import os
+from typing import Any
+
+from aiem_jax.cli import arguments
+from aiem_jax.errors import AiemError
+
+LIMITS = {"video_count": 10**10, "video_seconds": 86_400, "target_tokens": 16_384}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    arguments.add_config(parser)
+    parser.add_argument(
+        "--topology", required=True, metavar="NAME", help="such as v5p-32, 8xH100 or 4xA100-40GB"
+    )
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    data = parser.add_argument_group("what the data is like")
+    data.add_argument(
+        "--video-count", type=int, default=1000, metavar="N", help="or images (default 1000)"
+    )
+    data.add_argument(
+        "--video-seconds", type=float, default=300, metavar="S", help="on average (default 300)"
+    )
+    data.add_argument(
+        "--target-tokens",
+        type=int,
+        metavar="N",
+        help="of the longest example, over all its segments (default 18 for each)",
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    from aiem_jax.config import load_settings
+    from aiem_jax.training.topology import parse_topology
+
+    settings = load_settings(args.config, args.overrides).for_stage()
+    topology = parse_topology(args.topology)
+    for name, most in LIMITS.items():
+        if (value := getattr(args, name)) is not None and not 1 <= value <= most:
+            raise AiemError(f"--{name.replace('_', '-')} must be from 1 to {most:,}")
+    os.environ["JAX_PLATFORMS"] = "cpu"  # on a pod's worker, JAX would wait for the others
+
+    from aiem_jax.models.flops import peak_flops
+    from aiem_jax.models.sharding import MESH_AXES
+    from aiem_jax.training.plan import Plan, Workload, usual_target_tokens
+
+    tokens = args.target_tokens or usual_target_tokens(settings)
+    plan = Plan(settings, topology, Workload(args.video_count, args.video_seconds, tokens))
+    memory, peak = plan.memory(), peak_flops(topology.kind)
+    fits = memory.total <= topology.usable
+    report = {
+        "device": topology.kind,
+        "devices": topology.devices,
+        "mesh": dict(zip(MESH_AXES, plan.shape, strict=True)),
+        "batch_size": settings.train.batch_size,
+        "trained_parameters": plan.parameters,
+        "frozen_parameters": plan.frozen_parameters,
+        "step_flops": plan.step_flops,
+        "step_seconds_at_peak": peak and plan.step_flops / (peak * topology.devices),
+        "store_bytes": plan.store_bytes,
+        "encoding_flops": plan.encoding_flops,
+        "memory_bytes": {**memory._asdict(), "total": memory.total},
+        "usable_bytes": int(topology.usable),
+        "fits": fits,
+        "would_fit": None if fits else plan.what_would_fit(),
+    }
+    data = f"videos of {args.video_seconds:g} s" if settings.pretrain.stage == "none" else "images"
+    text = _as_text(report, f"{args.video_count:,} {data}")
+    print(json.dumps(report, indent=1) if args.json else text)
+    return 0
+
+
+def _as_text(report: dict[str, Any], data: str) -> str:
+    def amount(value: float, unit: str) -> str:
+        power = min(max(0, (len(f"{value:.0f}") - 1) // 3), 6)
+        return f"{value / 1000**power:.{1 if power else 0}f} {' kMGTPE'[power].strip()}{unit}"
+
+    def table(title: str, values: dict[str, float], unit: str) -> list[str]:
+        rows = [(name.replace("_", " "), amount(value, unit)) for name, value in values.items()]
+        return ["", title, *(f"  {name:<24}{value:>10}".rstrip() for name, value in rows)]
+
+    trained, seconds = report["trained_parameters"], report["step_seconds_at_peak"]
+    counts = {**trained, "all trained": sum(trained.values())}
+    mesh = " ".join(f"{axis}={size}" for axis, size in report["mesh"].items())
+    usable = f"{amount(report['usable_bytes'], 'B')} usable on each device"
+    flags = [f"--config.{k}={json.dumps(v)}" for k, v in (report["would_fit"] or {}).items()]
+    remedy = f"This would: {' '.join(flags)}" if flags else "It needs devices with more memory."
+    store = f"{amount(report['store_bytes'], 'B')} for {data}, "
+    store += f"encoded once with {amount(report['encoding_flops'], 'FLOPs')}"
+    return "\n".join(
+        [
+            f"{report['devices']} x {report['device']}, {mesh}, batch of {report['batch_size']}",
+            *table("Parameters", {**counts, "frozen ViT": report["frozen_parameters"]}, ""),
+            *table("Estimated memory on each device", report["memory_bytes"], "B"),
+            "",
+            f"A step: {amount(report['step_flops'], 'FLOPs')}"
+            + (f", or {seconds * 1000:.3g} ms at the devices' peak speed" if seconds else ""),
+            f"The token store: {store if report['store_bytes'] else 'none'}",
+            f"It fits in the {usable}." if report["fits"] else f"It exceeds the {usable}. {remedy}",
+        ]
+    )
