@@ -50,7 +50,7 @@ def _record(item: Item) -> dict[str, Any]:
     return {
         "id": item.id,
         "duration": item.entry.duration,
-        "spans": np.array([(event.start, event.end) for event in item.events]).reshape(-1, 2),
+        "spans": np.array([(event.start, event.end) for event in item.events], "f8").reshape(-1, 2),
         "sentences": [event.sentence for event in item.events],
     }
 
