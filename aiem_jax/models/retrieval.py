@@ -5,9 +5,8 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from flax import struct
-from jax.sharding import PartitionSpec
 
-from aiem_jax.models.sharding import MESH_AXES, constrain, spec
+from aiem_jax.models.sharding import MESH_AXES, spec
 from aiem_jax.settings import Retrieval
 
 SHARED = -1  # the owner of a phrase that comes from several videos, or from none
@@ -56,18 +55,22 @@ def _search(
     ) -> tuple[jax.Array, jax.Array]:
         # A video never retrieves a phrase that only its own captions put in the table.
         allowed = (owners != videos[:, None, None]) & (owners != PADDING)
-        cosines, rows = top_k(queries, embeddings, k, allowed)
-        return cosines, rows + (jax.lax.axis_index(MESH_AXES) * len(owners) if index.sharded else 0)
+        return top_k(queries, embeddings, k, allowed)
+
+    def search_shard(*arguments: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """Each device searches its own rows; then all merge the few that each found."""
+        cosines, rows = search(*arguments)
+        rows += jax.lax.axis_index(MESH_AXES) * len(arguments[-1])
+        cosines, rows = jax.lax.all_gather((cosines, rows), MESH_AXES, axis=2, tiled=True)
+        cosines, best = jax.lax.top_k(cosines, min(k, cosines.shape[-1]))
+        return cosines, jnp.take_along_axis(rows, best, -1)
 
     arguments = queries, videos, index.embeddings, index.owners
     if not index.sharded:
         return search(*arguments)
-    whole, by_rows = PartitionSpec(), spec("phrases")
-    cosines, rows = jax.shard_map(
-        search, in_specs=(whole, whole, by_rows, by_rows), out_specs=spec(None, None, "phrases")
-    )(*arguments)
-    cosines, best = jax.lax.top_k(constrain(cosines, "batch"), min(k, cosines.shape[-1]))
-    return cosines, jnp.take_along_axis(constrain(rows, "batch"), best, -1)
+    whole, by_rows = spec(), spec("phrases")
+    specs = (whole, whole, by_rows, by_rows)
+    return jax.shard_map(search_shard, in_specs=specs, out_specs=whole, check_vma=False)(*arguments)
 
 
 def retrieve(

@@ -44,7 +44,8 @@ class TextTransformer(nn.Module):
 
     def embed(self, tokens: jax.Array, positions: jax.Array) -> jax.Array:
         """Ids [B, T] and positions that broadcast to them -> [B, T, D]."""
-        x = self.embedding[tokens] + self.positions[positions]
+        # Whole rows, or the look-up would come out split by width where it must be by batch.
+        x = constrain(self.embedding, "vocabulary")[tokens] + constrain(self.positions)[positions]
         return constrain(x.astype(self.runtime.dtype), "batch")
 
     def __call__(self, x: jax.Array, **seeing: Any) -> tuple[jax.Array, list[KeyValues]]:

@@ -13,8 +13,7 @@ from tests.tiny_data import stream_config, train_command, write_dataset
 from tests.training.processes import checkpoints, logged, run, run_two
 
 pytestmark = pytest.mark.slow
-# XLA's remarks on how it partitioned a program are the model's business.
-NOISE = re.compile(r"Gloo|absl|Traceback|WARNING|^[EFIW]\d{4} (?!.*\[SPMD\])", re.MULTILINE)
+NOISE = re.compile(r"Gloo|absl|Traceback|WARNING|^[EFIW]\d{4} ", re.MULTILINE)
 
 
 def aiem_twice(words):
