@@ -93,8 +93,9 @@ class Preview:
     def _add_picture_stream(self, shape: tuple[int, int]) -> VideoStream:
         stream = self._container.add_stream("libvpx-vp9", FRAME_RATE, options=dict(_VP9))
         scale = min(1.0, LONGEST_SIDE / max(shape))
-        stream.height, stream.width = (max(2, round(side * scale / 2) * 2) for side in shape)
-        stream.gop_size = 4 * FRAME_RATE
+        codec = stream.codec_context
+        codec.height, codec.width = (max(2, round(side * scale / 2) * 2) for side in shape)
+        codec.gop_size = 4 * FRAME_RATE
         stream.codec_context.colorspace = 6  # BT.601, as converted; players would guess otherwise
         self._pictures = stream
         return stream
@@ -105,7 +106,7 @@ class Preview:
         if slot < self._next_slot or self._bytes > MAX_BYTES * (0.02 + 0.88 * share):
             return
         stream = self._pictures or self._add_picture_stream(display.shape(frame))
-        pixels = display.picture(frame, (stream.height, stream.width))
+        pixels = display.picture(frame, (stream.codec_context.height, stream.codec_context.width))
         rgb = av.VideoFrame.from_numpy_buffer(pixels, "rgb24")
         self._encode(rgb.reformat(format="yuv420p", dst_colorspace="ITU601", threads=1), slot)
 
@@ -133,7 +134,7 @@ class _Sound:
         if first is None:
             return None
         stream = target.add_stream("libopus", _SAMPLE_RATE, layout="mono")
-        stream.bit_rate = 24_000
+        stream.codec_context.bit_rate = 24_000
         return cls(itertools.chain([first], pieces), stream)
 
     def until(self, seconds: float) -> list[av.Packet]:

@@ -4,6 +4,7 @@ import os
 import re
 import ssl
 import sys
+import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import PurePosixPath
@@ -113,6 +114,8 @@ class Opener:
         }
         if certificates := ssl.get_default_verify_paths().cafile:
             options["ca_file"] = certificates
+        # Each protocol uses only some of them.
+        warnings.filterwarnings("ignore", "The demuxer did not use these options")
         # The watchdog reports a stall. FFmpeg's later timeout only frees the abandoned thread.
         return _open(f"{scheme.lower()}://{rest}", options, timeout=self.timeout + 2)
 
@@ -155,14 +158,18 @@ class Opener:
             raise AiemError(f"{self.name} is cut off: it ends in the middle of its data")
 
 
+# PyAV 18, the last for Python 3.11, fails on a tag that is not UTF-8 unless it is told otherwise.
+_ANY_TAGS: dict[str, Any] = {"metadata_errors": "replace"} if av.__version__[:3] == "18." else {}
+
+
 def _open(target: Any, options: dict[str, str], timeout: float | None = None) -> InputContainer:
     return av.open(
         target,
         "r",
         container_options=options,
         options={"max_pixels": str(MAX_PIXELS)},
-        metadata_errors="replace",
         timeout=timeout,
+        **_ANY_TAGS,
     )
 
 
@@ -185,7 +192,7 @@ def main_stream(container: InputContainer, name: str) -> VideoStream:
             s.width * s.height,
         ),
     )
-    check_size(stream.width, stream.height, name)
+    check_size(stream.codec_context.width, stream.codec_context.height, name)
     return stream
 
 
