@@ -15,7 +15,7 @@ from aiem_jax.models.vit import encode_images
 from aiem_jax.settings import Settings
 from aiem_jax.text.time_tokens import time_format
 
-TOKENS_A_BATCH = 2048  # about where matrix products reach full speed on a CPU
+TOKENS_A_BATCH = 512  # enough for a CPU's matrix products; more would mostly add padding
 
 
 class Footage(NamedTuple):
@@ -55,7 +55,7 @@ def encode(
 def read_video(
     path: str, duration: float, settings: Settings, encoder: VisionEncoder, patches: bool
 ) -> Footage:
-    batch = max(1, TOKENS_A_BATCH // encoder.spec.patches // 2)
+    batch = max(1, TOKENS_A_BATCH // encoder.spec.patches)
     with video.Video(path) as source:
         images = images_of(source, settings, time_format(settings.time).frame_times(duration))
         parts = [encode(encoder, chunk, batch, patches) for chunk in chunks(images, batch)]

@@ -20,7 +20,7 @@ pytestmark = pytest.mark.usefixtures("exact_products")
 TEXTS = ["cutting an onion", "a man, in a RED shirt, rides his horse!", "glowing"]
 
 
-def check_vision(name, images):
+def check_vision(name, images, token_tolerance=1e-4):
     spec, params = load_vit(name, images.shape[1])
     tokens, pooled = Vit(spec).apply({"params": params}, images)
     stated = pretrained.read_json(name, "preprocessor_config.json")
@@ -42,7 +42,7 @@ def check_vision(name, images):
         )
     np.testing.assert_allclose(pooled, embedding, atol=1e-4, rtol=0)
     np.testing.assert_allclose(
-        tokens, theirs.last_hidden_state[:, spec.class_tokens :], atol=1e-4, rtol=1e-4
+        tokens, theirs.last_hidden_state[:, spec.class_tokens :], atol=token_tolerance, rtol=1e-4
     )
 
 
@@ -124,7 +124,8 @@ def test_wrong_models_are_named(towers, tmp_path):
 )
 def test_real_vision_weights_match_transformers(name, size):
     picture = Image.effect_mandelbrot((size, size), (-2, -1.5, 1, 1.5), 50).convert("RGB")
-    check_vision(name, np.array(picture)[None])
+    # SigLIP's patch tokens reach 40, and PyTorch's own float32 ones are 8e-4 from its float64 ones.
+    check_vision(name, np.array(picture)[None], 2e-3 if "siglip" in name else 1e-4)
 
 
 @pytest.mark.slow
