@@ -88,7 +88,9 @@ def run(args: argparse.Namespace) -> int:
     phrases = corpus.collect(written, args.most, listed)
     if not phrases:
         raise AiemError("the sources gave no phrases")
-    log.info("Kept %s phrases from %s texts.", f"{len(phrases):,}", f"{len(written) + len(listed):,}")
+    log.info(
+        "Kept %s phrases from %s texts.", f"{len(phrases):,}", f"{len(written) + len(listed):,}"
+    )
     if args.out:
         PhraseTable.embed(phrases, encoder, (video for video, _ in written)).save(args.out)
         print(args.out)
