@@ -64,18 +64,18 @@ def assert_same(mine, expected):
 @pytest.mark.parametrize(
     ("shape", "variant"),
     [
-        ((8, 1, 1), "video"),
-        ((1, 8, 1), "video"),
-        ((1, 1, 8), "video"),
-        ((2, 2, 2), "video"),
-        ((2, 2, 2), "stream"),
+        pytest.param((2, 2, 2), "video", id="mixed"),
+        pytest.param((8, 1, 1), "video", id="data", marks=pytest.mark.slow),
+        pytest.param((1, 8, 1), "video", id="fsdp", marks=pytest.mark.slow),
+        pytest.param((1, 1, 8), "video", id="tensor", marks=pytest.mark.slow),
+        pytest.param((2, 2, 2), "stream", id="mixed stream", marks=pytest.mark.slow),
     ],
-    ids=["data", "fsdp", "tensor", "mixed", "mixed stream"],
 )
 def test_every_mesh_gives_one_devices_loss_and_gradients(shape, variant):
     assert_same(loss_and_gradients(shape, variant), loss_and_gradients((1, 1, 1), variant))
 
 
+@pytest.mark.slow
 def test_accumulation_and_remat_change_nothing():
     plain = loss_and_gradients((1, 1, 1), "stream", model__dropout=0.0)
     assert_same(
@@ -86,6 +86,7 @@ def test_accumulation_and_remat_change_nothing():
     )
 
 
+@pytest.mark.slow
 def test_bfloat16_compute_keeps_float32_weights_and_a_close_loss():
     loss, gradients = loss_and_gradients((1, 1, 1), "stream", compute__dtype="bfloat16")
     exact = loss_and_gradients((1, 1, 1), "stream")[0]
