@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from aiem_jax.models.products import product
 from aiem_jax.models.sharding import spec
 
 # [B or 1, Q, K], true where a query sees a key. A NumPy mask is known when compiling.
@@ -39,13 +40,13 @@ def _plain(
     query: jax.Array, key: jax.Array, value: jax.Array, mask: Mask | None, bias: jax.Array | None
 ) -> jax.Array:
     query = query * query.shape[-1] ** -0.5
-    logits = jnp.einsum("bhqd,bhkd->bhqk", query, key, preferred_element_type=jnp.float32)
+    logits = product("bhqd,bhkd->bhqk", query, key)
     if bias is not None:
         logits += bias
     if mask is not None:
         logits = jnp.where(mask[:, None], logits, -1e30)
     weights = jax.nn.softmax(logits).astype(value.dtype)
-    return jnp.einsum("bhqk,bhkd->bhqd", weights, value)
+    return product("bhqk,bhkd->bhqd", weights, value, value.dtype)
 
 
 def _cudnn(query: jax.Array, key: jax.Array, value: jax.Array, mask: Mask | None) -> jax.Array:

@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 
 from aiem_jax.models.attention import Mask, attend
+from aiem_jax.models.products import product
 from aiem_jax.models.sharding import constrain
 from aiem_jax.settings import Compute
 
@@ -107,7 +108,7 @@ class Dense(nn.Module):
         fan_in = x.shape[-1]
         kernel = weight(self, "kernel", (fan_in, self.width), self.axes, (3 * fan_in) ** -0.5)
         bias = weight(self, "bias", (self.width,), std=0)
-        flat = x.reshape(-1, fan_in) @ kernel.astype(x.dtype) + bias.astype(x.dtype)
+        flat = product("ni,io->no", x.reshape(-1, fan_in), kernel, x.dtype) + bias.astype(x.dtype)
         return flat.reshape(*x.shape[:-1], self.width)
 
 

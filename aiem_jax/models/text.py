@@ -17,6 +17,7 @@ from aiem_jax.models.layers import (
     StackSpec,
     weight,
 )
+from aiem_jax.models.products import product
 from aiem_jax.models.sharding import constrain
 
 
@@ -56,9 +57,7 @@ class TextTransformer(nn.Module):
 
     def logits(self, x: jax.Array) -> jax.Array:
         """[B, T, D] -> float32 [B, T, vocabulary], through the input embedding."""
-        table = self.embedding.astype(x.dtype)
-        logits = jnp.einsum("btd,vd->btv", x, table, preferred_element_type=jnp.float32)
-        return constrain(logits, "batch", None, "vocabulary")
+        return constrain(product("btd,vd->btv", x, self.embedding), "batch", None, "vocabulary")
 
 
 class TextEmbedder(nn.Module):
