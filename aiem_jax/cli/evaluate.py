@@ -36,7 +36,8 @@ def run(args: argparse.Namespace) -> int:
     from aiem_jax.data.splits import Inputs
     from aiem_jax.errors import AiemError
     from aiem_jax.inference.evaluation import caption_annotated
-    from aiem_jax.metrics.scorer import score
+    from aiem_jax.metrics.breakdown import breakdown
+    from aiem_jax.metrics.scorer import Scorer
     from aiem_jax.metrics.submission import submission
 
     if args.predictions and files.absolute(args.predictions) in map(
@@ -50,7 +51,10 @@ def run(args: argparse.Namespace) -> int:
         )
 
         def report() -> None:
-            print_scores(score(predictions, references, args.protocol), args)
+            with Scorer() as scorer:
+                scores = scorer.score(predictions, references, args.protocol)
+                parts = breakdown(scorer, predictions, references, args.protocol)
+            print_scores(scores, args, parts)
             if args.predictions:
                 files.write_text(
                     args.predictions, json.dumps(submission(predictions), indent=1) + "\n"

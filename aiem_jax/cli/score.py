@@ -13,6 +13,7 @@ from aiem_jax.metrics.protocols import PROTOCOLS
 
 if TYPE_CHECKING:
     from aiem_jax.data.annotations import Annotations
+    from aiem_jax.metrics.breakdown import Breakdown
     from aiem_jax.metrics.comparison import Comparison
     from aiem_jax.metrics.scores import Scores
     from aiem_jax.metrics.videos import Captions
@@ -38,6 +39,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--videos", metavar="DIR", help="for ViTT, whose last events end where the videos do"
     )
+    parser.add_argument(
+        "--breakdown", action="store_true", help="show what the sentences and the spans each cost"
+    )
     add_report_arguments(parser)
 
 
@@ -57,38 +61,62 @@ def add_report_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from aiem_jax.data.annotations import read_annotations
     from aiem_jax.data.predictions import read_predictions
+    from aiem_jax.metrics.breakdown import breakdown
     from aiem_jax.metrics.scorer import Scorer
 
     predictions = read_predictions(args.predictions)
     sets = [videos for path in args.references for videos in read_annotations(path, "val")]
     references = _events(sets, args.videos)
     with Scorer() as scorer:
+
+        def explain(system: Captions) -> Breakdown | None:
+            return breakdown(scorer, system, references, args.protocol) if args.breakdown else None
+
         if args.compare is None:
-            print_scores(scorer.score(predictions, references, args.protocol), args)
+            scores = scorer.score(predictions, references, args.protocol)
+            print_scores(scores, args, explain(predictions))
         else:
             other = read_predictions(args.compare)
-            _print_comparison(scorer.compare(predictions, other, references, args.protocol), args)
+            comparison = scorer.compare(predictions, other, references, args.protocol)
+            _print_comparison(comparison, args, explain(predictions), explain(other))
     return 0
 
 
-def print_scores(scores: Scores, args: argparse.Namespace) -> None:
+def print_scores(scores: Scores, args: argparse.Namespace, parts: Breakdown | None = None) -> None:
     """Notes go to stderr, and the scores to stdout as `add_report_arguments` asks."""
     for note in scores.notes:
         log.warning("%s", note)
-    print(json.dumps(scores.to_json(), indent=1) if args.json else scores.to_text(args.per_video))
+    if args.json:
+        extra = {"breakdown": parts.to_json()} if parts else {}
+        print(json.dumps(scores.to_json() | extra, indent=1))
+        return
+    print(scores.to_text(args.per_video))
+    if parts:
+        print(f"\n{parts.to_text(scores)}")
 
 
-def _print_comparison(comparison: Comparison, args: argparse.Namespace) -> None:
+def _print_comparison(
+    comparison: Comparison,
+    args: argparse.Namespace,
+    ours: Breakdown | None,
+    theirs: Breakdown | None,
+) -> None:
     first, second = comparison.first, comparison.second
     for note in dict.fromkeys([*first.notes, *second.notes]):
         side = "A: " if note not in second.notes else "B: " if note not in first.notes else ""
         log.warning("%s%s", side, note)
     if args.json:
-        print(json.dumps(comparison.to_json(), indent=1))
+        report = comparison.to_json()
+        if ours and theirs:
+            report["breakdown"] = ours.to_json()
+            report["compare"]["other"]["breakdown"] = theirs.to_json()
+        print(json.dumps(report, indent=1))
         return
     print(f"A: {args.predictions}\nB: {args.compare}\n{comparison.to_text()}")
     if args.per_video:
         print(f"\nA: {first.to_text(per_video=True)}\n\nB: {second.to_text(per_video=True)}")
+    if ours and theirs:
+        print(f"\nA:\n{ours.to_text(first)}\n\nB:\n{theirs.to_text(second)}")
 
 
 def _events(sets: Sequence[Annotations], folder: str | None) -> list[Captions]:

@@ -53,6 +53,21 @@ def test_compare_gives_differences_and_says_whose_videos_are_missing(capsys):
     assert "+50.00" in capsys.readouterr().out
 
 
+def test_the_breakdown_adds_one_key_for_each_system(capsys):
+    def printed(*options):
+        assert main(["score", "b.json", "r.csv", *options]) == 0
+        return capsys.readouterr().out
+
+    scores = json.loads(printed("--json", "--breakdown"))
+    assert scores.pop("breakdown")["shares"]["missed"] == 50
+    assert scores == json.loads(printed("--json"))
+    both = json.loads(printed("--json", "--breakdown", "--compare", "a.json"))
+    assert both["breakdown"]["counts"]["missed"] == 2
+    assert both["compare"]["other"]["breakdown"]["counts"]["missed"] == 0
+    assert printed("--breakdown").count("Where the points go") == 1
+    assert printed("--breakdown", "--compare", "a.json").count("Where the points go") == 2
+
+
 def test_videos_give_vitt_its_last_ends(tmp_path, capsys):
     import av
 
