@@ -4,25 +4,19 @@ Config files and command-line overrides (`aiem_jax.config`) end up as one frozen
 """
 
 import dataclasses
+import functools
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from aiem_jax.errors import AiemError
+from aiem_jax.keys import one_of, within
+from aiem_jax.two_stage_settings import TwoStage
 
 PAPER_CLIP = "laion/CLIP-ViT-L-14-laion2B-s32B-b82K"
 
 T = TypeVar("T")
-
-
-def one_of(*choices: str) -> Any:
-    """A key with a few allowed values; the first is the default."""
-    return field(default=choices[0], metadata={"choices": choices})
-
-
-def within(default: float, least: float, most: float = math.inf) -> Any:
-    return field(default=default, metadata={"range": (least, most)})
 
 
 @dataclass(frozen=True)
@@ -171,6 +165,7 @@ class Decode:
 @dataclass(frozen=True)
 class Settings:
     seed: int = within(0, 0, 2**31 - 1)
+    system: str = one_of("aiem", "two_stage")
     vision: Vision = Vision()
     time: Time = Time()
     model: Model = Model()
@@ -183,6 +178,7 @@ class Settings:
     mesh: Mesh = Mesh()
     compute: Compute = Compute()
     decode: Decode = Decode()
+    two_stage: TwoStage = dataclasses.field(default_factory=TwoStage)
 
     def __post_init__(self) -> None:
         for key, value, rules in _leaves(self):
@@ -226,6 +222,15 @@ class Settings:
             (
                 self.train.batch_size % self.train.accumulate != 0,
                 "train.batch_size must be a multiple of train.accumulate",
+            ),
+            (
+                self.system == "two_stage"
+                and not (streams and self.vision.grid == 1 and self.vision.tokens == "pooled"),
+                "system=two_stage needs time.format=stream, vision.grid=1 and vision.tokens=pooled",
+            ),
+            (
+                self.system == "two_stage" and (pretrain.stage != "none" or self.start.model != ""),
+                "system=two_stage has no pretraining, and cannot start from another model",
             ),
             (any(count < 1 for count in self.data.repeats), "data.repeats must be at least 1 each"),
             (
@@ -278,8 +283,8 @@ class Settings:
         """A copy with other values for some dotted keys."""
         nested = dataclasses.asdict(self)
         for key, value in values.items():
-            section, _, name = key.rpartition(".")
-            (nested[section] if section else nested)[name] = value
+            *sections, name = key.split(".")
+            functools.reduce(dict.__getitem__, sections, nested)[name] = value
         return from_dict(Settings, nested)
 
 
