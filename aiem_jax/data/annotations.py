@@ -1,16 +1,18 @@
 """Annotation files: ActivityNet Captions, YouCook2, ViTT and spreadsheets."""
 
+import logging
 import math
 import re
-from collections.abc import Mapping
+import unicodedata
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from etils import epath
 
 from aiem_jax.data.json_fields import expect, field, number, parse_json, span, typed_field
-from aiem_jax.data.spreadsheet import parse_spreadsheet
-from aiem_jax.errors import AiemError
+from aiem_jax.data.spreadsheet import folded, parse_spreadsheet, warn_of_near_twins
+from aiem_jax.errors import AiemError, some_of
 from aiem_jax.events import Event
 from aiem_jax.files import PathLike
 from aiem_jax.metrics.ids import match_ids as match_ids
@@ -20,7 +22,8 @@ Split = Literal["train", "val"]
 
 VITT_ANNOTATIONS = "ViTT-annotations.json"
 _VITT_IDS = {"train": "train_id.txt", "val": "dev_id.txt"}
-_YOUCOOK2_SUBSETS = {"train": "training", "val": "validation"}
+_YOUCOOK2_SUBSETS = {"train": "training", "val": "validation", "test": "testing"}
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -100,10 +103,13 @@ def _activitynet(id: str, video: Any, place: str) -> AnnotatedVideo:
 
 
 def _youcook2(database: Mapping[str, Any], name: str, subset: str) -> Annotations:
-    videos = {}
+    videos, strays = {}, []
     for id, video in database.items():
         place = f"{name}, video {id}"
-        if expect(video, dict, place).get("subset", subset) != subset:
+        written = expect(video, dict, place).get("subset", subset)
+        if (own := folded(str(written))) != subset:
+            if own not in _YOUCOOK2_SUBSETS.values():
+                strays.append(f"{id} ({written!r})")
             continue
         events = []
         for count, step in enumerate(typed_field(video, "annotations", list, place), 1):
@@ -112,12 +118,15 @@ def _youcook2(database: Mapping[str, Any], name: str, subset: str) -> Annotation
         videos[id] = AnnotatedVideo(id, _duration(video, place), tuple(events))
     if not videos:
         raise AiemError(f'{name} has no videos whose "subset" is "{subset}"')
+    if strays:
+        known = ", ".join(_YOUCOOK2_SUBSETS.values())
+        log.warning('%s: left out, as the "subset" is none of %s: %s', name, known, some_of(strays))
     return videos
 
 
 def is_vitt(text: str) -> bool:
     """Whether the first key is one that only ViTT's lines have at the top."""
-    return bool(re.match(r'\s*\{\s*("id"\s*:\s*"|"annotations"\s*:\s*\[)', text))
+    return bool(re.match(r'\s*(\[\s*)?\{\s*("id"\s*:\s*[^\s{[]|"annotations"\s*:\s*\[)', text))
 
 
 def _read_vitt_list(ids: epath.Path) -> list[Annotations]:
@@ -127,21 +136,32 @@ def _read_vitt_list(ids: epath.Path) -> list[Annotations]:
     return _vitt(read_text(file), str(file), ids)
 
 
+def _vitt_records(text: str, name: str) -> Iterator[tuple[str, Any]]:
+    """Each with its place. They come one a line, or as one list from a tool that wants JSON."""
+    if re.match(r"\s*\[", text):
+        for count, record in enumerate(parse_json(text, name), 1):
+            yield f"{name}, record {count}", record
+        return
+    for count, line in enumerate(re.split(r"\r\n?|\n", text), 1):
+        if line.strip():
+            yield f"{name}, line {count}", parse_json(line, name, count)
+
+
 def _vitt(text: str, name: str, ids: epath.Path | None) -> list[Annotations]:
-    wanted = set(read_text(ids).split()) if ids else None
+    wanted = set(unicodedata.normalize("NFC", read_text(ids)).split()) if ids else None
     versions: dict[str, list[AnnotatedVideo]] = {}
-    for line_number, line in enumerate(text.split("\n"), 1):
-        if not line.strip():
-            continue
-        place = f"{name}, line {line_number}"
-        record = parse_json(line, name, line_number)
-        id = typed_field(record, "id", str, place)
+    for place, record in _vitt_records(text, name):
+        id = unicodedata.normalize("NFC", typed_field(record, "id", str, place).strip())
+        if not id:
+            raise AiemError(f'{place}: the "id" is empty')
         if wanted is None or id in wanted:
             events = _vitt_events(typed_field(record, "annotations", list, place), place)
             versions.setdefault(id, []).append(AnnotatedVideo(id, None, events))
     if ids and not versions:
         raise AiemError(f"{ids} lists none of the videos in {name}")
-    sets: list[Annotations] = [{} for _ in range(max(map(len, versions.values())))]
+    warn_of_near_twins(versions, name)
+    annotators = max(map(len, versions.values()), default=0)
+    sets: list[Annotations] = [{} for _ in range(annotators)]
     for id, videos in versions.items():
         for annotator, video in zip(sets, videos, strict=False):
             annotator[id] = video

@@ -19,6 +19,8 @@ def parse_json(text: str, name: str, first_line: int = 1) -> Any:
             raise AiemError(f"{name}: the key {key!r} appears twice in one object")
         return unique
 
+    if not text or text.isspace():
+        raise AiemError(f"{name} is empty")
     try:
         return json.loads(text, object_pairs_hook=without_repeats)
     except json.JSONDecodeError as error:

@@ -64,14 +64,19 @@ def parse_spreadsheet(text: str, name: str) -> dict[str, tuple[float | None, lis
         start, end = (_time(row, column, mark, place) for column in ("start", "end"))
         events.append(Event(start, end, row["sentence"]))
         videos[video] = duration, events
-    _warn_of_near_twins(videos, name)
+    warn_of_near_twins(videos, name)
     return videos
 
 
-def _warn_of_near_twins(ids: Iterable[str], name: str) -> None:
+def folded(word: str) -> str:
+    """Without the differences that typing brings: case, width, spaces and a final full stop."""
+    return unicodedata.normalize("NFKC", word).casefold().strip().rstrip(".")
+
+
+def warn_of_near_twins(ids: Iterable[str], name: str) -> None:
     seen: dict[str, str] = {}
     for id in ids:
-        twin = seen.setdefault(unicodedata.normalize("NFKC", id).casefold().rstrip("."), id)
+        twin = seen.setdefault(folded(id), id)
         if twin != id:
             log.warning("%s: %r and %r are read as two different videos", name, twin, id)
 

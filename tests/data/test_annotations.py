@@ -46,6 +46,26 @@ def test_vitt_has_a_set_per_annotator_and_an_open_last_end(tmp_path):
     assert [list(videos) for videos in read_annotations(test_ids, "val")] == [["a"], ["a"]]
 
 
+def test_a_youcook2_subset_is_read_as_typed_or_reported(tmp_path, caplog):
+    subsets = ["Validation", " validation. ", "ｖalidation", "TRAINING", "testing", "val"]
+    database = {str(n): {"subset": s, "annotations": []} for n, s in enumerate(subsets)}
+    (videos,) = read_annotations(write(tmp_path / "y.json", {"database": database}), "val")
+    assert list(videos) == ["0", "1", "2"]
+    assert caplog.messages[0].endswith("testing: 5 ('val')")
+
+
+@pytest.mark.parametrize("layout", ["{}\r{}\r", "{}\r\n{}", "[\n {},\n {}\n]"])
+def test_vitt_is_read_as_other_tools_save_it(tmp_path, layout):
+    text = layout.format(vitt("\xe9", (0, "x")), vitt(" e\u0301 ", (500, "y")))
+    sets = read_annotations(write(tmp_path / "v.json", text), "val")
+    assert [videos["\xe9"].events[0].start for videos in sets] == [0, 0.5]
+
+
+def test_vitt_ids_that_nearly_match_are_reported(tmp_path, caplog):
+    read_annotations(write(tmp_path / "v.json", f"{vitt('ab')}\n{vitt('AB')}"), "val")
+    assert "'ab' and 'AB' are read as two different videos" in caplog.text
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
@@ -58,6 +78,9 @@ def test_vitt_has_a_set_per_annotator_and_an_open_last_end(tmp_path):
         ('{"results": {}}', "holds predictions"),
         ('{"database": {"a": {"subset": "testing"}}}', 'no videos whose "subset" is "validation"'),
         (vitt("a", (0, "x")) + "\n{oops", "line 2, column 2"),
+        (f"{vitt(None)}\n{vitt('a')}", 'line 1: "id" should be text, not null'),
+        (f"[{vitt('a')}, {vitt(' ')}]", 'record 2: the "id" is empty'),
+        ("\n", "is empty"),
         ("{}", "annotates no videos"),
         pytest.param("[" * 100_000, "nested too deeply", id="deep"),
     ],
