@@ -64,7 +64,7 @@ def run(args: argparse.Namespace) -> int:
     runtime.use_compile_cache()
     captioner = Captioner.load(args.model, phrases=args.phrases, retrieve=not args.no_retrieval)
     with _unwinding_on_sigterm():
-        failed = caption_all(captioner.stream, jobs, format, args.timeout)
+        failed = caption_all(captioner.events, jobs, format, args.timeout)
     if failed and len(jobs) > 1:
         log.error("aiem: error: %d of %d videos failed", failed, len(jobs))
     return 1 if failed else 0

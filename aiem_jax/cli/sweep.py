@@ -18,7 +18,11 @@ log = logging.getLogger(__name__)
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("sweep", metavar="NAME|FILE", help="section4_1, table1 to table13, or a sweep file")
+    add(
+        "sweep",
+        metavar="NAME|FILE",
+        help="section4_1, table1 to 13, contexts_table1 to 4, or a file",
+    )
     add("--workdir", required=True, metavar="DIR", help="sweeps in one folder share their runs")
     add("--config", metavar="NAME|FILE", help="what the rows change (default: the paper's model)")
     add("--seeds", type=int, default=1, metavar="N", help="runs a row (default: %(default)s)")
@@ -44,6 +48,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from aiem_jax import hosts, runtime
     from aiem_jax.training import sweep_runs
+    from aiem_jax.two_stage.training.run import measure
 
     plan = _plan(args)
     if args.list:
@@ -57,7 +62,7 @@ def run(args: argparse.Namespace) -> int:
         raise AiemError(f"--index must be from 0 to {len(plan.runs) - 1}; --list shows the runs")
     with runtime.joined(args.coordinator, args.processes, args.process_id):
         runs = plan.runs if args.index is None else [plan.runs[args.index]]
-        failed = sweep_runs.carry_out(plan, runs)
+        failed = sweep_runs.carry_out(plan, runs, measure)
 
         def report() -> None:
             if args.index is None or all(map(sweep_runs.is_finished, plan.runs)):

@@ -22,9 +22,11 @@ def run(args: argparse.Namespace, prepare_only: bool = False) -> int:
     from aiem_jax.data.prepare_images import Images
     from aiem_jax.data.splits import Inputs
     from aiem_jax.training import train
+    from aiem_jax.two_stage.training import run as two_stage
 
     inputs = Inputs(args.videos, args.features)
     dataset = Images(args.images) if args.images else Dataset(inputs, args.train, args.val)
+    system = two_stage if settings.system == "two_stage" else train
     with runtime.joined(args.coordinator, args.processes, args.process_id):
-        (train.prepare_only if prepare_only else train.train)(settings, dataset, args.workdir)
+        (system.prepare_only if prepare_only else system.train)(settings, dataset, args.workdir)
     return 0

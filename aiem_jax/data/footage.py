@@ -52,10 +52,14 @@ def encode(
     return jax.device_get(Footage(pooled, tokens)).take(slice(len(images)))
 
 
+def batch_size(encoder: VisionEncoder) -> int:
+    return max(1, TOKENS_A_BATCH // encoder.spec.patches)
+
+
 def read_video(
     path: str, duration: float, settings: Settings, encoder: VisionEncoder, patches: bool
 ) -> Footage:
-    batch = max(1, TOKENS_A_BATCH // encoder.spec.patches)
+    batch = batch_size(encoder)
     with video.Video(path) as source:
         images = images_of(source, settings, time_format(settings.time).frame_times(duration))
         parts = [encode(encoder, chunk, batch, patches) for chunk in chunks(images, batch)]
@@ -85,5 +89,8 @@ def read_features(
     streams = [stream for path in paths for stream in features.read_streams(path)]
     duration = feature_duration(streams, settings, duration)
     times = list(time_format(settings.time).frame_times(duration))
+    if settings.system == "two_stage":  # equal shares of the whole video, each without the next row
+        count = max(1, round(duration / settings.time.frame_seconds))
+        times = list((np.arange(1, count + 1) - 1e-3) * duration / count)
     widths = [stream.shape[1] for stream in streams]
     return Footage(features.resample(streams, duration, times)), duration, widths

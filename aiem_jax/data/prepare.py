@@ -48,10 +48,30 @@ class Prepared:
     fingerprint: dict[str, str]  # digests of the data, by the argument or key that gave it
 
 
-def prepare(
-    settings: Settings, dataset: Dataset, workdir: epath.Path, tokenizer: str | None = None
-) -> Prepared:
-    """`tokenizer` is that of an earlier stage, as JSON."""
+@dataclass(frozen=True, eq=False)
+class Gathered:
+    """The readable videos, with stored tokens and annotations. Both systems start here."""
+
+    store: epath.Path
+    tokens: TokenStore
+    entries: dict[str, Entry]
+    sources: list[list[Item]]  # of each training file
+    references: list[dict[str, Sequence[Event]]]
+    reads: Reads
+
+    @property
+    def fingerprint(self) -> dict[str, str]:
+        annotations = [[item.annotation_digest for item in source] for source in self.sources]
+        contents = [entry.content for entry in self.entries.values()]
+        return {
+            "--train": files.digest(annotations),
+            "--val": files.digest(repr(self.references)),
+            "--features" if self.reads.features else "--videos": files.digest(contents),
+            "vision.name": self.reads.vit_identity,
+        }
+
+
+def gather(settings: Settings, dataset: Dataset, workdir: epath.Path) -> Gathered:
     store = files.absolute(settings.data.store or workdir / "store")
     from_features = dataset.inputs.videos is None
     if len(settings.data.repeats) not in (0, len(dataset.train)):
@@ -68,18 +88,31 @@ def prepare(
     tokens = TokenStore(store, settings, from_features)
     entries, stream_names = _readable_videos([*train, *validation], dataset.inputs, tokens, workdir)
     sources = [_items(file, entries) for file in train]
-    items = [item for source in sources for item in source]
-    numbers = {name: number for number, name in enumerate(sorted({item.id for item in items}))}
     references = splits.references(validation, {name: e.duration for name, e in entries.items()})
-    held_out = sorted({name for videos in references for name in videos})
-    if both := [name for name in held_out if name in numbers]:
+    trained_on = {item.id for source in sources for item in source}
+    if both := sorted({name for videos in references for name in videos} & trained_on):
         log.warning("%d validation videos are also trained on: %s", len(both), some_of(both))
+    reads = Reads("", stream_names, sources[0][0].entry.widths)
+    if not from_features:
+        reads = Reads(pretrained.identity(settings.vision.name))
+    return Gathered(store, tokens, entries, sources, references, reads)
 
-    settings = _fit_window(settings, items)
+
+def prepare(
+    settings: Settings, dataset: Dataset, workdir: epath.Path, tokenizer: str | None = None
+) -> Prepared:
+    """`tokenizer` is that of an earlier stage, as JSON."""
+    data = gather(settings, dataset, workdir)
+    store, tokens, reads, references = data.store, data.tokens, data.reads, data.references
+    items = [item for source in data.sources for item in source]
+    numbers = {name: number for number, name in enumerate(sorted({item.id for item in items}))}
+    held_out = sorted({name for videos in references for name in videos})
+
+    settings = _fit_window(tokens.settings, items)
     table, maps = None, None
     if settings.retrieval.k:
         table = phrase_store.phrase_table(items, held_out, settings.retrieval, store)
-    if table is not None and settings.fits_retrieval_map(from_features):
+    if table is not None and settings.fits_retrieval_map(reads.features):
         maps = phrase_store.retrieval_maps(items, numbers, table, tokens, store)
     if table is not None:
         table = phrase_store.subsample(table, settings.retrieval.share, settings.seed)
@@ -87,16 +120,13 @@ def prepare(
     lengths = Examples(settings, vocabulary).lengths((i.events, i.entry.duration) for i in items)
     if lengths.dropped:
         log.warning("%d events do not fit decoder.max_tokens and are left out", lengths.dropped)
-    reads = Reads("", stream_names, items[0].entry.widths)
-    if not from_features:
-        reads = Reads(pretrained.identity(settings.vision.name))
     sizes = sizing.sizes_of(
         settings, vocabulary.ids, lengths.target, lengths.packed, sum(reads.stream_widths)
     )
 
     from aiem_jax.data.records import stored_records  # imports TensorFlow, which takes a while
 
-    records = [stored_records(source, store) for source in sources]
+    records = [stored_records(source, store) for source in data.sources]
     log.info(
         "Prepared %d training videos with %d events, %d validation videos and %d phrases",
         len(numbers),
@@ -104,22 +134,16 @@ def prepare(
         len(held_out),
         len(table.phrases) if table else 0,
     )
-    fingerprint = {
-        "--train": files.digest(
-            [[item.annotation_digest for item in source] for source in sources]
-        ),
-        "--val": files.digest(repr(references)),
-        "--features" if from_features else "--videos": files.digest(
-            [e.content for e in entries.values()]
-        ),
-        "vision.name": reads.vit_identity,
+    fingerprint = data.fingerprint | {
         "retrieval.embedder": table.embedder_identity if table else "",
         "retrieval.table": files.digest(table.texts if table else None),
         "decoder.name": files.digest(vocabulary.json),
     }
     sentences = {event.sentence for item in items for event in item.events}
     assets = Assets(settings, sizes, reads, vocabulary, table, maps)
-    return Prepared(assets, tokens, entries, numbers, records, sentences, references, fingerprint)
+    return Prepared(
+        assets, tokens, data.entries, numbers, records, sentences, references, fingerprint
+    )
 
 
 def _fetch_models(settings: Settings, from_features: bool) -> None:
@@ -130,7 +154,7 @@ def _fetch_models(settings: Settings, from_features: bool) -> None:
         settings.retrieval.embedder if settings.retrieval.k else "",
         settings.decoder.name,
     ):
-        if name:
+        if name and settings.system == "aiem":
             pretrained.text_spec(name)
             pretrained.model_file(name, "model.safetensors")
             pretrained.model_file(name, "tokenizer.json")

@@ -62,6 +62,8 @@ class TokenStore:
             "patches": self.has_patches,
             **(spacing if time.format == "video" else {"step": time.frame_seconds}),
         }
+        if from_features and settings.system == "two_stage":
+            key["rows"] = "equal shares"
         if not from_features:
             vision = settings.vision
             pixels = pretrained.read_json(vision.name, "preprocessor_config.json")

@@ -10,7 +10,6 @@ from aiem_jax.data.splits import AnnotationFile, Inputs
 from aiem_jax.errors import AiemError
 from aiem_jax.events import Event
 from aiem_jax.inference.captioner import Captioner
-from aiem_jax.inference.trained import TrainedModel
 from aiem_jax.media.video import Video
 from aiem_jax.metrics.scorer import Scorer
 from aiem_jax.progress import progress
@@ -86,7 +85,7 @@ def caption_annotated(captioner: Captioner, inputs: Inputs, paths: Sequence[str]
 
 
 def _require_fitting(captioner: Captioner, inputs: Inputs, streams: tuple[str, ...]) -> None:
-    reads = captioner.model.assets.reads if isinstance(captioner.model, TrainedModel) else None
+    reads = captioner.reads
     wants_features = reads is not None and reads.features
     if wants_features != (inputs.videos is None):
         raise AiemError(f"this model needs {'--features' if wants_features else '--videos'}")

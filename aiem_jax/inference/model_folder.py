@@ -5,7 +5,7 @@ import json
 import os
 import re
 import uuid
-from typing import Any
+from typing import Any, Protocol
 
 import jax
 import orbax.checkpoint as ocp
@@ -13,13 +13,14 @@ from etils import epath
 
 from aiem_jax import files
 from aiem_jax.data import assets as asset_files
-from aiem_jax.data.assets import Assets
+from aiem_jax.data.assets import Assets, Reads
 from aiem_jax.errors import AiemError
 from aiem_jax.models.layers import Params
 from aiem_jax.models.vit import VitSpec
 from aiem_jax.settings import from_dict
 
 WEIGHTS, VIT = "weights", "vit.json"
+TWO_STAGE = "two-stage model"  # the format of the other system's exports
 _OURS = {
     WEIGHTS,
     VIT,
@@ -28,6 +29,20 @@ _OURS = {
     asset_files.PHRASES,
     asset_files.MAPS,
 }
+
+
+class Described(Protocol):
+    """Either system's assets."""
+
+    def save(self, folder: epath.Path) -> None: ...
+
+
+def is_two_stage(folder: epath.Path) -> bool:
+    """A folder that holds no readable manifest is not; loading it says what is wrong."""
+    try:
+        return bool(json.loads((folder / asset_files.MANIFEST).read_bytes())["format"] == TWO_STAGE)
+    except (OSError, ValueError, LookupError, TypeError):
+        return False
 
 
 def lone_checkpointer() -> Any:
@@ -59,7 +74,7 @@ def require_replaceable(folder: epath.Path) -> None:
 
 
 def save(
-    folder: epath.Path, assets: Assets, params: Params, vit: tuple[VitSpec, Params] | None
+    folder: epath.Path, assets: Described, params: Params, vit: tuple[VitSpec, Params] | None
 ) -> None:
     require_replaceable(folder)
     with files.replacing(folder) as scratch, lone_checkpointer() as checkpointer:
@@ -78,12 +93,16 @@ def load(folder: epath.Path) -> tuple[Assets, Params, tuple[VitSpec, Params] | N
     if (folder / "run.json").exists():
         raise AiemError(f"{folder} is a training run. Its exported model is {folder / 'model'}")
     assets = Assets.load(folder)
+    return assets, *load_weights(folder, assets.reads)
+
+
+def load_weights(folder: epath.Path, reads: Reads) -> tuple[Params, tuple[VitSpec, Params] | None]:
     try:
         with lone_checkpointer() as checkpointer:
             weights = checkpointer.restore(folder / WEIGHTS)
-        if assets.reads.features:
-            return assets, weights["captioner"], None
+        if reads.features:
+            return weights["captioner"], None
         spec = from_dict(VitSpec, json.loads((folder / VIT).read_bytes()))
-        return assets, weights["captioner"], (spec, weights["vit"])
+        return weights["captioner"], (spec, weights["vit"])
     except Exception as error:  # Orbax and TensorStore raise many kinds
         raise AiemError(f"{folder} is damaged: {short_cause(error)}") from None

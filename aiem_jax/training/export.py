@@ -2,12 +2,17 @@
 
 import logging
 
+from etils import epath
+
 from aiem_jax import files
-from aiem_jax.data.assets import Assets
+from aiem_jax.data.assets import Assets, Reads
 from aiem_jax.errors import AiemError
 from aiem_jax.inference import model_folder
 from aiem_jax.models import pretrained
+from aiem_jax.models.layers import Params
+from aiem_jax.models.vit import VitSpec
 from aiem_jax.models.weight_import import load_vit
+from aiem_jax.settings import Settings
 from aiem_jax.training import logs, workdir
 from aiem_jax.training.checkpoints import Checkpoints
 
@@ -32,14 +37,18 @@ def export(run: files.PathLike, out: files.PathLike, step: str = "best") -> int:
             f"{folder} has no checkpoint of step {step}: choose from {', '.join(choices)}"
         )
 
-    assets, vit = Assets.load(folder / workdir.ASSETS), None
-    if not assets.reads.features:
-        name = assets.settings.vision.name
-        if pretrained.identity(name) != assets.reads.vit_identity:
-            raise AiemError(
-                f"the weights of {name} are no longer those that {folder} was trained on"
-            )
-        vit = load_vit(name, assets.settings.image_size)
+    assets = Assets.load(folder / workdir.ASSETS)
+    vit = frozen_vit(assets.settings, assets.reads, folder)
     model_folder.save(files.absolute(out), assets, checkpoints.read_params(choices[step]), vit)
     log.info("Exported step %d to %s", choices[step], out)
     return choices[step]
+
+
+def frozen_vit(settings: Settings, reads: Reads, run: epath.Path) -> tuple[VitSpec, Params] | None:
+    """The one that a run was trained on, unless it read feature files."""
+    if reads.features:
+        return None
+    name = settings.vision.name
+    if pretrained.identity(name) != reads.vit_identity:
+        raise AiemError(f"the weights of {name} are no longer those that {run} was trained on")
+    return load_vit(name, settings.image_size)

@@ -3,7 +3,7 @@
 import json
 import os
 import time
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
 from etils import epath
@@ -35,9 +35,9 @@ def read_rows(path: epath.Path) -> list[Row]:
 
 
 def best_step(validation: Iterable[Row], saved: Collection[int]) -> int | None:
-    """By SODA_c, or by CIDEr where there was no Java for it. Ties go to F1, then to the later."""
+    """By SODA_c, else METEOR, or by CIDEr without Java. Ties go to F1, then to the later."""
     rows = [row for row in validation if row["step"] in saved]
-    score = "soda_c" if all("soda_c" in row for row in rows) else "cider"
+    score = next((n for n in ("soda_c", "meteor") if all(n in row for row in rows)), "cider")
     ranked = [(row.get(score, 0), row.get("f1", 0), row["step"]) for row in rows]
     return max(ranked)[2] if ranked else None
 
@@ -77,6 +77,7 @@ class Logs:
 
     def __init__(self, workdir: epath.Path, resumed_at: int) -> None:
         self.files: dict[str, GrowingFile] = {}
+        self.on_metrics: Callable[[Row], None] | None = None  # an observer on the first host
         rows = hosts.from_first(lambda: self._open(workdir, resumed_at))
         self.validated = {row["step"]: row for row in rows}  # on every host
 
@@ -98,6 +99,8 @@ class Logs:
 
     def add_metrics(self, row: Row) -> None:
         self._add(METRICS, "train", row)
+        if self.on_metrics and hosts.is_first():
+            self.on_metrics(row)
 
     def add_validation(self, row: Row) -> None:
         self.validated[row["step"]] = row

@@ -55,7 +55,7 @@ class Job(Protocol):
         """This host's rows of each batch, as NumPy arrays."""
 
     def flops(self, tokens: float) -> float:
-        """Of a step whose loss counts so many tokens."""
+        """Of a step whose loss counts so many tokens; 0 if the job does not count them."""
 
     def validate(self, params: Params, stop: Callable[[], bool]) -> dict[str, float] | None:
         """The same scores on every host, or None on every host if `stop` cut it short."""
@@ -207,9 +207,10 @@ class Pace:
         speed = {
             "examples_per_second": steps * batch_size / seconds,
             "input_wait_share": waited / seconds,
-            "gflops_per_second": flops / seconds / 1e9,
         }
-        if peak := peak_flops(jax.devices()[0].device_kind):
+        if flops:
+            speed["gflops_per_second"] = flops / seconds / 1e9
+        if flops and (peak := peak_flops(jax.devices()[0].device_kind)):
             speed["mfu"] = flops / seconds / (peak * jax.device_count())
         return {name: round(value, 4) for name, value in speed.items()}
 

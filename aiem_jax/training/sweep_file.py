@@ -16,6 +16,8 @@ from aiem_jax.settings import Settings
 STAGES = ("captions", "simulated")
 DEFAULT_CONFIG = "ablation"
 MOST_ROWS = 1000
+MEASURES = ("captions", "proposals", "system")
+USUAL_COLUMNS = {"soda_c": "SODA_c", "cider": "CIDEr", "meteor": "METEOR", "f1": "F1"}
 
 
 @dataclass(frozen=True)
@@ -25,7 +27,7 @@ class Row:
     pretrain: Sequence[str] = ()  # the stages that come first
     retrieve: bool = True  # False scores the model without its phrases
     table: str = ""  # a folder below --tables, for retrieval.table
-    paper: Sequence[float] = ()  # published SODA_c, CIDEr, METEOR and F1, or the first of them
+    paper: Sequence[float] = ()  # published figures of the sweep's columns, or of the first ones
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,8 @@ class Sweep:
     config: str  # the preset or file that the rows change
     overrides: Mapping[str, str]  # of that config, from the command line
     rows: Sequence[Row]
+    measure: str = ""  # what is scored of the two-stage system; "" in a sweep of AIEM
+    columns: Mapping[str, str] = field(default_factory=USUAL_COLUMNS.copy)  # headings, by score
 
     @property
     def base(self) -> Settings:
@@ -62,12 +66,17 @@ def load_sweep(
         if not isinstance(given, Mapping | ConfigDict) or not given.get("rows"):
             raise AiemError(f"{path}: get_sweep() must return a ConfigDict with rows")
         rows = [_row(entry, path) for entry in given["rows"]]
+        measure = given.get("measure", "system" if sweep.base.system == "two_stage" else "")
+        columns = {str(key): str(text) for key, text in given.get("columns", USUAL_COLUMNS.items())}
+    if measure not in ("", *MEASURES):
+        raise AiemError(f"{path}: measure must be one of {', '.join(MEASURES)}")
     if len(rows) > MOST_ROWS:
         raise AiemError(f"{path} has {len(rows):,} rows, and the limit is {MOST_ROWS:,}")
     names = [row.name for row in rows]
     if repeated := [name for name in names if names.count(name) > 1]:
         raise AiemError(f"{path} has two rows called {repeated[0]!r}")
-    return dataclasses.replace(sweep, title=str(given.get("title", path.stem)), rows=rows)
+    title = str(given.get("title", path.stem))
+    return dataclasses.replace(sweep, title=title, rows=rows, measure=measure, columns=columns)
 
 
 def _row(entry: Mapping[str, Any], path: Path) -> Row:

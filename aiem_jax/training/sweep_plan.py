@@ -34,6 +34,7 @@ INHERITED = {
 INCIDENTAL = (
     *("mesh.", "compute.", "data.store", "data.readers", "start.model", "train.accumulate"),
     *("train.log_every", "train.checkpoint_every", "train.keep_checkpoints", "train.profile_step"),
+    "two_stage.stages",
 )
 log = logging.getLogger(__name__)
 
@@ -94,6 +95,10 @@ class Plan:
 
     def _check(self, seeds: int) -> None:
         rows, name = self.sweep.rows, self.sweep.name
+        if self.sweep.measure and any(row.pretrain or row.table for row in rows):
+            raise AiemError(
+                f"{name} is for AIEM: the two-stage system has no pretraining or phrases"
+            )
         if not 1 <= seeds <= MOST_SEEDS:
             raise AiemError(f"--seeds must be from 1 to {MOST_SEEDS}")
         if self.sources.images is None and len({tuple(row.pretrain) for row in rows}) > 1:
@@ -116,12 +121,17 @@ class Plan:
             settings = settings.override({"seed": settings.seed + repeat})
         except AiemError as error:
             raise AiemError(f"row {row.name!r}: {error}") from None
+        if bool(self.sweep.measure) != (settings.system == "two_stage"):
+            raise AiemError(f"{self.sweep.name} does not apply to system={settings.system}")
+        if self.sweep.measure and not settings.two_stage.stages:  # so that runs share them
+            settings = settings.override({"two_stage.stages": os.fspath(self.workdir / "stages")})
         retrieval = settings.retrieval
         if not retrieval.k:  # so that its run is shared, whichever table the others use
             settings = settings.override({"retrieval.table": ""})
         label = f"{row.name}, seed {settings.seed}"
         run = self._run(label, settings, self.sources.dataset, earlier)
         mode = WITH if row.retrieve and retrieval.k and retrieval.chance else WITHOUT
+        mode = self.sweep.measure or mode
         run.modes.add(mode)
         return Point(row, run, mode)
 

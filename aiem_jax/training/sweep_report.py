@@ -17,8 +17,7 @@ from aiem_jax.training.sweep_file import Row
 from aiem_jax.training.sweep_plan import Plan, Point
 from aiem_jax.training.sweep_runs import FINISHED, scores_of, state
 
-SHOWN = {"soda_c": "SODA_c", "cider": "CIDEr", "meteor": "METEOR", "f1": "F1"}
-SAVED = (*SHOWN, "bleu4", "precision", "recall")
+ALSO_SAVED = ("bleu4", "precision", "recall")
 
 
 @dataclass(frozen=True)
@@ -31,14 +30,16 @@ class Result:
 class Report:
     def __init__(self, plan: Plan) -> None:
         self.plan, self.rows = plan, plan.sweep.rows
+        self.shown = plan.sweep.columns
+        self.saved = list(dict.fromkeys([*self.shown, *ALSO_SAVED]))
         self.results: dict[str, list[Result]] = {row.name: [] for row in self.rows}
         for point in plan.points:
             scores = (scores_of(point.run) or {}).get(point.mode, {})
             result = Result(point, scores, FINISHED if scores else state(point.run))
             self.results[point.row.name].append(result)
         # Without Java there is neither SODA_c nor METEOR.
-        measured = [name for name in SHOWN if any(self.values(row, name) for row in self.rows)]
-        self.metrics = measured or list(SHOWN)
+        measured = [name for name in self.shown if any(self.values(row, name) for row in self.rows)]
+        self.metrics = measured or list(self.shown)
 
     def values(self, row: Row, metric: str) -> list[float]:
         return [r.scores[metric] for r in self.results[row.name] if metric in r.scores]
@@ -56,8 +57,11 @@ class Report:
 
     def markdown(self) -> str:
         cited = max(len(row.paper) for row in self.rows)
-        paper = ["Paper, on ViTT: " + " / ".join(list(SHOWN.values())[:cited])] * bool(cited)
-        header = ["", "Seeds", *(SHOWN[metric] for metric in self.metrics), *paper]
+        data = "ActivityNet" if self.plan.sweep.measure else "ViTT"
+        paper = [f"Paper, on {data}: " + " / ".join(list(self.shown.values())[:cited])] * bool(
+            cited
+        )
+        header = ["", "Seeds", *(self.shown[metric] for metric in self.metrics), *paper]
         lines = [header, ["---", *["---:"] * (len(header) - 1)]]
         for row in self.rows:
             cells = [_plain(row.name), f"{self._finished(row)} of {len(self.results[row.name])}"]
@@ -73,8 +77,10 @@ class Report:
         words = [f"{key}={value}" for key, value in sweep.overrides.items()]
         for stage, values in plan.stage_overrides.items():
             words += [f"{stage}.{key}={value}" for key, value in values.items()]
+        chooses = sweep.measure and sweep.base.train.validate_every < sweep.base.train.steps
+        step = "each captioner's best" if chooses else "the last"
         yield (
-            "Mean ± standard deviation over seeds, x100, at the last step, on "
+            f"Mean ± standard deviation over seeds, x100, at {step} step, on "
             f"{_plain(', '.join(plan.sources.dataset.validation))}. "
             f"Config: {_plain(', '.join([sweep.config, *words]))}."
         )
@@ -91,9 +97,9 @@ class Report:
             yield "\n".join(unfinished)
 
     def summary_csv(self) -> str:
-        header = [f"{metric}_{part}" for metric in SAVED for part in ("mean", "std")]
+        header = [f"{metric}_{part}" for metric in self.saved for part in ("mean", "std")]
         rows = (
-            [row.name, self._finished(row), *(x for m in SAVED for x in self.summary(row, m))]
+            [row.name, self._finished(row), *(x for m in self.saved for x in self.summary(row, m))]
             for row in self.rows
         )
         return _csv([["row", "seeds", *header], *rows])
@@ -102,13 +108,13 @@ class Report:
         rows = [
             [
                 *(name, result.point.run.settings.seed, result.point.mode),
-                *(result.scores.get(metric) for metric in SAVED),
+                *(result.scores.get(metric) for metric in self.saved),
                 *(result.state, str(result.point.run.folder)),
             ]
             for name, results in self.results.items()
             for result in results
         ]
-        return _csv([["row", "seed", "mode", *SAVED, "state", "folder"], *rows])
+        return _csv([["row", "seed", "mode", *self.saved, "state", "folder"], *rows])
 
     def plot(self) -> bytes:
         """A PNG with a panel for each metric: a bar for each row's mean, a dot for each seed."""
@@ -128,7 +134,7 @@ class Report:
                     text, at = "no result", 0
                 panel.annotate(text, (at, place), (5, 0), textcoords="offset points", va="center")
             most = max((x for row in self.rows for x in self.values(row, metric)), default=0)
-            panel.set(title=SHOWN[metric], xlim=(0, 1.3 * most or 1))
+            panel.set(title=self.shown[metric], xlim=(0, 1.3 * most or 1))
             panel.spines[["top", "right"]].set_visible(False)
         names = [textwrap.fill(row.name, 30, max_lines=2) for row in self.rows]
         panels[0].set_yticks(range(len(names)), names, parse_math=False)

@@ -2,7 +2,7 @@
 
 import gc
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import jax
 
@@ -21,6 +21,8 @@ FINISHED = "finished"
 log = logging.getLogger(__name__)
 
 Scores = dict[str, dict[str, float]]  # by mode, then by metric
+# Trains a two-stage run as far as a mode needs, and scores it: (settings, data, folder, mode).
+Measure = Callable[..., dict[str, float]]
 
 
 def scores_of(run: Run) -> Scores | None:
@@ -42,7 +44,7 @@ def state(run: Run) -> str:
     return "started" if (run.folder / workdir.RUN).exists() else "not started"
 
 
-def carry_out(plan: Plan, runs: Sequence[Run]) -> list[Run]:
+def carry_out(plan: Plan, runs: Sequence[Run], measure: Measure | None = None) -> list[Run]:
     """Skips those that are finished, and returns those that failed."""
     failed = []
     for run in runs:
@@ -52,7 +54,10 @@ def carry_out(plan: Plan, runs: Sequence[Run]) -> list[Run]:
             continue
         log.info("%s, in %s", heading, run.folder)
         try:
-            _train_and_score(plan, run)
+            if plan.sweep.measure and measure:
+                _measure(plan, run, measure)
+            else:
+                _train_and_score(plan, run)
         except Exception as error:  # whatever it is, the other runs may still work
             if jax.process_count() > 1:  # the other hosts may not have failed, and would wait
                 raise
@@ -81,11 +86,23 @@ def _train_and_score(plan: Plan, run: Run) -> None:
         PhraseTable.load(run.settings.retrieval.table)
     hosts.on_first(lambda: (run.folder / FAILURE).unlink(missing_ok=True))
     with trained(run.settings, run.data, run.folder) as job:
-        scores = hosts.from_first(lambda: scores_of(run)) or {}
-        if isinstance(job, CaptioningJob):
-            scores |= _score(job, run)
-        content = {"scores": scores}
-        hosts.on_first(lambda: files.write_manifest(run.folder / RESULT, FORMAT, VERSION, content))
+        _keep(run, _score(job, run) if isinstance(job, CaptioningJob) else {})
+
+
+def _measure(plan: Plan, run: Run, measure: Measure) -> None:
+    hosts.on_first(lambda: (run.folder / FAILURE).unlink(missing_ok=True))
+    mode = plan.sweep.measure
+    _keep(run, {mode: measure(run.settings, run.data, run.folder, mode)})
+
+
+def _keep(run: Run, scores: Scores) -> None:
+    """Beside those of other modes."""
+
+    def write() -> None:
+        content = {"scores": (scores_of(run) or {}) | scores}
+        files.write_manifest(run.folder / RESULT, FORMAT, VERSION, content)
+
+    hosts.on_first(write)
 
 
 def _score(job: CaptioningJob, run: Run) -> Scores:

@@ -14,11 +14,13 @@ from aiem_jax.training import logs
 from aiem_jax.training.checkpoints import Checkpoints
 
 CHECKPOINTS, ASSETS, MODEL, RUN = "checkpoints", "assets", "model", "run.json"
+STAGES = "stages"
 FORMAT, VERSION = "training run", 1
 
 # These change neither the model's shape, nor the data, nor its order. The names of pretrained
 # models and tables may change too, since their content is compared instead.
-MAY_CHANGE = ("train.", "mesh.", "compute.", "decode.", "data.store", "data.readers")
+# A two-stage key trains the stages that it reaches anew, beside the old ones.
+MAY_CHANGE = ("train.", "mesh.", "compute.", "decode.", "data.store", "data.readers", "two_stage.")
 MAY_NOT_CHANGE = ("train.batch_size",)
 log = logging.getLogger(__name__)
 
@@ -32,7 +34,9 @@ def record_run(workdir: epath.Path, settings: Settings, fingerprint: Mapping[str
                 f"{workdir} holds no run of aiem, and its {' and '.join(foreign)} would be "
                 "overwritten: choose another --workdir"
             )
-    elif (workdir / MODEL).exists() and not Checkpoints(workdir / CHECKPOINTS).steps():
+    elif system_of(workdir) != settings.system:
+        _refuse(workdir, [f"system (was {system_of(workdir)!r}, now {settings.system!r})"])
+    elif (workdir / MODEL).exists() and not _has_checkpoints(workdir, settings):
         raise AiemError(
             f"{workdir} holds a finished run without its checkpoints, and training from the start "
             f"would replace {workdir / MODEL}: move that away, or choose another --workdir"
@@ -46,9 +50,9 @@ def record_run(workdir: epath.Path, settings: Settings, fingerprint: Mapping[str
 
 def require_same_settings(workdir: epath.Path, settings: Settings) -> None:
     """Of a run that has checkpoints. This is quick, so it comes before any preparation."""
-    recorded = _recorded(workdir)
-    saved, now = from_dict(Settings, recorded["settings"]).flat(), settings.flat()
-    by_content = recorded["data"]
+    run = recorded(workdir)
+    saved, now = from_dict(Settings, run["settings"]).flat(), settings.flat()
+    by_content = run["data"]
     fixed = [
         key
         for key in now
@@ -71,14 +75,29 @@ def require_same_settings(workdir: epath.Path, settings: Settings) -> None:
 
 
 def require_same_data(workdir: epath.Path, fingerprint: Mapping[str, str]) -> None:
-    saved = _recorded(workdir)["data"]
+    saved = recorded(workdir)["data"]
     changed = [key for key in {**saved, **fingerprint} if saved.get(key) != fingerprint.get(key)]
     arguments = [key for key in changed if key.startswith("--")]  # the rest follows from these
     _refuse(workdir, [f"the content of {key}" for key in arguments or changed])
 
 
-def _recorded(workdir: epath.Path) -> dict[str, Any]:
+def recorded(workdir: epath.Path) -> dict[str, Any]:
     return files.read_manifest(workdir / RUN, FORMAT, VERSION)
+
+
+def system_of(workdir: epath.Path) -> str:
+    return from_dict(Settings, recorded(workdir)["settings"]).system
+
+
+def stages_folder(workdir: epath.Path, settings: Settings) -> epath.Path:
+    """Of a two-stage run."""
+    return files.absolute(settings.two_stage.stages or workdir / STAGES)
+
+
+def _has_checkpoints(workdir: epath.Path, settings: Settings) -> bool:
+    if settings.system == "two_stage":
+        return stages_folder(workdir, settings).exists()
+    return bool(Checkpoints(workdir / CHECKPOINTS).steps())
 
 
 def _refuse(workdir: epath.Path, changes: list[str]) -> None:

@@ -80,7 +80,7 @@ def test_each_distinct_variant_takes_a_step(tmp_path, data, towers):
     assert main(["phrases", *map(str, words)]) == 0
 
     variants = {}
-    for name in set(sweep_names()) - {
+    for name in {name for name in sweep_names() if not name.startswith("contexts")} - {
         "table8",
         "table9",
         "table10",

@@ -28,6 +28,7 @@ from aiem_jax.training.sweep_plan import WITH, WITHOUT, Plan, Sources
 from aiem_jax.training.sweep_report import Report
 from tests.tiny_data import stream_config
 
+AIEM_SWEEPS = [name for name in sweep_names() if not name.startswith("contexts")]
 AWKWARD = "=SUM(A1) | <b>*$x_{$*</b>"
 
 
@@ -56,9 +57,9 @@ def finish(run, **scores):
 
 
 def test_every_point_of_every_sweep_builds(plan):
-    assert sweep_names() == ["section4_1", *(f"table{n}" for n in range(1, 14))]
+    assert ["section4_1", *(f"table{n}" for n in range(1, 14))] == AIEM_SWEEPS
     shallow = {f"{part}layers": "1" for part in ("model.reducer_", "model.segment_", "decoder.")}
-    runs = {r.folder: r for name in sweep_names() for r in plan(name, overrides=shallow).runs}
+    runs = {r.folder: r for name in AIEM_SWEEPS for r in plan(name, overrides=shallow).runs}
     # Which phrases a table holds does not shape the model.
     anonymous = {"retrieval.table": "", "retrieval.share": 1.0, "retrieval.chance": 1.0}
     anonymous |= {"start.model": "", "start.parts": "all"}
@@ -72,7 +73,7 @@ def test_every_point_of_every_sweep_builds(plan):
 @pytest.mark.parametrize("preset", [None, "small", "base"])
 def test_rows_differ_and_apply_to_other_presets(plan, towers, preset):
     overrides = {"vision.name": towers["siglip"]} if preset else {}
-    for name in sweep_names():
+    for name in AIEM_SWEEPS:
         made = plan(name, preset, overrides)
         assert len({(point.run, point.mode) for point in made.points}) == len(made.sweep.rows)
 
@@ -81,7 +82,7 @@ def test_the_papers_conditions(plan):
     def settings(name):
         return [point.run.settings for point in plan(name).points]
 
-    for name in set(sweep_names()) - {"table7", "table9", "table12"}:
+    for name in set(AIEM_SWEEPS) - {"table7", "table9", "table12"}:
         assert {(s.time.frames_per_segment, s.image_size) for s in settings(name)} == {(1, 252)}
     for name in ("table10", "table11", "table12", "table13"):
         assert all(s.retrieval.chance in (0, 1) for s in settings(name))
@@ -102,7 +103,7 @@ def test_rows_seeds_and_sweeps_share_their_runs(plan):
     assert [run.modes for run in table6.runs[:4]] == [set(), {WITHOUT}, *[{WITH, WITHOUT}] * 2]
     assert len({run.folder for run in table1.runs} & {run.folder for run in table6.runs}) == 5
     assert len({run.settings.data.store for run in table1.runs + table6.runs}) == 1
-    every = {run.folder.name for name in sweep_names() for run in plan(name).runs}
+    every = {run.folder.name for name in AIEM_SWEEPS for run in plan(name).runs}
     assert sum(name.startswith("captions") for name in every) == 1
 
 

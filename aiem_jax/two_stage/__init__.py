@@ -1,0 +1,1 @@
+"""The second paper's offline system: proposals first, then a caption for each."""
