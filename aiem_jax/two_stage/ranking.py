@@ -19,7 +19,7 @@ LAGS = (-2, -1, 1, 2)
 
 @functools.cache
 def sliding_windows(count: int) -> np.ndarray:
-    """int32 [W, 2]: the first segment and the one after the last. W is under 25 x `count`."""
+    """int32 [W, 2]: the first segment and the one after the last. W is under 40 x `count`."""
     found, length = set(), 1
     while length < 2 * count:
         stride = 1 << (length // FINE).bit_length()

@@ -67,7 +67,7 @@ class System:
 
     def candidates(self, video: Segments) -> Candidates:
         length, windows = self._length(video), sliding_windows(video.count)
-        spans, most = video.edges[windows], _most_windows(length)
+        spans, most = video.edges[windows], most_windows(length)
         inputs = (
             padded(video.rows(), length),
             *(padded(a, most) for a in (windows, video.places(spans))),
@@ -153,5 +153,5 @@ class System:
 
 
 @functools.cache
-def _most_windows(length: int) -> int:
+def most_windows(length: int) -> int:
     return len(sliding_windows(length)) + length  # a shorter video may have a few more at its end

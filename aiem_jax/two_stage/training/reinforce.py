@@ -74,7 +74,8 @@ class SelfCritical:
     length: int
 
     def initial_params(self, key: jax.Array) -> Params:
-        return self.model.init(key, self.example[0])["params"]
+        """Zeros, which are quick to make: the stage before supplies the weights."""
+        return jax.tree.map(jnp.zeros_like, self.model.init(key, self.example[0])["params"])
 
     def loss(self, params: Params, frozen: Any, batch: Any, key: jax.Array) -> Loss:
         """Its value is minus the sampled sentences' reward, which is what the logs should show."""

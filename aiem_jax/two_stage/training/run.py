@@ -59,7 +59,7 @@ def measure(
                 f"the METEOR reward needs Java: {HOW_TO_INSTALL}, or train on CIDEr alone with "
                 "--config.two_stage.reinforce.meteor=0"
             )
-        with _trained(settings, _videos(dataset), folder, networks, scorer) as (system, corpus):
+        with trained(settings, _videos(dataset), folder, networks, scorer) as (system, corpus):
             if what == "proposals":
                 return measures.proposals(system, corpus)
             if what == "captions":
@@ -69,13 +69,14 @@ def measure(
 
 
 @contextmanager
-def _trained(
+def trained(
     settings: Settings,
     dataset: Dataset,
     folder: epath.Path,
     networks: Iterable[str],
     scorer: Scorer,
 ) -> Iterator[tuple[System, Corpus]]:
+    """Trains what these networks need, and gives them while it still holds the folder."""
     own, sizes = settings.two_stage, settings.two_stage.captioner
     widths = [own.concepts.width, own.context.width, own.ranking.width, own.pointer.width]
     widths += [sizes.width, sizes.inter_width, sizes.embedding]
