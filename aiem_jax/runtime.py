@@ -1,7 +1,10 @@
 """Starts JAX for a command: its compile cache, and the other processes of a run."""
 
+import ctypes
+import importlib.util
 import logging
 import os
+import platform
 import re
 import sys
 import threading
@@ -19,6 +22,7 @@ from aiem_jax.errors import AiemError, Stopped
 HEARTBEAT_TIMEOUT_SECONDS = 60
 WATCH_SECONDS = 1.0  # how often a process looks whether another has failed
 FAREWELL_SECONDS = 5.0  # the longest that the coordinator waits for the others to leave
+M_TRIM_THRESHOLD, M_MMAP_MAX, M_ARENA_MAX = -1, -4, -8  # from malloc.h
 log = logging.getLogger("aiem_jax")
 _leaving = threading.Lock()
 
@@ -30,6 +34,19 @@ def use_compile_cache() -> None:
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.5)
 
 
+def keep_freed_memory() -> None:
+    """Makes glibc reuse the scratch memory of one step on a CPU for the next.
+
+    By default it goes back to the system each time, and faulting it in again takes a third of a
+    small model's step. This must come before JAX starts its threads.
+    """
+    if importlib.util.find_spec("jax_plugins") or importlib.util.find_spec("libtpu"):
+        return  # the scratch memory is on the accelerator, and many threads would share one heap
+    if platform.libc_ver()[0] == "glibc":
+        for option, value in (M_ARENA_MAX, 1), (M_MMAP_MAX, 0), (M_TRIM_THRESHOLD, -1):
+            ctypes.CDLL(None).mallopt(option, value)
+
+
 @contextmanager
 def joined(
     coordinator: str | None, processes: int | None, process_id: int | None
@@ -39,6 +56,7 @@ def joined(
     `coordinator` is the first process's HOST:PORT, or "auto" on Cloud TPU and under Slurm.
     """
     use_compile_cache()
+    keep_freed_memory()
     _quieten_orbax()
     _check(coordinator, processes, process_id)
     if coordinator is None:

@@ -45,8 +45,9 @@ def _plain(
         logits += bias
     if mask is not None:
         logits = jnp.where(mask[:, None], logits, -1e30)
-    weights = jax.nn.softmax(logits).astype(value.dtype)
-    return product("bhqk,bhkd->bhqd", weights, value, value.dtype)
+    weights = jnp.exp(logits - jax.lax.stop_gradient(logits.max(-1, keepdims=True)))
+    summed = product("bhqk,bhkd->bhqd", weights.astype(value.dtype), value)
+    return (summed / weights.sum(-1, keepdims=True)).astype(value.dtype)  # fewer to divide here
 
 
 def _cudnn(query: jax.Array, key: jax.Array, value: jax.Array, mask: Mask | None) -> jax.Array:

@@ -1,6 +1,7 @@
 """The one transformer block, and the stack that every part of the model is made of."""
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -8,6 +9,7 @@ from typing import Any, NamedTuple
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from aiem_jax.models.attention import Mask, attend
 from aiem_jax.models.products import product
@@ -93,8 +95,20 @@ def weight(
 def dropout(module: nn.Module, x: jax.Array, rate: float) -> jax.Array:
     if not rate or not module.has_rng("dropout"):
         return x
-    keep = jax.random.bits(module.make_rng("dropout"), x.shape, jnp.uint8) >= round(rate * 256)
-    return jnp.where(keep, x * (256 / (256 - round(rate * 256))), 0)
+    keep = _noise(module.make_rng("dropout"), x.shape) >= np.uint32(rate * 2**32)
+    return jnp.where(keep, x / (1 - rate), 0)
+
+
+def _noise(key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
+    """uint32: MurmurHash3's mix of each element's index and the key.
+
+    It fuses with what uses it. On a CPU, `jax.random.bits` took half of a small model's step.
+    """
+    salt = jax.random.key_data(key)
+    bits = jnp.arange(math.prod(shape), dtype=jnp.uint32).reshape(shape) + salt[0]
+    bits = (bits ^ (bits >> 16)) * np.uint32(0x85EBCA6B) + salt[1]
+    bits = (bits ^ (bits >> 13)) * np.uint32(0xC2B2AE35)
+    return bits ^ (bits >> 16)
 
 
 class Dense(nn.Module):
@@ -108,8 +122,8 @@ class Dense(nn.Module):
         fan_in = x.shape[-1]
         kernel = weight(self, "kernel", (fan_in, self.width), self.axes, (3 * fan_in) ** -0.5)
         bias = weight(self, "bias", (self.width,), std=0)
-        flat = product("ni,io->no", x.reshape(-1, fan_in), kernel, x.dtype) + bias.astype(x.dtype)
-        return flat.reshape(*x.shape[:-1], self.width)
+        flat = product("ni,io->no", x.reshape(-1, fan_in), kernel, x.dtype) + bias
+        return flat.astype(x.dtype).reshape(*x.shape[:-1], self.width)
 
 
 class Norm(nn.Module):
@@ -158,7 +172,7 @@ class Attention(nn.Module):
             fused = Dense(parts * width, ("embed", "heads"), name=name)(source)
             fused = fused.reshape(batch, -1, self.heads, parts, width // self.heads)
             fused = constrain(fused, "batch", None, "heads")
-            return [fused[:, :, :, part].swapaxes(1, 2) for part in range(parts)]
+            return list(jnp.unstack(fused.transpose(3, 0, 2, 1, 4)))
 
         if context is None:
             query, *new = project("qkv", x, 3)

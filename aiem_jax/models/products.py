@@ -31,7 +31,9 @@ def _backward(subscripts: str, _: Any, saved: Any, gradient: jax.Array) -> tuple
     gradient = gradient.astype(x.dtype)
     return (
         _einsum(f"{of_result},{of_y}->{of_x}", gradient, y.astype(x.dtype), x.dtype),
-        _einsum(f"{of_x},{of_result}->{of_y}", x, gradient, y.dtype),
+        # Summing over one more axis makes XLA transpose first. Its CPU kernel for transposed
+        # operands has no bfloat16.
+        _einsum(f"Z{of_x},Z{of_result}->{of_y}", x[None], gradient[None], y.dtype),
     )
 
 

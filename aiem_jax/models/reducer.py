@@ -3,6 +3,7 @@
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from aiem_jax.models.layers import (
     Dense,
@@ -27,8 +28,10 @@ def similarities(pooled: jax.Array, before: jax.Array) -> tuple[jax.Array, jax.A
     batch, lags, width = before.shape
     now = normalize(pooled).reshape(batch, -1, width)
     history = jnp.concatenate([before, now], 1)
-    cosines = [(now * history[:, lags - lag : -lag]).sum(-1) for lag in range(1, lags + 1)]
-    return jnp.stack(cosines, -1).reshape(*pooled.shape[:3], lags), history[:, -lags:]
+    every_pair = jnp.einsum("bnd,bmd->bnm", now, history, precision="highest")
+    image = np.arange(now.shape[1])[:, None]
+    cosines = every_pair[:, image, image + lags - np.arange(1, lags + 1)]
+    return cosines.reshape(*pooled.shape[:3], lags), history[:, -lags:]
 
 
 class TokenReducer(nn.Module):

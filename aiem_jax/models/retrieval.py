@@ -43,8 +43,9 @@ def top_k(
     cosines = jnp.einsum("...e,pe->...p", normalize(queries), embeddings, precision="highest")
     if allowed is not None:
         cosines = jnp.where(allowed, cosines, -jnp.inf)
-    best, rows = jax.lax.top_k(cosines, min(k, len(embeddings)))
-    return best, rows
+    # With more than two axes, XLA on a CPU sorts each whole row.
+    best, rows = jax.lax.top_k(cosines.reshape(-1, len(embeddings)), min(k, len(embeddings)))
+    return best.reshape(*queries.shape[:-1], -1), rows.reshape(*queries.shape[:-1], -1)
 
 
 def _search(
@@ -89,9 +90,8 @@ def retrieve(
     if index.maps is not None:
         folds = len(index.maps) - 1
         maps = index.maps[jnp.where(videos >= 0, videos % folds, folds)]
-        queries = (
-            jnp.einsum("bsd,bde->bse", queries, maps[:, :-1], precision="highest") + maps[:, -1:]
-        )
+        affine = jnp.pad(queries, [(0, 0), (0, 0), (0, 1)], constant_values=1)
+        queries = jnp.einsum("bsd,bde->bse", affine, maps, precision="highest")
     cosines, rows = _search(index, queries, videos, settings.k)
     short = [(0, 0), (0, 0), (0, settings.k - rows.shape[-1])]  # a table may hold fewer than k
     found = jnp.pad(jnp.isfinite(cosines) & enabled[:, None, None], short)

@@ -65,7 +65,7 @@ class Stepper:
     def __init__(self, objective: Objective, settings: Settings, mesh: Mesh | AbstractMesh) -> None:
         self.objective, self.settings, self.mesh = objective, settings, mesh
         self.optimizer = make_optimizer(settings.train)
-        boxed = jax.eval_shape(self._boxed_state)
+        boxed = jax.eval_shape(self._boxed_state, settings.seed)
         self.layout: State = shardings(boxed, mesh)
         self.abstract: State = jax.tree.map(
             lambda array, sharding: jax.ShapeDtypeStruct(
@@ -79,13 +79,14 @@ class Stepper:
             self._step, out_shardings=(self.layout, whole), donate_argnums=0
         )
 
-    def _boxed_state(self) -> State:
-        params = self.objective.initial_params(jax.random.key(self.settings.seed))
+    def _boxed_state(self, seed: int) -> State:
+        params = self.objective.initial_params(jax.random.key(seed))
         return State(jnp.int32(0), params, self.optimizer.init(params))
 
     def initial_state(self) -> State:
         """Made straight into place: no device ever holds more than its share."""
-        return jax.jit(lambda: nn.unbox(self._boxed_state()), out_shardings=self.layout)()
+        make = jax.jit(lambda seed: nn.unbox(self._boxed_state(seed)), out_shardings=self.layout)
+        return make(self.settings.seed)
 
     def gradients(
         self, params: Params, frozen: Any, batch: Any, key: jax.Array
@@ -115,7 +116,8 @@ class Stepper:
         self, state: State, frozen: Any, batch: Any, stop_votes: jax.Array
     ) -> tuple[State, Metrics]:
         train = self.settings.train
-        key = jax.random.fold_in(jax.random.key(self.settings.seed + 1), state.step)
+        # The seed sets the weights and the data. Left out here, all seeds share a compiled step.
+        key = jax.random.fold_in(jax.random.key(0), state.step)
         loss, count, gradients = self.gradients(state.params, frozen, batch, key)
         norm = optax.tree.norm(gradients)
         gradients = optax.tree.scale(jnp.minimum(1, train.clip_norm / norm), gradients)
