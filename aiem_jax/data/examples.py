@@ -17,11 +17,13 @@ from aiem_jax.text.tokens import pack
 from aiem_jax.text.vocabulary import Vocabulary
 
 PACKED_MULTIPLE = 16
+SURVEYED_CROPS = 1000
+WHOLE_CROPS = 0.95  # this share fits; the others train on a random part of their segments
 
 
 class Lengths(NamedTuple):
     target: int  # the most tokens that any segment's target can have
-    packed: int  # and any example's targets together
+    packed: int  # of an example's targets together
     dropped: int  # events that do not fit decoder.max_tokens
 
 
@@ -38,21 +40,32 @@ class Examples:
         return segment_targets(spans, duration, times, self.vocabulary.ids, most)
 
     def lengths(self, videos: Iterable[tuple[Sequence[Event], float]]) -> Lengths:
-        """Over videos given as events and duration, and over every way of cropping them."""
+        """Over videos given as events and duration."""
         time, most = self.settings.time, self.settings.decoder.max_tokens
+        videos = list(videos)
         target, packed, dropped = 4, 1, 0
         for events, duration in videos:
             spans = self.spans(events)
             targets, lost = self._targets(spans, duration)
-            longest, total = max(map(len, targets)), sum(map(len, targets))
+            longest = max(map(len, targets))
             if time.format == "stream":
                 # A sped-up crop covers more of the video, and its frames round to stored ones.
                 seconds = time.segment_seconds * self.settings.data.speed_change
-                slack = 2 * time.frame_seconds
-                longest = min(most, 1 + most_tokens(spans, seconds + slack))
-                total = time.segments + most_tokens(spans, time.segments * seconds + slack)
-            target, packed, dropped = max(target, longest), max(packed, total), dropped + lost
+                longest = min(most, 1 + most_tokens(spans, seconds + 2 * time.frame_seconds))
+            target, dropped = max(target, longest), dropped + lost
+            packed = max(packed, sum(map(len, targets)))
+        if time.format == "stream":
+            packed = max(self._usual_crop_length(videos), target + time.segments)
         return Lengths(target, packed + -packed % PACKED_MULTIPLE, dropped)
+
+    def _usual_crop_length(self, videos: Sequence[tuple[Sequence[Event], float]]) -> int:
+        """Every example is padded to this, and the fullest crop can be twice as long."""
+        random, totals = np.random.default_rng(0), []
+        for number in random.integers(len(videos), size=min(SURVEYED_CROPS, 20 * len(videos))):
+            events, duration = videos[number]
+            _, spans, duration = self._crop(self.spans(events), duration, random)
+            totals.append(sum(map(len, self._targets(spans, duration)[0])))
+        return math.ceil(np.quantile(totals, WHOLE_CROPS))
 
     def make(
         self, events: Iterable[Event], duration: float, length: int, random: np.random.Generator
@@ -62,8 +75,11 @@ class Examples:
         images = np.arange(self.settings.time.segments * self.settings.images_per_segment)
         if self.settings.time.format == "stream":
             images, spans, duration = self._crop(spans, duration, random)
-        targets = pack(self._targets(spans, duration)[0], self.vocabulary.ids, length)
-        return Example(images.astype(np.int32), targets, retrieves)
+        targets = self._targets(spans, duration)[0]
+        while sum(map(len, targets)) > length:
+            targets[random.integers(len(targets))] = []  # no target, so no loss: it is not silence
+        packed = pack(targets, self.vocabulary.ids, length)
+        return Example(images.astype(np.int32), packed, retrieves)
 
     def _crop(
         self, spans: Sequence[Span], duration: float, random: np.random.Generator

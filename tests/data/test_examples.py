@@ -18,9 +18,7 @@ def test_a_crops_targets_name_the_images_that_it_shows(eighths, seed):
     edges = np.r_[0, np.cumsum(eighths)] / 8
     events = [Event(edges[n], edges[n + 1], "abcdefghi"[n]) for n in range(len(eighths))]
     lengths = EXAMPLES.lengths([(events, edges[-1])])
-    images, targets, _ = EXAMPLES.make(
-        events, edges[-1], lengths.packed, np.random.default_rng(seed)
-    )
+    images, targets, _ = EXAMPLES.make(events, edges[-1], 64, np.random.default_rng(seed))
     shows = [
         int(np.searchsorted(edges, (image + 1) / 2, "right")) - 1 if image >= 0 else None
         for image in images
@@ -36,3 +34,17 @@ def test_a_crops_targets_name_the_images_that_it_shows(eighths, seed):
     ended = {event for event in shows if event is not None and event != shows[-1]}
     # An event starts at the first image that shows it, and ends at the first that no longer does.
     assert said == {n: [shows.index(n), shows.index(n) + shows.count(n)] for n in ended}
+
+
+@given(st.integers(0, 10_000))
+def test_a_crop_that_is_too_full_keeps_some_segments_whole(seed):
+    events = [Event(n, n + 1, "abc") for n in range(30)]
+    whole, cut = (
+        EXAMPLES.make(events, 30.0, length, np.random.default_rng(seed)).targets
+        for length in (256, 32)
+    )
+    kept = set(cut.segments) - {-1}
+    assert kept and kept < set(whole.segments) - {-1}
+    for segment in kept:
+        mine, theirs = (part.labels[part.segments == segment].tolist() for part in (cut, whole))
+        assert mine == theirs
