@@ -47,6 +47,13 @@ class Time:
     def frame_seconds(self) -> float:
         return self.segment_seconds / self.frames_per_segment
 
+    @property
+    def window_frames(self) -> int:
+        return self.window * self.frames_per_segment
+
+    def seconds_a_segment(self, duration: float) -> float:
+        return self.segment_seconds if self.format == "stream" else duration / self.segments
+
 
 @dataclass(frozen=True)
 class Model:
@@ -60,6 +67,7 @@ class Model:
     segment_layers: int = within(8, 0)
     similarity_lags: int = within(0, 0, 64)  # each image is told its cosine to this many before it
     point_at_frames: bool = False  # a time token's logit also reads the frame that it names
+    read_spans: bool = False  # with point_at_frames: words read the mean frame of their event
     dropout: float = within(0.0, 0, 0.9)
     input_dropout: float = within(0.0, 0, 0.9)
 
@@ -247,6 +255,11 @@ class Settings:
     @property
     def images_per_segment(self) -> int:
         return self.time.frames_per_segment // self.vision.grid**2
+
+    @property
+    def segment_tokens(self) -> int:
+        """In the segment transformer: the visual ones, and one for the fused phrases."""
+        return (self.model.queries or self.images_per_segment) + (self.retrieval.fusion_k > 0)
 
     @property
     def image_size(self) -> int:

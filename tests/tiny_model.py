@@ -40,6 +40,7 @@ VARIANTS = {
         "model.queries": 0,
         "model.similarity_lags": 3,
         "model.point_at_frames": True,
+        "model.read_spans": True,
     },
 }
 

@@ -112,9 +112,7 @@ def _pairs(
         queries = unit(
             np.add.reduceat(pooled, np.arange(0, len(pooled), settings.images_per_segment))
         )
-        seconds = (
-            time.segment_seconds if time.format == "stream" else item.entry.duration / time.segments
-        )
+        seconds = time.seconds_a_segment(item.entry.duration)
         edges, spans = np.arange(len(queries) + 1)[:, None] * seconds, spans_of(item.events)
         overlap = (np.minimum(edges[1:], spans[:, 1]) - np.maximum(edges[:-1], spans[:, 0])).clip(0)
         meanings = [

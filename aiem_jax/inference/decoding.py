@@ -10,7 +10,8 @@ import jax.numpy as jnp
 from aiem_jax.inference.beam_search import Beams, beam_search
 from aiem_jax.inference.grammar import Rules, allowed_tokens
 from aiem_jax.models.aiem import Aiem, Clip, Memory
-from aiem_jax.models.decoder import Prefix
+from aiem_jax.models.decoder import Cache, Prefix
+from aiem_jax.models.frames import by_segment
 from aiem_jax.models.layers import Params
 from aiem_jax.models.retrieval import NO_VIDEO, PhraseIndex, retrieve
 from aiem_jax.text.tokens import TokenIds
@@ -50,7 +51,9 @@ class Decoding:
                 weights.phrases, self.model.settings.retrieval, clip.pooled, videos, enabled
             )
         prefix, memory = self.model.bind({"params": weights.params}).read(clip, retrieved, memory)
-        beams = self.search(weights, prefix, rules)
+        time = self.model.settings.time
+        frames = by_segment(prefix.frames, time.frames_per_segment, time.window_frames)
+        beams = self.search(weights, prefix._replace(frames=frames), rules)
         rows = None if retrieved is None else retrieved.rows
         return Decoded(beams, rows), memory
 
@@ -71,19 +74,8 @@ class Decoding:
         found = jax.lax.map(search, places)
         return jax.tree.map(lambda a: a.reshape(-1, *a.shape[2:])[jnp.argsort(order)], found)
 
-    def _step(
-        self,
-        params: Params,
-        cache: Prefix,
-        tokens: jax.Array,
-        position: jax.Array,
-        ancestry: jax.Array,
-    ) -> tuple[jax.Array, Prefix]:
-        (rows, beams), slots = tokens.shape, cache.visible.shape[1]
-        sees_prefix = jnp.broadcast_to(cache.visible[:, None], (rows, beams, slots))
-        mask = jnp.concatenate([sees_prefix, ancestry], -1)
-        slot = slots + position * beams
-        return self.model.bind({"params": params}).decoder.step(cache, tokens, position, slot, mask)
+    def _step(self, params: Params, *arguments: Any) -> tuple[jax.Array, Cache]:
+        return self.model.bind({"params": params}).decoder.step(*arguments)
 
     def _speaks(self, weights: Weights, prefix: Prefix, rules: Rules) -> jax.Array:
         """bool [rows].
@@ -94,7 +86,7 @@ class Decoding:
         rows = len(prefix.visible)
         tokens, ancestry = jnp.full((rows, 1), self.ids.bos), jnp.ones((rows, 1, 1), bool)
         logits, _ = self._step(
-            weights.params, _with_room(prefix, 1), tokens, jnp.int32(0), ancestry
+            weights.params, Cache.after(prefix, 1), tokens, jnp.int32(0), ancestry
         )
         silence = jax.nn.softmax(logits[:, 0])[:, self.ids.eos]
         wants = (silence < self.model.settings.decode.silence) | (rules.shortest > 1)
@@ -106,7 +98,7 @@ class Decoding:
         decode, length = self.model.settings.decode, self.model.sizes.target_length
         return beam_search(
             functools.partial(self._step, weights.params),
-            _with_room(prefix, length * decode.beams),
+            Cache.after(prefix, length * decode.beams),
             functools.partial(allowed_tokens, self.ids, weights.words, rules),
             active,
             bos=self.ids.bos,
@@ -115,8 +107,3 @@ class Decoding:
             length=length,
             finish_all=decode.pool_beams,
         )
-
-
-def _with_room(prefix: Prefix, slots: int) -> Prefix:
-    room = [(0, 0), (0, 0), (0, slots), (0, 0)]
-    return prefix._replace(past=jax.tree.map(lambda array: jnp.pad(array, room), prefix.past))

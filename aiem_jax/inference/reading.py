@@ -80,8 +80,8 @@ class Reading:
 
     def _with_phrases(self, event: Event, duration: float) -> Event:
         """Those retrieved over the whole event. Its last segment alone often shows the next one."""
-        time, table = self.model.settings.time, self.model.assets.table
-        seconds = time.segment_seconds if time.format == "stream" else duration / time.segments
+        table = self.model.assets.table
+        seconds = self.model.settings.time.seconds_a_segment(duration)
         votes: dict[int, float] = collections.defaultdict(float)
         for segment, rows in enumerate(self.retrieved, self.done - len(self.retrieved)):
             overlap = min(event.end, (segment + 1) * seconds) - max(event.start, segment * seconds)

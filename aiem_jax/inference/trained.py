@@ -34,13 +34,9 @@ class TrainedModel:
     ) -> None:
         self.assets, self.settings, self.encoder = assets, assets.settings, encoder
         self.times = time_format(self.settings.time)
-        weights = Weights(
-            for_inference(params, assets.model().runtime),
-            assets.vocabulary.words(),
-            assets.phrase_index(),
-        )
-        self.weights = to_device(weights)
         self.decoding = Decoding(assets.model(), assets.vocabulary.ids, retrieves)
+        params = for_inference(params, self.decoding.model.runtime)
+        self.weights = to_device(Weights(params, assets.vocabulary.words(), assets.phrase_index()))
 
     @classmethod
     def load(

@@ -12,8 +12,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from aiem_jax.models.decoder import POINTER_WIDTH, Prefix, TextDecoder
-from aiem_jax.models.layers import Dense, KeyValues, Params, Runtime
+from aiem_jax.models.decoder import Prefix, TextDecoder
+from aiem_jax.models.frames import POINTER_WIDTH, Frames
+from aiem_jax.models.layers import Dense, KeyValues, Params, Runtime, dropout, standardize
 from aiem_jax.models.reducer import TokenReducer, similarities
 from aiem_jax.models.retrieval import Retrieved
 from aiem_jax.models.segments import SegmentTransformer, remembered_segments
@@ -48,7 +49,7 @@ class Memory(NamedTuple):
     seen: jax.Array  # how many segments came before
     past: list[KeyValues] | None  # of the segment transformer's window
     pooled: jax.Array  # [B, similarity lags, E]
-    frames: jax.Array  # [B, fine bins, POINTER_WIDTH]
+    frames: Frames | None  # those of the window
 
 
 class Aiem(nn.Module):
@@ -63,7 +64,8 @@ class Aiem(nn.Module):
         self.fuse = Dense(model.width)
         self.segments = SegmentTransformer(self.settings, runtime)
         self.frame_keys = Dense(POINTER_WIDTH, ("embed", None))
-        self.decoder = TextDecoder(self.sizes.decoder, runtime)
+        self.frame_contents = Dense(self.sizes.decoder.stack.width)
+        self.decoder = TextDecoder(self.sizes.decoder, self.settings.time, runtime)
 
     def __call__(self, clip: Clip, retrieved: Retrieved | None, targets: Packed) -> jax.Array:
         """Logits [B, T, vocabulary]."""
@@ -81,48 +83,63 @@ class Aiem(nn.Module):
             cosines, pooled = similarities(clip.pooled, memory.pooled)
         tokens = clip.pooled[..., None, :] if clip.tokens is None else clip.tokens
         x = self.reducer(tokens, clip.valid, cosines)
+        fused = None
         if retrieved is not None and retrieval.fusion_k:
-            fused = retrieved.fused * self.sizes.phrase_width**0.5
-            x = jnp.concatenate([x, self.fuse(fused.astype(x.dtype))[:, :, None]], 2)
+            fused = (retrieved.fused[:, :, None] * self.sizes.phrase_width**0.5).astype(x.dtype)
+            x = jnp.concatenate([x, self.fuse(fused)], 2)
         x, past = self.segments(constrain(x, "batch"), memory.past, memory.seen)
 
         rows = batch * segments if self.settings.time.online else batch
-        windows, frames = None, memory.frames
+        named, frames = None, None
         if model.point_at_frames:
-            fine = frames.shape[1]
-            keys = self.frame_keys(x[:, :, :images]).reshape(batch, -1, POINTER_WIDTH)
-            history = jnp.concatenate([frames, keys], 1)
-            named = images * np.arange(1, segments + 1)[:, None] + np.arange(fine)
-            windows, frames = history[:, named].reshape(rows, fine, -1), history[:, -fine:]
+            contents = self._contents(clip.pooled, fused) if model.read_spans else None
+            named = jax.tree.map(
+                lambda old, new: jnp.concatenate([old[:, images:], jax.lax.collapse(new, 1, 3)], 1),
+                memory.frames,
+                Frames(self.frame_keys(x[:, :, :images]), contents),
+            )
+            frames = jax.tree.map(lambda a: a[:, -self.settings.time.window_frames :], named)
         phrases = jnp.zeros((rows, 0, 0), jnp.int32)
         if retrieved is not None and retrieval.prefix_k:
             phrases = retrieved.tokens.reshape(rows, -1, retrieval.phrase_tokens)
-        prefix = self.decoder.prefix(x.reshape(rows, -1, model.width), phrases, windows)
+        prefix = self.decoder.prefix(x.reshape(rows, -1, model.width), phrases, named)
         return prefix, Memory(
             memory.seen + segments, None if memory.past is None else past, pooled, frames
         )
+
+    def _contents(self, pooled: jax.Array, fused: jax.Array | None) -> jax.Array:
+        """[B, S, I, D]: each frame's own embedding and its segment's phrases, with no context."""
+        x = standardize(pooled).astype(self.runtime.dtype)
+        if fused is not None:
+            x = jnp.concatenate([x, jnp.repeat(fused, x.shape[2], 2)], -1)
+        # The same features drop out of all frames, or a mean over frames would bring them back.
+        kept = dropout(self, jnp.ones_like(x[:, :1, :1]), self.settings.model.input_dropout)
+        return self.frame_contents(x * kept)
 
     @nn.nowrap
     def empty_memory(self, batch: int, cached: bool) -> Memory:
         """For a video's start. Without a cache, the whole video must be read at once."""
         settings, model, dtype = self.settings, self.settings.model, self.runtime.dtype
-        slots = (model.queries or settings.images_per_segment) + (settings.retrieval.fusion_k > 0)
         shape = (
             batch,
             model.heads,
-            remembered_segments(settings) * slots,
+            remembered_segments(settings) * settings.segment_tokens,
             model.width // model.heads,
         )
         past = [
             KeyValues(jnp.zeros(shape, dtype), jnp.zeros(shape, dtype))
             for _ in range(model.segment_layers * cached)
         ]
-        fine = model.point_at_frames * settings.time.window * settings.images_per_segment
+        keys, contents = (
+            jnp.zeros((batch, settings.time.window_frames, width), dtype)
+            for width in (POINTER_WIDTH, self.sizes.decoder.stack.width)
+        )
+        frames = Frames(keys, contents if model.read_spans else None)
         return Memory(
             jnp.int32(0),
             past if cached else None,
             jnp.zeros((batch, model.similarity_lags, self.sizes.pooled_width)),
-            jnp.zeros((batch, fine, POINTER_WIDTH), dtype),
+            frames if model.point_at_frames else None,
         )
 
     @nn.nowrap

@@ -7,11 +7,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from aiem_jax.models.frames import POINTER_WIDTH, Frames, latest_spans, pointing, span_means
 from aiem_jax.models.layers import Dense, KeyValues, Runtime, weight
 from aiem_jax.models.text import TextSpec, TextTransformer
+from aiem_jax.settings import Time
 from aiem_jax.text.tokens import Packed
-
-POINTER_WIDTH = 32
 
 
 class Prefix(NamedTuple):
@@ -19,11 +19,25 @@ class Prefix(NamedTuple):
 
     past: list[KeyValues]  # each layer's [rows, H, P, d]
     visible: jax.Array  # [rows, P], false on the padding after the phrases
-    frames: jax.Array | None  # [rows, fine bins, POINTER_WIDTH]: the frame that each bin names
+    frames: Frames | None  # by video for packed targets, and by row for a search
+
+
+class Cache(NamedTuple):
+    """A prefix with slots for the tokens of a search."""
+
+    prefix: Prefix  # whose keys and values go on into the slots
+    tokens: jax.Array  # [rows, slots]
+
+    @classmethod
+    def after(cls, prefix: Prefix, slots: int) -> "Cache":
+        room = [(0, 0), (0, 0), (0, slots), (0, 0)]
+        past = jax.tree.map(lambda array: jnp.pad(array, room), prefix.past)
+        return cls(prefix._replace(past=past), jnp.zeros((len(prefix.visible), slots), jnp.int32))
 
 
 class TextDecoder(nn.Module):
     spec: TextSpec
+    time: Time
     runtime: Runtime
 
     def setup(self) -> None:
@@ -32,7 +46,7 @@ class TextDecoder(nn.Module):
         self.pointer = Dense(POINTER_WIDTH, ("embed", None))
         self.phrase_mark = weight(self, "phrase_mark", (self.spec.stack.width,))
 
-    def prefix(self, visual: jax.Array, phrases: jax.Array, frames: jax.Array | None) -> Prefix:
+    def prefix(self, visual: jax.Array, phrases: jax.Array, frames: Frames | None) -> Prefix:
         """visual [rows, M, D]; phrases [rows, k, tokens], padded with -1.
 
         Only keys and values leave here, so XLA drops the rest of the last layer.
@@ -61,40 +75,56 @@ class TextDecoder(nn.Module):
             x = x.reshape(batch, segments, heads, slots, depth).swapaxes(1, 2)
             return x.reshape(batch, heads, segments * slots, depth)
 
-        segment = jnp.asarray(targets.segments)[..., None]
+        segment, tokens = jnp.asarray(targets.segments)[..., None], jnp.asarray(targets.inputs)
         own = segment == jnp.arange(segments)  # [B, T, S]
         sees_prefix = jnp.repeat(own, slots, -1) & prefix.visible.reshape(batch, 1, -1)
         sees_target = (segment == segment.swapaxes(1, 2)) & jnp.tri(length, dtype=bool)
-        x = self.text.embed(jnp.asarray(targets.inputs), jnp.asarray(targets.positions))
+        offsets = jnp.maximum(segment[..., 0], 0) * self.time.frames_per_segment
+        x = self.text.embed(tokens, jnp.asarray(targets.positions))
+        x = self._with_spans(x, prefix.frames, offsets, tokens, sees_target)
         past = jax.tree.map(by_video, prefix.past)
         x, _ = self.text(x, past=past, mask=jnp.concatenate([sees_prefix, sees_target], -1))
-        if prefix.frames is None:
-            return self.text.logits(x)
-        frames = prefix.frames.reshape(batch, segments, *prefix.frames.shape[1:])
-        pointing = jnp.einsum("btd,bsfd->btsf", self.pointer(x), frames)
-        return self._logits(x, (pointing * own[..., None]).sum(2))
+        return self._logits(x, prefix.frames, offsets)
 
     def step(
-        self,
-        cache: Prefix,
-        tokens: jax.Array,
-        position: jax.Array,
-        slot: jax.Array,
-        mask: jax.Array,
-    ) -> tuple[jax.Array, Prefix]:
+        self, cache: Cache, tokens: jax.Array, position: jax.Array, ancestry: jax.Array
+    ) -> tuple[jax.Array, Cache]:
         """Logits [rows, beams, vocabulary] after one more token [rows, beams].
 
-        The beams' keys go to the cache from `slot` on; mask [rows, beams, slots] says which slots
-        each beam sees.
+        ancestry [rows, beams, slots] says which of the cache's slots each beam sees.
         """
+        (prefix, said), (rows, beams) = cache, tokens.shape
+        before, offsets = prefix.visible.shape[1], jnp.zeros_like(tokens)
+        said = jax.lax.dynamic_update_slice_in_dim(said, tokens, position * beams, 1)
         x = self.text.embed(tokens, position)
-        x, past = self.text(x, past=cache.past, write_at=slot, mask=mask)
-        cache = cache._replace(past=past)
-        if cache.frames is None:
-            return self.text.logits(x), cache
-        return self._logits(x, jnp.einsum("rkd,rfd->rkf", self.pointer(x), cache.frames)), cache
+        x = self._with_spans(x, prefix.frames, offsets, said, ancestry)
+        sees_prefix = jnp.broadcast_to(prefix.visible[:, None], (rows, beams, before))
+        mask = jnp.concatenate([sees_prefix, ancestry], -1)
+        x, past = self.text(x, past=prefix.past, write_at=before + position * beams, mask=mask)
+        return self._logits(x, prefix.frames, offsets), Cache(prefix._replace(past=past), said)
 
-    def _logits(self, x: jax.Array, pointing: jax.Array) -> jax.Array:
-        logits = self.text.logits(x)
-        before = logits.shape[-1] - pointing.shape[-1]  # the fine bins are the last ids
-        return logits + jnp.pad(pointing.astype(jnp.float32), [(0, 0), (0, 0), (before, 0)])
+    def _with_spans(
+        self,
+        x: jax.Array,
+        frames: Frames | None,
+        offsets: jax.Array,
+        tokens: jax.Array,
+        sees: jax.Array,
+    ) -> jax.Array:
+        """Adds to each word the mean of its event's frames, as far back as the window goes."""
+        if frames is None or frames.contents is None:
+            return x
+        coarse = self.time.bins
+        first_time = self.spec.vocabulary_size - self.time.window_frames - coarse
+        *bins, said = latest_spans(tokens - first_time, sees)
+        first, after = (offsets + jnp.maximum(named - coarse, 0) for named in bins)
+        means = span_means(frames.contents, first, after) * x.shape[-1] ** -0.5
+        return x + jnp.where(said[..., None], means, 0).astype(x.dtype)
+
+    def _logits(self, x: jax.Array, frames: Frames | None, offsets: jax.Array) -> jax.Array:
+        logits, fine = self.text.logits(x), self.time.window_frames
+        if frames is None:
+            return logits
+        before = logits.shape[-1] - fine  # the fine bins are the last ids
+        pointed = pointing(frames, self.pointer(x), offsets, fine)
+        return logits + jnp.pad(pointed, [(0, 0), (0, 0), (before, 0)])

@@ -48,7 +48,7 @@ def train_flops(settings: Settings, sizes: Sizes, target_tokens: float) -> float
     model, time, decoder = settings.model, settings.time, sizes.decoder.stack
     stack = StackSpec(model.width, 0, model.heads, model.mlp_width)
     frozen_tokens = settings.images_per_segment * max(sizes.patches, 1)
-    slots = (model.queries or settings.images_per_segment) + (settings.retrieval.fusion_k > 0)
+    slots = settings.segment_tokens
     window = min(time.window, time.segments) if time.format == "stream" else time.segments
     seen = (
         sum(min(n + 1, window) for n in range(time.segments)) / time.segments

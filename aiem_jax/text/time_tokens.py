@@ -71,7 +71,7 @@ class StreamTime:
     def __init__(self, time: Time) -> None:
         self.per_segment = time.frames_per_segment
         self.step = time.frame_seconds
-        fine = time.window * time.frames_per_segment
+        fine = time.window_frames
         coarse = np.geomspace(fine, time.horizon_seconds / self.step, time.bins + 1)
         # [bins + 1], in frames back from the segment's end. No bin is narrower than a frame.
         self.edges = np.r_[:fine, np.maximum(coarse.round(), fine + np.arange(time.bins + 1))]

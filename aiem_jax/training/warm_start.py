@@ -144,6 +144,7 @@ def _changed(earlier: Assets, assets: Assets) -> dict[str, str]:
         return {
             "reducer/project": ("other visual features", (of.reads, settings.vision.tokens)),
             "reducer/similarity": ("other visual features", of.reads),
+            "frame_contents": ("other features or phrases", (of.reads, embedder)),
             "fuse": ("not trained with this embedder", embedder),
             "decoder/phrase_mark": (
                 "not trained with phrases",
