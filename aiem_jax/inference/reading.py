@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import dataclasses
+import math
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
@@ -31,7 +32,8 @@ class Reading:
     def __init__(self, model: TrainedModel, segments: int) -> None:
         self.model, self.segments = model, segments
         self.images = segments * model.settings.images_per_segment
-        self.memory = to_device(model.decoding.model.empty_memory(1, cached=segments == 1))
+        in_parts = segments == 1 or model.settings.time.format == "stream"
+        self.memory = to_device(model.decoding.model.empty_memory(1, cached=in_parts))
         self.done = 0
         self.given_out: collections.deque[Event] = collections.deque(maxlen=REMEMBERED)
         self.retrieved: collections.deque[np.ndarray] = collections.deque(maxlen=REMEMBERED)
@@ -45,11 +47,12 @@ class Reading:
             return padded.reshape(1, self.segments, -1, *rows.shape[1:])
 
         clip = Clip(*jax.tree.map(shaped, (*part, np.ones(len(part.pooled), bool))))
-        numbers = range(self.done, self.done + (self.segments if settings.time.online else 1))
-        longest = model.assets.sizes.target_length
-        rules = np.array(
-            [(*model.times.limits(n, duration), 1, longest) for n in numbers], np.int32
-        )
+        rules = np.zeros((self.segments if settings.time.online else 1, 5), np.int32)
+        numbers = range(self.done, self.done + len(rules))
+        if duration != math.inf:  # rows past the end keep a longest of 0, and so stay silent
+            numbers = numbers[: model.times.segment_count(duration) - self.done]
+        for row, segment in enumerate(numbers):
+            rules[row] = *model.times.limits(segment, duration), 1, model.assets.sizes.target_length
         decoded, self.memory = model.decoding(model.weights, clip, self.memory, Rules(*rules.T))
         beams, phrases = jax.device_get(decoded)
         self.done += self.segments

@@ -23,6 +23,8 @@ from aiem_jax.models.towers import VisionEncoder
 from aiem_jax.phrases.swapping import table_for
 from aiem_jax.text.time_tokens import time_format
 
+STORED_SEGMENTS = 16  # of a stream that are read at once, when its tokens are all there
+
 
 class TrainedModel:
     def __init__(
@@ -92,7 +94,7 @@ class TrainedModel:
             return []
         time = self.settings.time
         segments = self.times.segment_count(duration) if time.format == "stream" else time.segments
-        reading = Reading(self, 1 if time.format == "stream" else segments)
+        reading = Reading(self, STORED_SEGMENTS if time.format == "stream" else segments)
         starts = range(0, segments * self.settings.images_per_segment, reading.images)
         parts = (whole.take(slice(start, start + reading.images)) for start in starts)
         return [event for part in parts for event in reading.take(part, duration)]
