@@ -107,6 +107,7 @@ class TwoStage:
     split: str = one_of("official", "enlarged")  # enlarged trains on 80% of --val too
     stages: str = ""  # where stages are kept; "" is WORKDIR/stages. Runs can share one
     dropout: float = within(0.3, 0, 0.9)
+    no_repeats: int = within(0, 0, 5)  # a caption never repeats so many tokens in a row; 0 is off
     concepts: Concepts = Concepts()
     context: Context = Context()
     ranking: Ranking = Ranking()

@@ -15,6 +15,7 @@ def get_config() -> ConfigDict:
     config.decode.beams = 3
     own = config.two_stage
     own.captioners = "basic+segment+location+local,basic+semantic"
+    own.no_repeats = 3  # a small decoder goes round in circles otherwise
     own.concepts.update(count=256, width=256, step_share=0.4)
     own.context.update(width=96, step_share=0.2, rate_share=2.0)
     own.ranking.update(width=48, windows=64, step_share=0.4)

@@ -75,5 +75,5 @@ class EventCaptioner(nn.Module):
     def loss(self, view: View, tokens: jax.Array) -> Loss:
         return -self.log_probs(view, tokens).sum(), (tokens >= 0).sum(dtype=jnp.float32)
 
-    def best(self, view: View, words: jax.Array, beams: int, length: int) -> Beams:
-        return search(self(view), words, self.ids, beams, length)
+    def best(self, view: View, words: jax.Array, beams: int, length: int, no_repeats: int) -> Beams:
+        return search(self(view), words, self.ids, beams, length, no_repeats)

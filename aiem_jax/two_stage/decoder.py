@@ -59,18 +59,44 @@ def _allowed(words: jax.Array, ids: TokenIds, position: jax.Array) -> jax.Array:
     return words | ((jnp.arange(ids.size) == ids.eos) & (position > 0))
 
 
-def search(decoder: Decoder, words: jax.Array, ids: TokenIds, beams: int, length: int) -> Beams:
+def _without_repeats(logits: jax.Array, said: jax.Array, run: int, bos: int) -> jax.Array:
+    """Rules out the tokens that would repeat `run` in a row of `said` [B, N, L], latest last.
+
+    Their probability goes to BOS, which is never allowed, so the others keep their own.
+    """
+    followers = said[..., run - 1 :]
+    again = followers >= 0
+    for back in range(1, run):
+        again &= said[..., run - 1 - back : -back] == said[..., -back, None]
+    blocked = jnp.put_along_axis(
+        jnp.zeros(logits.shape, bool).at[..., bos].set(True),
+        jnp.where(again, followers, bos),
+        True,
+        -1,
+        inplace=False,
+    )
+    lost = jax.nn.logsumexp(logits, -1, where=blocked)
+    return jnp.where(blocked, IMPOSSIBLE, logits).at[..., bos].set(lost)
+
+
+def search(
+    decoder: Decoder, words: jax.Array, ids: TokenIds, beams: int, length: int, no_repeats: int
+) -> Beams:
     """`words` bool [V] are the tokens that a sentence may use."""
     rows = len(decoder.first)
 
-    def step(state: State, tokens: jax.Array, position: jax.Array, ancestry: jax.Array) -> Any:
+    def step(cache: Any, tokens: jax.Array, position: jax.Array, ancestry: jax.Array) -> Any:
         parents = ancestry.reshape(rows, beams, length, beams)[:, :, position - 1].argmax(-1)
-        state = jax.tree.map(lambda array: array[jnp.arange(rows)[:, None], parents], state)
-        return decoder.next_logits(state, tokens)
+        state, said = jax.tree.map(lambda array: array[jnp.arange(rows)[:, None], parents], cache)
+        said = jnp.concatenate([said[..., 1:], tokens[..., None]], -1)
+        logits, state = decoder.next_logits(state, tokens)
+        if no_repeats:
+            logits = _without_repeats(logits, said, no_repeats, ids.bos)
+        return logits, (state, said)
 
     return beam_search(
         step,
-        decoder.start(beams),
+        (decoder.start(beams), jnp.full((rows, beams, length), -1)),
         lambda _, __, position: _allowed(words, ids, position),
         jnp.ones(rows, bool),
         bos=ids.bos,

@@ -114,7 +114,7 @@ class System:
 
     def _decode(self, switches: Switches, views: Sequence[View]) -> list[Caption]:
         model, vocabulary = self.assets.captioner(switches), self.assets.vocabulary
-        sizes = self.settings.decode.beams, self.settings.decoder.max_tokens
+        sizes = self.settings.decode.beams, self.settings.decoder.max_tokens, self.own.no_repeats
         params = self.weights[captioner_name(switches)]
         beams = jax.device_get(_apply(model, "best", sizes, params, stack(views), self.words))
         found = []

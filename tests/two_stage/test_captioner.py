@@ -97,8 +97,8 @@ def test_searched_and_sampled_sentences_have_their_forced_probabilities(exact_pr
 
     @jax.jit
     def decode(variables):
-        wide = MODEL.apply(variables, views, words, 4, LENGTH, method="best")
-        narrow = MODEL.apply(variables, views, words, 1, LENGTH, method="best")
+        wide = MODEL.apply(variables, views, words, 4, LENGTH, 0, method="best")
+        narrow = MODEL.apply(variables, views, words, 1, LENGTH, 0, method="best")
         decoder = MODEL.apply(variables, views)
         pairs = sample_and_greedy(decoder, words, IDS, LENGTH, jax.random.key(0))
         return (
@@ -114,3 +114,22 @@ def test_searched_and_sampled_sentences_have_their_forced_probabilities(exact_pr
     assert (wide.scores[:, 0] > narrow.scores[:, 0] + 1e-3).any()
     assert (np.where(pairs[:, 1] < 0, IDS.eos, pairs[:, 1]) == narrow.tokens[:, 0]).all()
     assert (pairs[:, 0] != pairs[:, 1]).any() and set(pairs.flat) <= {-1, IDS.eos, *range(6)}
+
+
+@pytest.mark.parametrize("run", [1, 2])
+def test_no_run_of_tokens_is_repeated_and_the_others_keep_their_probability(run, exact_products):
+    views = stack([view("basic")])
+    variables, words = drawn(MODEL, views), np.arange(IDS.size) < IDS.text
+    variables["params"]["bias"][:] = -40 * ~words
+    variables["params"]["bias"][2] = 20  # it would say nothing else
+
+    @jax.jit
+    def decode(variables):
+        best = MODEL.apply(variables, views, words, 2, LENGTH, run, method="best")
+        return best, MODEL.apply(variables, views, best.tokens[:, 0], method="log_probs")
+
+    best, forced = jax.device_get(decode(variables))
+    tokens = best.tokens[0, 0].tolist()
+    assert len({tuple(tokens[at : at + run]) for at in range(LENGTH - run + 1)}) == LENGTH - run + 1
+    assert tokens.count(2) == {1: 1, 2: 3}[run]
+    np.testing.assert_allclose(best.log_probs[:, 0], forced, atol=1e-4)
