@@ -57,7 +57,8 @@ class TextTransformer(nn.Module):
 
     def logits(self, x: jax.Array) -> jax.Array:
         """[B, T, D] -> float32 [B, T, vocabulary], through the input embedding."""
-        return constrain(product("btd,vd->btv", x, self.embedding), "batch", None, "vocabulary")
+        flat = product("nd,vd->nv", x.reshape(-1, x.shape[-1]), self.embedding)
+        return constrain(flat.reshape(*x.shape[:2], -1), "batch", None, "vocabulary")
 
 
 class TextEmbedder(nn.Module):
