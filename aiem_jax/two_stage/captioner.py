@@ -5,7 +5,7 @@ import jax
 import jax.numpy as jnp
 
 from aiem_jax.inference.beam_search import Beams
-from aiem_jax.models.layers import Dense, dropout, weight
+from aiem_jax.models.layers import Dense, dropout, standardize, weight
 from aiem_jax.text.tokens import TokenIds
 from aiem_jax.two_stage.contexts import Chain, View
 from aiem_jax.two_stage.decoder import Decoder, search
@@ -36,7 +36,8 @@ class EventCaptioner(nn.Module):
                 total = (table[chain.said] * spoken).sum(2) * narrow**0.5
                 events += project("sentences", total / jnp.sqrt(jnp.maximum(spoken.sum(2), 1)))
             states = Lstm(width, name=f"{name}_lstm")(events, jnp.asarray(chain.valid))
-            return Dense(width, name=name)(states[:, -1])
+            # A fresh LSTM's states are faint, and the decoder would learn to do without them.
+            return Dense(width, name=name)(standardize(states[:, -1]))
 
         memory = project("inside", jnp.asarray(view.inside))
         summary = memory.mean(1)

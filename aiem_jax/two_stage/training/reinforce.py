@@ -13,6 +13,7 @@ from aiem_jax.metrics.meteor import Meteor
 from aiem_jax.metrics.ngrams import Cider
 from aiem_jax.metrics.tokenizer import tokenize
 from aiem_jax.models.layers import Params
+from aiem_jax.models.sharding import constrain
 from aiem_jax.text.vocabulary import Vocabulary
 from aiem_jax.two_stage.captioner import EventCaptioner
 from aiem_jax.two_stage.decoder import sample_and_greedy
@@ -84,7 +85,9 @@ class SelfCritical:
         words = jnp.asarray(self.reward.vocabulary.words())
         tokens = sample_and_greedy(decoder, words, self.model.ids, self.length, key)
         shape = jax.ShapeDtypeStruct(tokens.shape[:2], jnp.float32)
-        sampled, greedy = jax.pure_callback(self.reward, shape, tokens, numbers).T
+        # One device calls the host for the whole batch, so these are whole on every device.
+        rewards = jax.pure_callback(self.reward, shape, constrain(tokens), constrain(numbers))
+        sampled, greedy = constrain(rewards).T
         each: Any = self.model.apply({"params": params}, view, tokens[:, 0], method="log_probs")
         gain = ((sampled - greedy) * each.sum(1)).sum()
         return jax.lax.stop_gradient(gain) - gain - sampled.sum(), jnp.float32(len(numbers))
