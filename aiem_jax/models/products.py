@@ -29,12 +29,12 @@ def _forward(subscripts: str, x: jax.Array, y: jax.Array, result: Any) -> tuple[
 def _backward(subscripts: str, _: Any, saved: Any, gradient: jax.Array) -> tuple[Any, Any]:
     (x, y), (of_x, of_y, of_result) = saved, subscripts.replace("->", ",").split(",")
     gradient = gradient.astype(x.dtype)
-    return (
-        _einsum(f"{of_result},{of_y}->{of_x}", gradient, y.astype(x.dtype), x.dtype),
-        # Summing over one more axis makes XLA transpose first. Its CPU kernel for transposed
-        # operands has no bfloat16.
-        _einsum(f"Z{of_x},Z{of_result}->{of_y}", x[None], gradient[None], y.dtype),
-    )
+    to_x = _einsum(f"{of_result},{of_y}->{of_x}", gradient, y.astype(x.dtype), x.dtype)
+    if x.dtype == jnp.bfloat16 and jax.default_backend() == "cpu":
+        # The kernel for a transposed operand has no bfloat16. With one more axis to sum over, XLA
+        # transposes first.
+        x, gradient, of_x, of_result = x[None], gradient[None], f"Z{of_x}", f"Z{of_result}"
+    return to_x, _einsum(f"{of_x},{of_result}->{of_y}", x, gradient, y.dtype)
 
 
 product.defvjp(_forward, _backward)
