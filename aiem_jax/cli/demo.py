@@ -36,6 +36,7 @@ def run(args: argparse.Namespace) -> int:
         raise AiemError(f"{folder} holds other files: choose an empty or new --workdir")
     (folder / MARK).touch()
     runtime.use_compile_cache()
+    runtime.keep_freed_memory()
     log.info("Drawing videos in %s", folder / "videos")
     write_demo_videos(folder)
     inputs, val = Inputs(str(folder / "videos")), [str(folder / "val.json")]
