@@ -30,14 +30,17 @@ import speed_ours as ours
 import speed_peer as peer
 from speed_workload import Workload, typical_spoken_length
 
+from aiem_jax import runtime
 from aiem_jax.models import flops, sizing
 
 Row = dict[str, Any]
 
+runtime.keep_freed_memory()  # as `aiem train` does; in one process, the peer gains from it too
 ON_CPU = jax.default_backend() == "cpu"
-TRAINING = Workload(1, 4) if ON_CPU else Workload(16, 16)
-ENCODING = Workload(1, 1) if ON_CPU else Workload(1, 16)
-DECODING = Workload(1, 16)
+DTYPE = "bfloat16" if peer.has_fast_bfloat16() or not ON_CPU else "float32"
+TRAINING = Workload(1, 4, DTYPE) if ON_CPU else Workload(16, 16, DTYPE)
+ENCODING = Workload(1, 1 if ON_CPU else 16, DTYPE)
+DECODING = Workload(1, 16, DTYPE)
 
 
 class Benchmark:
@@ -134,7 +137,7 @@ class Benchmark:
 
 def describe_machine() -> str:
     device, host = jax.devices()[0], resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
-    text = f"{device.device_kind}, jax {jax.__version__}, torch {peer.torch.__version__}. "
+    text = f"{device.device_kind}, {DTYPE}, jax {jax.__version__}, torch {peer.torch.__version__}. "
     text += f"Peak memory: {host:.1f} GB on the host for both sides"
     if stats := device.memory_stats():
         mine, theirs = stats["peak_bytes_in_use"], peer.torch.cuda.max_memory_allocated()

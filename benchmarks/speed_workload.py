@@ -26,12 +26,12 @@ IDS = TokenIds(49_408, Settings().time.bins + 1)
 class Workload:
     videos: int
     segments: int
+    dtype: str
 
     @property
     def settings(self) -> Settings:
-        return Settings().override(
-            {"train.batch_size": self.videos, "time.segments": self.segments}
-        )
+        values = {"train.batch_size": self.videos, "time.segments": self.segments}
+        return Settings().override({**values, "compute.dtype": self.dtype})
 
     @property
     def sizes(self) -> Sizes:
