@@ -6,6 +6,7 @@ import jax.numpy as jnp
 
 from aiem_jax.inference.beam_search import Beams
 from aiem_jax.models.layers import Dense, dropout, standardize, weight
+from aiem_jax.models.sharding import constrain
 from aiem_jax.text.tokens import TokenIds
 from aiem_jax.two_stage.contexts import Chain, View
 from aiem_jax.two_stage.decoder import Decoder, search
@@ -50,9 +51,9 @@ class EventCaptioner(nn.Module):
             if chain is not None:
                 summary += encode(name, chain)
         return Decoder(
-            memory=memory,
-            keys=Dense(narrow, name="keys")(memory),
-            first=jnp.tanh(Dense(width, name="first")(summary)),
+            memory=constrain(memory, "batch"),
+            keys=constrain(Dense(narrow, name="keys")(memory), "batch"),
+            first=constrain(jnp.tanh(Dense(width, name="first")(summary)), "batch"),
             context=Dense(4 * width, ("embed", "mlp"), name="context")(summary),
             embedding=table,
             from_word=matrix(self, "from_word", narrow, 4 * width, wide=True),

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from aiem_jax.inference.beam_search import IMPOSSIBLE, Beams, beam_search
+from aiem_jax.models.sharding import constrain
 from aiem_jax.text.tokens import TokenIds
 from aiem_jax.two_stage.layers import State, lstm_step
 
@@ -27,14 +28,15 @@ class Decoder(NamedTuple):
 
     def start(self, hypotheses: int) -> State:
         hidden = jnp.repeat(self.first[:, None], hypotheses, 1)
-        return State(hidden, jnp.zeros_like(hidden))
+        return State(constrain(hidden, "batch"), jnp.zeros_like(hidden))
 
     def embed(self, tokens: jax.Array) -> jax.Array:
         return self.embedding[tokens] * self.embedding.shape[1] ** 0.5
 
     def advance(self, state: State, word_gates: jax.Array) -> tuple[State, jax.Array]:
         """word_gates [B, N, 4H] -> the next state, and [B, N, 2H] for `logits`."""
-        mixed = jnp.tanh(self.keys[:, None] + (state.hidden @ self.query)[:, :, None])
+        query = constrain(state.hidden @ self.query, "batch")
+        mixed = constrain(jnp.tanh(self.keys[:, None] + query[:, :, None]), "batch")
         attention = jax.nn.softmax((mixed * self.relevance).sum(-1))
         seen = (attention[..., None] * self.memory[:, None]).sum(2)
         recurrent = jnp.concatenate([state.hidden, seen], -1) @ self.recurrent

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from aiem_jax.models.layers import Dense, weight
+from aiem_jax.models.sharding import constrain
 
 Loss = tuple[jax.Array, jax.Array]  # summed over a batch, and how many things were summed
 
@@ -20,7 +21,8 @@ def lstm_step(cell: jax.Array, gates: jax.Array) -> State:
     """cell [..., H], gates [..., 4H]. It starts out inclined to remember."""
     enter, keep, show, new = jnp.split(gates, 4, -1)
     cell = jax.nn.sigmoid(keep + 1) * cell + jax.nn.sigmoid(enter) * jnp.tanh(new)
-    return State(jax.nn.sigmoid(show) * jnp.tanh(cell), cell)
+    hidden = jax.nn.sigmoid(show) * jnp.tanh(cell)
+    return State(constrain(hidden, "batch"), constrain(cell, "batch"))
 
 
 def matrix(module: nn.Module, name: str, rows: int, columns: int, wide: bool = False) -> jax.Array:
