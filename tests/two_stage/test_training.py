@@ -3,6 +3,8 @@
 import dataclasses
 import json
 
+import flax.linen as nn
+import jax
 import numpy as np
 import pytest
 from etils import epath
@@ -22,10 +24,10 @@ from aiem_jax.training.sweep_plan import Plan, Sources
 from aiem_jax.two_stage.offline import OfflineModel
 from aiem_jax.two_stage.ranking import Candidates
 from aiem_jax.two_stage.segments import padded
-from aiem_jax.two_stage.system import System
+from aiem_jax.two_stage.system import System, stack
 from aiem_jax.two_stage.training import corpus, stages
 from aiem_jax.two_stage.training.examples import Examples
-from aiem_jax.two_stage.training.reinforce import Reward
+from aiem_jax.two_stage.training.reinforce import Reward, SelfCritical
 from tests.tiny_data import train_command, write_dataset
 from tests.two_stage.tiny import tiny_settings
 
@@ -218,3 +220,22 @@ def test_a_later_format_is_refused_by_name(prepared, tmp_path):
 def test_plan_says_that_it_does_not_apply(capsys):
     assert main(["plan", "--config", "two_stage", "--topology", "8xH100"]) == 1
     assert "no figures for system=two_stage" in capsys.readouterr().err
+
+
+def test_self_critical_steps_raise_the_reward(prepared):
+    assets, red = prepared.assets, "a red light is shining"
+    sentences = [sentence for video in prepared.videos for sentence in video.sentences]
+    reward = Reward(assets.settings.two_stage.reinforce, assets.vocabulary, sentences, None)
+    view = assets.viewer(("basic",)).view(prepared.segments("train_0"), np.array([[0, 2.0]]), 0)
+    batch = stack([(view, np.int32(reward.numbers[red]))] * 16)
+    objective = SelfCritical(assets.captioner(("basic",)), batch, reward, 1)
+    shapes = nn.unbox(jax.eval_shape(objective.initial_params, jax.random.key(0)))
+    params = jax.tree.map(lambda array: np.zeros(array.shape, np.float32), shapes)
+    right, wrong = assets.vocabulary.encode("red blue")
+    params["bias"][[right, wrong]] = 19, 20  # it says one word, and mostly the wrong one
+    gradient, rewards = jax.jit(jax.value_and_grad(objective.loss, has_aux=True)), []
+    for step in range(8):
+        (loss, count), slopes = gradient(params, None, batch, jax.random.key(step))
+        params["bias"] -= 3 * np.asarray(slopes["bias"] / count)
+        rewards.append(-loss / count)
+    assert params["bias"][right] > params["bias"][wrong] + 1 and rewards[-1] > rewards[0] > 0
