@@ -5,6 +5,8 @@ and every beam carries the list of its ancestors' slots. So beams share their pr
 else they have in common, without a copy.
 """
 
+import functools
+import itertools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -12,8 +14,9 @@ import jax
 import jax.numpy as jnp
 
 IMPOSSIBLE = -1e9
+EARLY_STOPS = (12, 24)  # most hypotheses end by then, and each step reads all of the cache
 
-# (cache, tokens [rows, beams], position, ancestry [rows, beams, length x beams]) ->
+# (cache, tokens [rows, beams], position, ancestry [rows, beams, slots]) ->
 # (logits [rows, beams, vocabulary], cache)
 Step = Callable[[Any, jax.Array, jax.Array, jax.Array], tuple[jax.Array, Any]]
 # (the two latest tokens [rows, beams], position) -> bool [rows, beams, vocabulary]
@@ -39,11 +42,14 @@ def beam_search(
     beams: int,
     length: int,
     finish_all: bool,
+    add_slots: Callable[[Any, int], Any] | None = None,
 ) -> Beams:
     """Searches the rows that are `active` [rows]; the others come back as a lone EOS.
 
     A score only falls as a hypothesis grows, so once the best one has finished nothing can
     overtake it. The search then stops, unless `finish_all` asks for every beam.
+
+    The cache has length x beams slots, or starts with none if `add_slots` can lengthen it.
     """
     rows = len(active)
     start = Beams(
@@ -54,16 +60,16 @@ def beam_search(
     latest = jnp.broadcast_to(jnp.where(active, bos, eos)[:, None, None], (rows, beams, 2))
     ancestry = jnp.zeros((rows, beams, length, beams), bool)
 
-    def unfinished(state: tuple[Any, ...]) -> jax.Array:
+    def unfinished(stop: int, state: tuple[Any, ...]) -> jax.Array:
         position, found, latest, *_ = state
         growing = (latest[..., 1] != eos) & (found.scores > IMPOSSIBLE / 2)
-        return (position < length) & (growing if finish_all else growing[:, 0]).any()
+        return (position < stop) & (growing if finish_all else growing[:, 0]).any()
 
-    def grow(state: tuple[Any, ...]) -> tuple[Any, ...]:
+    def grow(stop: int, state: tuple[Any, ...]) -> tuple[Any, ...]:
         position, found, latest, ancestry, cache = state
         before, last = latest[..., 0], latest[..., 1]
         ancestry = ancestry.at[:, :, position].set(jnp.eye(beams, dtype=bool))
-        logits, cache = step(cache, last, position, ancestry.reshape(rows, beams, -1))
+        logits, cache = step(cache, last, position, ancestry[:, :, :stop].reshape(rows, beams, -1))
         log_probs = jnp.where(
             allowed(before, last, position), jax.nn.log_softmax(logits), IMPOSSIBLE
         )
@@ -85,4 +91,11 @@ def beam_search(
         latest = jnp.stack([last[row, parent], word], -1)
         return position + 1, found, latest, ancestry[row, parent], cache
 
-    return jax.lax.while_loop(unfinished, grow, (jnp.int32(0), start, latest, ancestry, cache))[1]
+    state: Any = (jnp.int32(0), start, latest, ancestry)
+    stops = [stop for stop in EARLY_STOPS if add_slots and 3 * stop < 2 * length] + [length]
+    for reached, stop in itertools.pairwise([0, *stops]):
+        if add_slots:
+            cache = add_slots(cache, (stop - reached) * beams)
+        loop = functools.partial(unfinished, stop), functools.partial(grow, stop)
+        *state, cache = jax.lax.while_loop(*loop, (*state, cache))
+    return state[1]

@@ -37,7 +37,7 @@ class Decoding:
     @property
     def group(self) -> int:
         """Rows searched together. A CPU gains little from more, and would wait for the longest."""
-        return 4 if jax.default_backend() == "cpu" else 64
+        return 8 if jax.default_backend() == "cpu" else 64
 
     @functools.partial(jax.jit, static_argnums=0)
     def __call__(
@@ -86,7 +86,7 @@ class Decoding:
         rows = len(prefix.visible)
         tokens, ancestry = jnp.full((rows, 1), self.ids.bos), jnp.ones((rows, 1, 1), bool)
         logits, _ = self._step(
-            weights.params, Cache.after(prefix, 1), tokens, jnp.int32(0), ancestry
+            weights.params, Cache.of(prefix).add_slots(1), tokens, jnp.int32(0), ancestry
         )
         silence = jax.nn.softmax(logits[:, 0])[:, self.ids.eos]
         wants = (silence < self.model.settings.decode.silence) | (rules.shortest > 1)
@@ -98,7 +98,7 @@ class Decoding:
         decode, length = self.model.settings.decode, self.model.sizes.target_length
         return beam_search(
             functools.partial(self._step, weights.params),
-            Cache.after(prefix, length * decode.beams),
+            Cache.of(prefix),
             functools.partial(allowed_tokens, self.ids, weights.words, rules),
             active,
             bos=self.ids.bos,
@@ -106,4 +106,5 @@ class Decoding:
             beams=decode.beams,
             length=length,
             finish_all=decode.pool_beams,
+            add_slots=Cache.add_slots,
         )

@@ -29,10 +29,13 @@ class Cache(NamedTuple):
     tokens: jax.Array  # [rows, slots]
 
     @classmethod
-    def after(cls, prefix: Prefix, slots: int) -> "Cache":
+    def of(cls, prefix: Prefix) -> "Cache":
+        return cls(prefix, jnp.zeros((len(prefix.visible), 0), jnp.int32))
+
+    def add_slots(self, slots: int) -> "Cache":
         room = [(0, 0), (0, 0), (0, slots), (0, 0)]
-        past = jax.tree.map(lambda array: jnp.pad(array, room), prefix.past)
-        return cls(prefix._replace(past=past), jnp.zeros((len(prefix.visible), slots), jnp.int32))
+        past = jax.tree.map(lambda array: jnp.pad(array, room), self.prefix.past)
+        return Cache(self.prefix._replace(past=past), jnp.pad(self.tokens, [(0, 0), (0, slots)]))
 
 
 class TextDecoder(nn.Module):

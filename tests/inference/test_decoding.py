@@ -41,7 +41,9 @@ def uncached_search(next_log_probs, ids, words, rules, beams):
 
 
 @pytest.mark.parametrize("variant", ["video", "stream"])
-def test_cached_decoding_equals_uncached(variant):
+def test_cached_decoding_equals_uncached(variant, monkeypatch):
+    monkeypatch.setattr("aiem_jax.inference.beam_search.EARLY_STOPS", (3,))
+    monkeypatch.setattr(Decoding, "group", 4)
     model, ids = tiny_model(variant, decode__silence=1.0)
     batch, words = random_batch(model, ids, size=1), np.arange(ids.size) < ids.text
     weights = jax.device_put(Weights(random_params(model), words, random_index(model)))
