@@ -181,7 +181,7 @@ def read_manifest(path: PathLike, kind: str, version: int) -> dict[str, Any]:
         raise AiemError(f"{file} describes no {kind}")
     if manifest.get("format_version") != version:
         raise AiemError(
-            f"{file} has format version {manifest.get('format_version')}, and this release reads "
+            f"{file} has format version {manifest.get('format_version')!r}, and this release reads "
             f"version {version}: upgrade aiem-jax"
         )
     return manifest
