@@ -10,6 +10,7 @@ from aiem_jax.cli.main import main
 from aiem_jax.data.order import Positions
 from aiem_jax.data.prepare import Dataset, prepare
 from aiem_jax.data.splits import Inputs
+from aiem_jax.inference.trained import TrainedModel
 from aiem_jax.training.captioning_job import CaptioningJob
 from aiem_jax.training.mesh import make_mesh, place_batch
 from aiem_jax.training.step import Stepper
@@ -37,7 +38,14 @@ def data(tmp_path_factory):
     return write_dataset(tmp_path_factory.mktemp("data"))
 
 
-def test_a_sweep_by_index_and_then_in_sequence(tmp_path, data, towers, capsys):
+def test_a_sweep_by_index_and_then_in_sequence(tmp_path, data, towers, capsys, monkeypatch):
+    retrieved, caption = set(), TrainedModel.caption_footage
+
+    def watched(model, *video):
+        retrieved.add(model.decoding.retrieves)
+        return caption(model, *video)
+
+    monkeypatch.setattr(TrainedModel, "caption_footage", watched)
     (tmp_path / "mine.py").write_text(SWEEP)
     values = stream_config(towers) | {"train.steps": 60, "train.learning_rate": 5e-3}
     values |= {"train.validate_every": 60, "train.checkpoint_every": 60}
@@ -66,7 +74,7 @@ def test_a_sweep_by_index_and_then_in_sequence(tmp_path, data, towers, capsys):
         assert main([*command, "--references", str(data / "val.json"), "--json", *more]) == 0
         scores = json.loads(capsys.readouterr().out)
         assert 0 < float(rows[name]["cider"]) == pytest.approx(scores["cider"], abs=1e-3)
-    assert rows["with"]["cider"] != rows["without"]["cider"]
+    assert retrieved == {True, False}
 
 
 def test_each_distinct_variant_takes_a_step(tmp_path, data, towers):
@@ -80,12 +88,8 @@ def test_each_distinct_variant_takes_a_step(tmp_path, data, towers):
     assert main(["phrases", *map(str, words)]) == 0
 
     variants = {}
-    for name in {name for name in sweep_names() if not name.startswith("contexts")} - {
-        "table8",
-        "table9",
-        "table10",
-        "table13",
-    }:  # see test_pretrain
+    of_aiem = {name for name in sweep_names() if not name.startswith("contexts")}
+    for name in of_aiem - {"table8", "table9", "table10", "table13"}:  # see test_pretrain
         plan = Plan(load_sweep(name, None, tiny), Sources(dataset, None, "tables"), folder)
         for run in plan.runs:
             own = {"retrieval.table": str(table) if run.settings.retrieval.table else ""}
