@@ -7,6 +7,8 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
+from aiem_jax import files
+from aiem_jax.data.assets import Reads
 from aiem_jax.errors import AiemError
 from aiem_jax.media import features, video
 from aiem_jax.media.grids import chunks, grids
@@ -94,3 +96,18 @@ def read_features(
         times = list((np.arange(1, count + 1) - 1e-3) * duration / count)
     widths = [stream.shape[1] for stream in streams]
     return Footage(features.resample(streams, duration, times)), duration, widths
+
+
+def features_for(
+    reads: Reads, paths: Iterable[files.PathLike], duration: float | None, settings: Settings
+) -> tuple[Footage, float]:
+    """One video's features and duration, if they are what a trained model reads."""
+    if not reads.features:
+        raise AiemError("this model was trained on videos, and cannot read feature files")
+    names, expected = [str(path) for path in paths], list(reads.stream_widths)
+    whole, duration, widths = read_features(names, duration, settings)
+    if widths != expected:
+        raise AiemError(
+            f"{', '.join(names)}: streams of widths {widths}, where the model reads {expected}"
+        )
+    return whole, duration

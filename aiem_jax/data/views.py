@@ -122,7 +122,7 @@ class Pool:
         drawn = list(readers.map(self._frames, indices))
         black = [np.zeros((*[self.settings.image_size] * 2, 3), np.uint8)] * self.count
         frames = (frame for views in drawn for frame in views or black)
-        batch = max(1, footage.TOKENS_A_BATCH // self._encoder.spec.patches)
+        batch = footage.batch_size(self._encoder)
         encoded = [
             footage.encode(self._encoder, chunk, batch, self.patches)
             for chunk in chunks(frames, batch)

@@ -102,14 +102,7 @@ class TrainedModel:
     def caption_features(
         self, paths: Iterable[files.PathLike], duration: float | None
     ) -> list[Event]:
-        names, expected = [str(path) for path in paths], list(self.assets.reads.stream_widths)
-        if not self.assets.reads.features:
-            raise AiemError("this model was trained on videos, and cannot read feature files")
-        whole, duration, widths = footage.read_features(names, duration, self.settings)
-        if widths != expected:
-            raise AiemError(
-                f"{', '.join(names)}: streams of widths {widths}, where the model reads {expected}"
-            )
+        whole, duration = footage.features_for(self.assets.reads, paths, duration, self.settings)
         return self.caption_footage(whole, duration)
 
 

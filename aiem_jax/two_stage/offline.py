@@ -53,12 +53,6 @@ class OfflineModel:
     def caption_features(
         self, paths: Iterable[files.PathLike], duration: float | None
     ) -> list[Event]:
-        if not self.assets.reads.features:
-            raise AiemError("this model was trained on videos, and cannot read feature files")
-        names, expected = [str(path) for path in paths], list(self.assets.reads.stream_widths)
-        whole, duration, widths = footage.read_features(names, duration, self.assets.settings)
-        if widths != expected:
-            raise AiemError(
-                f"{', '.join(names)}: streams of widths {widths}, where the model reads {expected}"
-            )
+        reads, settings = self.assets.reads, self.assets.settings
+        whole, duration = footage.features_for(reads, paths, duration, settings)
         return self.system.events(self.assets.segments(whole.pooled, duration))
