@@ -8,7 +8,7 @@ import threading
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import parse_qsl, quote, unquote, urlsplit
+from urllib.parse import parse_qsl, unquote, urlsplit
 
 NAME = "fake-bucket"
 MISSING = 404, {"error": {"code": 404, "message": "No such object"}}
@@ -19,7 +19,7 @@ class Bucket(ThreadingHTTPServer):
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
-        self.objects, self.uploads, self.lock = {}, {}, threading.Lock()
+        self.objects, self.uploads, self.lock = {}, [], threading.Lock()
         self.generations = itertools.count(1)
         self.url = f"http://127.0.0.1:{self.server_port}"
 
@@ -108,13 +108,10 @@ class _Handler(BaseHTTPRequestHandler):
     def upload(self, query, body):
         bucket = self.server
         if "upload_id" in query:
-            name = query["upload_id"]
-            bucket.uploads[name] += body
-            return bucket.put(name, bucket.uploads.pop(name))  # the tests' files fit one chunk
+            return bucket.put(bucket.uploads[int(query["upload_id"])], body)  # it fits one chunk
         if query["uploadType"] == "resumable":
-            name = json.loads(body)["name"]
-            bucket.uploads[name] = b""
-            self.extra["Location"] = f"{bucket.url}/upload?upload_id={quote(name, '')}"
+            self.extra["Location"] = f"{bucket.url}/upload?upload_id={len(bucket.uploads)}"
+            bucket.uploads.append(json.loads(body)["name"])
             return {}
         if query["uploadType"] == "multipart":
             _, about, content, _ = body.split(body.partition(b"\n")[0])

@@ -149,8 +149,11 @@ class TokenStore:
             for name in hosts.share(sorted(entries))
             if not all(self.path(entries[name], part).exists() for part in parts)
         ]
+        if any(hosts.gather(bool(todo))):  # a bucket takes one write a second to the same name
+            hosts.on_first(
+                lambda: files.write_manifest(self.folder / "store.json", FORMAT, VERSION, self.key)
+            )
         if todo:
-            files.write_manifest(self.folder / "store.json", FORMAT, VERSION, self.key)
             self._check_space([entries[name] for name in todo])
         problems = {}
         for name in progress(todo, "encoding", "video"):
