@@ -37,6 +37,12 @@ def bleu4(pairs: Iterable[tuple[str, str]]) -> float:
     return math.prod(precisions) ** (1 / ORDERS) * brevity
 
 
+def length_penalty(hypothesis: str, reference: str) -> float:
+    """CIDEr-D's factor, from 1 for equal lengths down to 0. The original counts bigrams."""
+    gap = ngrams(hypothesis)[1].total() - ngrams(reference)[1].total()
+    return math.exp(-(gap**2) / (2 * _SIGMA**2))
+
+
 class Cider:
     """CIDEr-D, with n-grams weighted by their rarity among `documents`.
 
@@ -63,8 +69,7 @@ class Cider:
             )
             if overlap:
                 total += overlap / (self._norm(own) * self._norm(other))
-        gap = ours[1].total() - theirs[1].total()  # the original measures length in bigrams
-        return 10 * total / ORDERS * math.exp(-(gap**2) / (2 * _SIGMA**2))
+        return 10 * total / ORDERS * length_penalty(hypothesis, reference)
 
     def _norm(self, counts: Counter[Ngram]) -> float:
         return math.hypot(*(n * self._idf.get(gram, self._unseen) for gram, n in counts.items()))

@@ -143,6 +143,13 @@ def standardize(x: jax.Array, eps: float = 1e-6) -> jax.Array:
     return centred * jax.lax.rsqrt(jnp.square(centred).mean(-1, keepdims=True) + eps)
 
 
+def log_probs_of(tokens: jax.Array, logits: jax.Array) -> jax.Array:
+    """tokens [...], logits [..., vocabulary] -> [...]"""
+    # A masked sum, where a gather would make every shard of the vocabulary fetch the others.
+    own = jnp.where(tokens[..., None] == jnp.arange(logits.shape[-1]), logits, 0).sum(-1)
+    return own - jax.nn.logsumexp(logits, -1)
+
+
 class Attention(nn.Module):
     """Self-attention, or cross-attention when it is given a context.
 

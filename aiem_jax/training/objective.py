@@ -11,7 +11,7 @@ from jax.sharding import AbstractMesh, Mesh, NamedSharding
 
 from aiem_jax.models.aiem import Aiem, Clip
 from aiem_jax.models.batch import Batch
-from aiem_jax.models.layers import Params
+from aiem_jax.models.layers import Params, log_probs_of
 from aiem_jax.models.retrieval import PADDING, PhraseIndex, retrieve
 from aiem_jax.models.sharding import spec
 from aiem_jax.models.vit import Vit, VitSpec, encode_images
@@ -50,9 +50,7 @@ class Captioning:
         logits: Any = self.model.apply(
             {"params": params}, clip, retrieved, batch.targets, rngs={"dropout": key}
         )
-        # A masked sum, where a gather would make every shard of the vocabulary fetch the others.
-        is_label = batch.targets.labels[..., None] == jnp.arange(logits.shape[-1])
-        losses = jax.nn.logsumexp(logits, -1) - jnp.where(is_label, logits, 0).sum(-1)
+        losses = -log_probs_of(jnp.asarray(batch.targets.labels), logits)
         real = batch.targets.segments >= 0
         return jnp.where(real, losses, 0).sum(), real.sum(dtype=jnp.float32)
 

@@ -5,7 +5,7 @@ import jax
 import jax.numpy as jnp
 
 from aiem_jax.inference.beam_search import Beams
-from aiem_jax.models.layers import Dense, dropout, standardize, weight
+from aiem_jax.models.layers import Dense, dropout, log_probs_of, standardize, weight
 from aiem_jax.models.sharding import constrain
 from aiem_jax.text.tokens import TokenIds
 from aiem_jax.two_stage.contexts import Chain, View
@@ -70,9 +70,7 @@ class EventCaptioner(nn.Module):
         before = jnp.pad(tokens[:, :-1], [(0, 0), (1, 0)], constant_values=self.ids.bos)
         outputs = decoder.forced(dropout(self, decoder.embed(before), self.dropout))
         logits = decoder.logits(dropout(self, outputs, self.dropout))
-        # A masked sum, where a gather would make every shard of the vocabulary fetch the others.
-        own = jnp.where(tokens[..., None] == jnp.arange(self.ids.size), logits, 0).sum(-1)
-        return jnp.where(tokens >= 0, own - jax.nn.logsumexp(logits, -1), 0)
+        return jnp.where(tokens >= 0, log_probs_of(tokens, logits), 0)
 
     def loss(self, view: View, tokens: jax.Array) -> Loss:
         return -self.log_probs(view, tokens).sum(), (tokens >= 0).sum(dtype=jnp.float32)

@@ -18,6 +18,7 @@ from aiem_jax.metrics.java import has_java
 from aiem_jax.training import logs
 from aiem_jax.two_stage.training.trainer import Trainer
 from tests.tiny_data import train_command, write_dataset
+from tests.training import processes
 from tests.two_stage.tiny import TINY
 
 pytestmark = pytest.mark.slow
@@ -101,6 +102,23 @@ def test_a_sweep_takes_the_stages_of_the_run(run, tmp_path, capsys):
         assert main(["sweep", f"contexts_table{table}", *words[1:], *shared]) == 0
         table, messages = capsys.readouterr()
         assert row in table and "parameters" not in messages
+
+
+def test_two_processes_train_as_one_does(tmp_path, towers):
+    data = write_dataset(tmp_path / "data")
+    values = TINY | {"vision.name": towers["dinov2"], "train.steps": 4}
+    values |= {"two_stage.captioners": "basic+segment"}
+    alone, together = (
+        train_command(data, tmp_path / name, values, "two_stage_small") for name in ("one", "two")
+    )
+    results = processes.run_two(
+        lambda at, n: [*together, "--coordinator", at, "--processes", 2, "--process-id", n]
+    )
+    for result in [*results, processes.run(alone)]:
+        assert result.returncode == 0, result.stderr
+    one, two = (processes.logged(tmp_path / name, "loss") for name in ("one", "two"))
+    assert len(two) >= len(STAGES) and two == pytest.approx(one, rel=1e-3)
+    assert (tmp_path / "two/model/model.json").exists()
 
 
 def test_the_papers_sizes_take_a_step_of_each_stage(tmp_path, monkeypatch):

@@ -168,6 +168,22 @@ def test_the_cider_reward_weighs_words_by_the_training_corpus(prepared):
     assert 0 < rare == pytest.approx(Cider(sentences).score("red light", red))
 
 
+def test_meteor_does_not_reward_a_sentence_for_rambling(prepared):
+    class Recall:  # as METEOR nearly is
+        def expect(self, sentences):
+            pass
+
+        def sentence_scores(self, pairs):
+            return [np.isin(wanted.split(), said.split()).mean() for said, wanted in pairs]
+
+    assets, red = prepared.assets, "a red light is shining"
+    weights = dataclasses.replace(assets.settings.two_stage.reinforce, meteor=1, cider=0)
+    reward = Reward(weights, assets.vocabulary, [red, "a blue light is shining"], Recall())
+    offered = [red, "a blue light is shining", "a blue light is shining " * 2 + red]
+    tokens = np.stack([padded(np.array(assets.vocabulary.encode(s)), 30, -1) for s in offered])
+    assert reward(tokens[None], np.array([0]))[0] == pytest.approx([1, 0.8, np.exp(-100 / 72)])
+
+
 def test_without_java_a_meteor_reward_is_refused_at_the_start(data, tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(scorer, "has_java", lambda: False)
     assert main(train_command(data, tmp_path / "run", {}, "two_stage_small", "features")) == 1

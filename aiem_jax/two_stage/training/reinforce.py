@@ -10,7 +10,7 @@ import numpy as np
 
 from aiem_jax.errors import AiemError
 from aiem_jax.metrics.meteor import Meteor
-from aiem_jax.metrics.ngrams import Cider
+from aiem_jax.metrics.ngrams import Cider, length_penalty
 from aiem_jax.metrics.tokenizer import tokenize
 from aiem_jax.models.layers import Params
 from aiem_jax.models.sharding import constrain
@@ -53,8 +53,10 @@ class Reward:
         ]
         rewards = self.weights.cider * np.array([self.cider.score(*pair) for pair in pairs])
         if self.meteor:
+            # METEOR is mostly recall. Left to it, sentences ramble on until they are cut off.
+            fitting = np.array([length_penalty(*pair) for pair in pairs])
             try:
-                rewards += self.weights.meteor * np.array(self.meteor.sentence_scores(pairs))
+                rewards += self.weights.meteor * fitting * self.meteor.sentence_scores(pairs)
             except AiemError as error:  # raised from here, it would come out as a page from XLA
                 self.failure, rewards = error, rewards * np.nan
         return rewards.reshape(tokens.shape[:2]).astype(np.float32)
