@@ -41,6 +41,7 @@ DTYPE = "bfloat16" if peer.has_fast_bfloat16() or not ON_CPU else "float32"
 TRAINING = Workload(1, 4, DTYPE) if ON_CPU else Workload(16, 16, DTYPE)
 ENCODING = Workload(1, 1 if ON_CPU else 16, DTYPE)
 DECODING = Workload(1, 16, DTYPE)
+WARM_UPS = 2  # the first compiles, and in the second the shared heap still grows
 
 
 class Benchmark:
@@ -49,12 +50,12 @@ class Benchmark:
 
     def medians(self, *jobs: Callable[[], Any]) -> list[float]:
         seconds: list[list[float]] = [[] for _ in jobs]
-        for _ in range(1 + self.repeats):
+        for _ in range(WARM_UPS + self.repeats):
             for job, taken in zip(jobs, seconds, strict=True):
                 started = time.perf_counter()
                 job()
                 taken.append(time.perf_counter() - started)
-        return [statistics.median(taken[1:]) for taken in seconds]
+        return [statistics.median(taken[WARM_UPS:]) for taken in seconds]
 
     def race(self, mine: Callable[[], Any], theirs: Callable[[], Any], work: float = 0) -> Row:
         """`work` is the FLOPs that the job needs, without padding."""
@@ -156,7 +157,7 @@ def main() -> None:
     every_row = SHARED_ROWS + CPU_ROWS + ACCELERATOR_ROWS
     parser.add_argument("rows", nargs="*", metavar="ROW", help=f"of {', '.join(every_row)}")
     parser.add_argument("--json", action="store_true")
-    parser.add_argument("--repeats", type=int, default=3 if ON_CPU else 11)
+    parser.add_argument("--repeats", type=int, default=5 if ON_CPU else 11)
     parser.add_argument(
         "--compile",
         action=argparse.BooleanOptionalAction,

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from aiem_jax.inference.beam_search import Beams, beam_search
+from aiem_jax.inference.beam_search import Beams, beam_search, in_groups
 from aiem_jax.inference.grammar import Rules, allowed_tokens
 from aiem_jax.models.aiem import Aiem, Clip, Memory
-from aiem_jax.models.decoder import Cache, Prefix
+from aiem_jax.models.decoder import Cache
 from aiem_jax.models.frames import by_segment
 from aiem_jax.models.layers import Params
 from aiem_jax.models.retrieval import NO_VIDEO, PhraseIndex, retrieve
@@ -50,61 +50,49 @@ class Decoding:
             retrieved = retrieve(
                 weights.phrases, self.model.settings.retrieval, clip.pooled, videos, enabled
             )
-        prefix, memory = self.model.bind({"params": weights.params}).read(clip, retrieved, memory)
-        time = self.model.settings.time
+        model, time = self.model.bind({"params": weights.params}), self.model.settings.time
+        prefix, memory = model.read(clip, retrieved, memory)
         frames = by_segment(prefix.frames, time.frames_per_segment, time.window_frames)
-        beams = self.search(weights, prefix._replace(frames=frames), rules)
+        beams = self.search(weights, model.decoder.start(prefix._replace(frames=frames)), rules)
         rows = None if retrieved is None else retrieved.rows
         return Decoded(beams, rows), memory
 
-    def search(self, weights: Weights, prefix: Prefix, rules: Rules) -> Beams:
+    def search(self, weights: Weights, cache: Cache, rules: Rules) -> Beams:
         """Most segments are empty. They stop after one token; the rest are searched in groups."""
-        speaks = self._speaks(weights, prefix, rules)
-        rows = len(speaks)
-        if rows <= self.group:
-            return self._search_group(weights, prefix, rules, speaks)
-        order = jnp.argsort(~speaks, stable=True)
-        places = jnp.arange(rows + -rows % self.group).reshape(-1, self.group)
-
-        def search(places: jax.Array) -> Beams:
-            chosen = order[jnp.minimum(places, rows - 1)]
-            some, their_rules = jax.tree.map(lambda array: array[chosen], (prefix, rules))
-            return self._search_group(weights, some, their_rules, speaks[chosen] & (places < rows))
-
-        found = jax.lax.map(search, places)
-        return jax.tree.map(lambda a: a.reshape(-1, *a.shape[2:])[jnp.argsort(order)], found)
+        speaks = self._speaks(weights, cache, rules)
+        search = functools.partial(self._search_group, weights)
+        return in_groups(search, (cache, rules, speaks), speaks, self.group)
 
     def _step(self, params: Params, *arguments: Any) -> tuple[jax.Array, Cache]:
         return self.model.bind({"params": params}).decoder.step(*arguments)
 
-    def _speaks(self, weights: Weights, prefix: Prefix, rules: Rules) -> jax.Array:
+    def _speaks(self, weights: Weights, cache: Cache, rules: Rules) -> jax.Array:
         """bool [rows].
 
         Silence is one short hypothesis against many long ones, so a beam search would nearly always
         choose it. Its own probability decides instead.
         """
-        rows = len(prefix.visible)
+        rows = len(cache.visible)
         tokens, ancestry = jnp.full((rows, 1), self.ids.bos), jnp.ones((rows, 1, 1), bool)
-        logits, _ = self._step(
-            weights.params, Cache.of(prefix).add_slots(1), tokens, jnp.int32(0), ancestry
-        )
+        logits, _ = self._step(weights.params, cache.add_slots(1), tokens, jnp.int32(0), ancestry)
         silence = jax.nn.softmax(logits[:, 0])[:, self.ids.eos]
         wants = (silence < self.model.settings.decode.silence) | (rules.shortest > 1)
         return wants & (rules.longest >= 4)
 
-    def _search_group(
-        self, weights: Weights, prefix: Prefix, rules: Rules, active: jax.Array
-    ) -> Beams:
+    def _search_group(self, weights: Weights, rows: tuple[Cache, Rules, jax.Array]) -> Beams:
+        cache, rules, active = rows
         decode, length = self.model.settings.decode, self.model.sizes.target_length
         return beam_search(
             functools.partial(self._step, weights.params),
-            Cache.of(prefix),
-            functools.partial(allowed_tokens, self.ids, weights.words, rules),
+            cache,
+            functools.partial(allowed_tokens, self.ids, weights.words),
             active,
             bos=self.ids.bos,
             eos=self.ids.eos,
             beams=decode.beams,
             length=length,
             finish_all=decode.pool_beams,
+            rules=rules,
             add_slots=Cache.add_slots,
+            late_group=self.group // 2,
         )

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from aiem_jax.models.attention import Prefixed
 from aiem_jax.models.frames import POINTER_WIDTH, Frames, latest_spans, pointing, span_means
 from aiem_jax.models.layers import Dense, KeyValues, Runtime, weight
 from aiem_jax.models.text import TextSpec, TextTransformer
@@ -17,7 +18,7 @@ from aiem_jax.text.tokens import Packed
 class Prefix(NamedTuple):
     """All that a target reads of its segment. Rows are the B x S segments of a batch."""
 
-    past: list[KeyValues]  # each layer's [rows, H, P, d]
+    embedded: jax.Array  # [rows, P, D]
     visible: jax.Array  # [rows, P], false on the padding after the phrases
     frames: Frames | None  # by video for packed targets, and by row for a search
 
@@ -25,17 +26,15 @@ class Prefix(NamedTuple):
 class Cache(NamedTuple):
     """A prefix with slots for the tokens of a search."""
 
-    prefix: Prefix  # whose keys and values go on into the slots
+    past: list[KeyValues]  # each layer's [rows, H, P + slots, d]
+    visible: jax.Array  # [rows, P]
+    frames: Frames | None
     tokens: jax.Array  # [rows, slots]
-
-    @classmethod
-    def of(cls, prefix: Prefix) -> "Cache":
-        return cls(prefix, jnp.zeros((len(prefix.visible), 0), jnp.int32))
 
     def add_slots(self, slots: int) -> "Cache":
         room = [(0, 0), (0, 0), (0, slots), (0, 0)]
-        past = jax.tree.map(lambda array: jnp.pad(array, room), self.prefix.past)
-        return Cache(self.prefix._replace(past=past), jnp.pad(self.tokens, [(0, 0), (0, slots)]))
+        past = jax.tree.map(lambda array: jnp.pad(array, room), self.past)
+        return self._replace(past=past, tokens=jnp.pad(self.tokens, [(0, 0), (0, slots)]))
 
 
 class TextDecoder(nn.Module):
@@ -50,10 +49,7 @@ class TextDecoder(nn.Module):
         self.phrase_mark = weight(self, "phrase_mark", (self.spec.stack.width,))
 
     def prefix(self, visual: jax.Array, phrases: jax.Array, frames: Frames | None) -> Prefix:
-        """visual [rows, M, D]; phrases [rows, k, tokens], padded with -1.
-
-        Only keys and values leave here, so XLA drops the rest of the last layer.
-        """
+        """visual [rows, M, D]; phrases [rows, k, tokens], padded with -1."""
         rows, count, length = phrases.shape
         # Scaled to the size of word embeddings. These tokens take no text positions.
         x = self.project(visual) * self.spec.stack.width**-0.5
@@ -65,19 +61,15 @@ class TextDecoder(nn.Module):
             words = self.text.embed(jnp.maximum(tokens, 0), order % length)
             x = jnp.concatenate([x, words + self.phrase_mark.astype(x.dtype)], 1)
             visible = jnp.concatenate([visible, tokens >= 0], 1)
-        _, past = self.text(x, mask=np.tri(x.shape[1], dtype=bool)[None])
-        return Prefix(past, visible, frames)
+        return Prefix(x, visible, frames)
 
     def __call__(self, prefix: Prefix, targets: Packed) -> jax.Array:
-        """Logits [B, T, vocabulary] of each video's packed targets [B, T]."""
+        """Logits [B, T, vocabulary] of each video's packed targets [B, T].
+
+        Prefixes and targets go through the layers together, so each weight is read only once.
+        """
         (batch, length), (rows, slots) = targets.inputs.shape, prefix.visible.shape
         segments = rows // batch
-
-        def by_video(x: jax.Array) -> jax.Array:  # [B x S, H, P, d] -> [B, H, S x P, d]
-            _, heads, _, depth = x.shape
-            x = x.reshape(batch, segments, heads, slots, depth).swapaxes(1, 2)
-            return x.reshape(batch, heads, segments * slots, depth)
-
         segment, tokens = jnp.asarray(targets.segments)[..., None], jnp.asarray(targets.inputs)
         own = segment == jnp.arange(segments)  # [B, T, S]
         sees_prefix = jnp.repeat(own, slots, -1) & prefix.visible.reshape(batch, 1, -1)
@@ -85,9 +77,16 @@ class TextDecoder(nn.Module):
         offsets = jnp.maximum(segment[..., 0], 0) * self.time.frames_per_segment
         x = self.text.embed(tokens, jnp.asarray(targets.positions))
         x = self._with_spans(x, prefix.frames, offsets, tokens, sees_target)
-        past = jax.tree.map(by_video, prefix.past)
-        x, _ = self.text(x, past=past, mask=jnp.concatenate([sees_prefix, sees_target], -1))
+        x = jnp.concatenate([prefix.embedded.reshape(batch, segments * slots, -1), x], 1)
+        mask = Prefixed(segments, jnp.concatenate([sees_prefix, sees_target], -1))
+        x, _ = self.text(x, mask=mask, skip=segments * slots)
         return self._logits(x, prefix.frames, offsets)
+
+    def start(self, prefix: Prefix) -> Cache:
+        """With no slots yet. Only keys and values leave, so XLA drops most of the last layer."""
+        rows, length = prefix.visible.shape
+        _, past = self.text(prefix.embedded, mask=np.tri(length, dtype=bool)[None])
+        return Cache(past, prefix.visible, prefix.frames, jnp.zeros((rows, 0), jnp.int32))
 
     def step(
         self, cache: Cache, tokens: jax.Array, position: jax.Array, ancestry: jax.Array
@@ -96,15 +95,14 @@ class TextDecoder(nn.Module):
 
         ancestry [rows, beams, slots] says which of the cache's slots each beam sees.
         """
-        (prefix, said), (rows, beams) = cache, tokens.shape
-        before, offsets = prefix.visible.shape[1], jnp.zeros_like(tokens)
+        (past, visible, frames, said), (rows, beams) = cache, tokens.shape
+        before, offsets = visible.shape[1], jnp.zeros_like(tokens)
         said = jax.lax.dynamic_update_slice_in_dim(said, tokens, position * beams, 1)
-        x = self.text.embed(tokens, position)
-        x = self._with_spans(x, prefix.frames, offsets, said, ancestry)
-        sees_prefix = jnp.broadcast_to(prefix.visible[:, None], (rows, beams, before))
+        x = self._with_spans(self.text.embed(tokens, position), frames, offsets, said, ancestry)
+        sees_prefix = jnp.broadcast_to(visible[:, None], (rows, beams, before))
         mask = jnp.concatenate([sees_prefix, ancestry], -1)
-        x, past = self.text(x, past=prefix.past, write_at=before + position * beams, mask=mask)
-        return self._logits(x, prefix.frames, offsets), Cache(prefix._replace(past=past), said)
+        x, past = self.text(x, past=past, write_at=before + position * beams, mask=mask)
+        return self._logits(x, frames, offsets), Cache(past, visible, frames, said)
 
     def _with_spans(
         self,

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from aiem_jax.models.attention import Mask, attend
+from aiem_jax.models.attention import Mask, Prefixed, attend, attend_to_context
 from aiem_jax.models.products import product
 from aiem_jax.models.sharding import constrain
 from aiem_jax.settings import Compute
@@ -118,10 +118,13 @@ class Dense(nn.Module):
     axes: tuple[str | None, str | None] = (None, "embed")
 
     @nn.compact
+    def weights(self, fan_in: int) -> tuple[jax.Array, jax.Array]:
+        kernel = weight(self, "kernel", (fan_in, self.width), self.axes, (3 * fan_in) ** -0.5)
+        return kernel, weight(self, "bias", (self.width,), std=0)
+
     def __call__(self, x: jax.Array) -> jax.Array:
         fan_in = x.shape[-1]
-        kernel = weight(self, "kernel", (fan_in, self.width), self.axes, (3 * fan_in) ** -0.5)
-        bias = weight(self, "bias", (self.width,), std=0)
+        kernel, bias = self.weights(fan_in)
         flat = product("ni,io->no", x.reshape(-1, fan_in), kernel, x.dtype) + bias
         return flat.astype(x.dtype).reshape(*x.shape[:-1], self.width)
 
@@ -135,7 +138,8 @@ class Norm(nn.Module):
     def __call__(self, x: jax.Array) -> jax.Array:
         scale = self.param("scale", nn.initializers.ones, x.shape[-1:], jnp.float32)
         bias = weight(self, "bias", x.shape[-1:], std=0)
-        return (standardize(x, self.eps) * scale + bias).astype(x.dtype)
+        flat = x.reshape(-1, x.shape[-1])  # with an axis of 1, a CPU sums 5 times slower
+        return (standardize(flat, self.eps) * scale + bias).astype(x.dtype).reshape(x.shape)
 
 
 def standardize(x: jax.Array, eps: float = 1e-6) -> jax.Array:
@@ -166,25 +170,40 @@ class Attention(nn.Module):
         context: jax.Array | None = None,
         past: KeyValues | None = None,
         write_at: jax.Array | None = None,
-        mask: Mask | None = None,
+        mask: Mask | Prefixed | None = None,
         bias: jax.Array | None = None,
+        skip: int = 0,
     ) -> tuple[jax.Array, KeyValues]:
-        """x [B, Q, D] -> [B, Q, D], and all the keys and values that it could attend to.
+        """x [B, Q, D] -> [B, Q - skip, D], and all the keys and values that it could attend to.
 
-        New keys follow `past`, or overwrite its slots from `write_at` on.
+        New keys follow `past`, or overwrite its slots from `write_at` on. A context is seen whole,
+        and takes none of the arguments after it.
         """
         batch, length, width = x.shape
 
+        def fused(name: str, parts: int) -> Dense:
+            return Dense(parts * width, ("embed", "heads"), name=name)
+
         def project(name: str, source: jax.Array, parts: int) -> list[jax.Array]:
-            fused = Dense(parts * width, ("embed", "heads"), name=name)(source)
-            fused = fused.reshape(batch, -1, self.heads, parts, width // self.heads)
-            fused = constrain(fused, "batch", None, "heads")
-            return list(jnp.unstack(fused.transpose(3, 0, 2, 1, 4)))
+            all_heads = fused(name, parts)(source)
+            all_heads = all_heads.reshape(batch, -1, self.heads, parts, width // self.heads)
+            all_heads = constrain(all_heads, "batch", None, "heads")
+            return list(jnp.unstack(all_heads.transpose(3, 0, 2, 1, 4)))
+
+        def joined(heads: jax.Array) -> jax.Array:
+            flat = heads.swapaxes(1, 2).reshape(batch, -1, width)
+            return Dense(width, ("heads", "embed"), name="out")(flat)
 
         if context is None:
             query, *new = project("qkv", x, 3)
         else:
-            query, *new = *project("q", x, 1), *project("kv", context, 2)
+            [query] = project("q", x, 1)
+            if self.implementation == "plain" and self.heads * length <= width:
+                weights = fused("kv", 2).weights(context.shape[-1])
+                return joined(attend_to_context(query, context, *weights)), KeyValues(
+                    context, context
+                )
+            new = project("kv", context, 2)
         seen = KeyValues(*new)
         if past is not None and write_at is not None:
             write = functools.partial(
@@ -193,9 +212,8 @@ class Attention(nn.Module):
             seen = jax.tree.map(write, past, seen)
         elif past is not None:
             seen = jax.tree.map(lambda old, now: jnp.concatenate([old, now], 2), past, seen)
-        out = attend(query, seen.keys, seen.values, mask, bias, self.implementation)
-        out = out.swapaxes(1, 2).reshape(batch, length, width)
-        return Dense(width, ("heads", "embed"), name="out")(out), seen
+        out = attend(query[:, :, skip:], seen.keys, seen.values, mask, bias, self.implementation)
+        return joined(out), seen
 
 
 class Mlp(nn.Module):
@@ -222,7 +240,7 @@ class Block(nn.Module):
         first, second = Norm(spec.norm_eps, name="norm_1"), Norm(spec.norm_eps, name="norm_2")
         x = constrain(x, "batch")
         attended, seen = attention(x if spec.post_norm else first(x), **seeing)
-        x += dropout(self, attended, rate)
+        x = x[:, -attended.shape[1] :] + dropout(self, attended, rate)
         if spec.post_norm:
             x = first(x)
             return second(x + dropout(self, mlp(x), rate)), seen
@@ -235,13 +253,14 @@ class Stack(nn.Module):
 
     @nn.compact
     def __call__(
-        self, x: jax.Array, past: Sequence[KeyValues] | None = None, **seeing: Any
+        self, x: jax.Array, past: Sequence[KeyValues] | None = None, skip: int = 0, **seeing: Any
     ) -> tuple[jax.Array, list[KeyValues]]:
-        """x [B, Q, D] -> [B, Q, D], and each layer's keys and values."""
+        """x [B, Q, D] -> [B, Q - skip, D], and each layer's keys and values."""
 
         # `seeing` is closed over, so that a NumPy mask stays one under remat.
         def run(block: Block, x: jax.Array, past: KeyValues | None) -> tuple[jax.Array, KeyValues]:
-            return block(x, past=past, **seeing)
+            last = block.name == f"block_{self.spec.layers - 1}"
+            return block(x, past=past, skip=skip * last, **seeing)
 
         layer = nn.remat(run) if self.runtime.remat else run
         every_seen = []

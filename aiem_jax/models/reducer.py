@@ -43,17 +43,19 @@ class TokenReducer(nn.Module):
         """tokens [B, S, I, M, D], valid [B, S, I], cosines [B, S, I, lags] -> [B, S, N, width]."""
         model, dtype = self.settings, self.runtime.dtype
         batch, segments, images = valid.shape
-        x = dropout(self, standardize(tokens).astype(dtype), model.input_dropout)
+        x = jax.lax.collapse(tokens, 0, 3)  # [B x S x I, M, D]
+        x = dropout(self, standardize(x).astype(dtype), model.input_dropout)
         x = Dense(model.width, name="project")(x)
         if cosines is not None:
-            x += Dense(model.width, name="similarity")((4 * cosines - 2).astype(dtype))[
-                ..., None, :
-            ]
+            centred = (4 * cosines - 2).astype(dtype).reshape(len(x), 1, -1)
+            x += Dense(model.width, name="similarity")(centred)
         ended = weight(self, "ended", (model.width,), std=1.0)  # stands for images past the end
-        x = jnp.where(valid[..., None, None], x, ended.astype(dtype))
-        x += weight(self, "image_positions", (images, 1, model.width)).astype(dtype)
+        positions = weight(self, "image_positions", (images, 1, model.width))
+        real = valid.reshape(-1, 1, 1)
+        offsets = jnp.where(real, 0, ended) + jnp.tile(positions, (batch * segments, 1, 1))
+        x = (jnp.where(real, x, 0) + offsets).astype(dtype)
         if not model.queries:
-            return x[..., 0, :]
+            return x[:, 0].reshape(batch, segments, images, model.width)
 
         context = Norm(name="context_norm")(x).reshape(batch * segments, -1, model.width)
         queries = weight(self, "queries", (model.queries, model.width), std=1.0).astype(dtype)

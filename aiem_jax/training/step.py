@@ -91,7 +91,7 @@ class Stepper:
     def gradients(
         self, params: Params, frozen: Any, batch: Any, key: jax.Array
     ) -> tuple[jax.Array, jax.Array, Params]:
-        """The batch's mean loss, its count and its gradients, taken in `train.accumulate` parts."""
+        """The batch's summed loss, its count and its gradients, in `train.accumulate` parts."""
         parts = self.settings.train.accumulate
         of_part = functools.partial(
             jax.value_and_grad(self.objective.loss, has_aux=True), params, frozen
@@ -110,7 +110,7 @@ class Stepper:
             else:
                 zeros = ((jnp.float32(0), jnp.float32(0)), jax.tree.map(jnp.zeros_like, params))
                 (loss, count), gradients = jax.lax.scan(add_part, zeros, jnp.arange(parts))[0]
-        return loss / count, count, jax.tree.map(lambda gradient: gradient / count, gradients)
+        return loss, count, gradients
 
     def _step(
         self, state: State, frozen: Any, batch: Any, stop_votes: jax.Array
@@ -119,11 +119,12 @@ class Stepper:
         # The seed sets the weights and the data. Left out here, all seeds share a compiled step.
         key = jax.random.fold_in(jax.random.key(0), state.step)
         loss, count, gradients = self.gradients(state.params, frozen, batch, key)
-        norm = optax.tree.norm(gradients)
-        gradients = optax.tree.scale(jnp.minimum(1, train.clip_norm / norm), gradients)
+        norm = optax.tree.norm(gradients) / count
+        # The mean and the clipping are one factor, which saves a pass over every gradient.
+        gradients = optax.tree.scale(jnp.minimum(1, train.clip_norm / norm) / count, gradients)
         updates, optimizer = self.optimizer.update(gradients, state.optimizer, state.params)
         params: Any = optax.apply_updates(state.params, updates)
         rate = jnp.asarray(schedule(train)(state.step))
         return State(state.step + 1, params, optimizer), Metrics(
-            loss, norm, rate, count, stop_votes.any()
+            loss / count, norm, rate, count, stop_votes.any()
         )

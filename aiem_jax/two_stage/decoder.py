@@ -99,7 +99,7 @@ def search(
     return beam_search(
         step,
         (decoder.start(beams), jnp.full((rows, beams, length), -1)),
-        lambda _, __, position: _allowed(words, ids, position),
+        lambda _rules, _before, _last, position: _allowed(words, ids, position),
         jnp.ones(rows, bool),
         bos=ids.bos,
         eos=ids.eos,

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from aiem_jax.inference.beam_search import IMPOSSIBLE, beam_search
+from aiem_jax.inference.beam_search import BLOCK, IMPOSSIBLE, beam_search, largest
 from aiem_jax.inference.decoding import Decoding, Weights
 from aiem_jax.inference.grammar import Rules, allowed_tokens
 from aiem_jax.models.retrieval import NO_VIDEO, retrieve
@@ -42,7 +42,7 @@ def uncached_search(next_log_probs, ids, words, rules, beams):
 
 @pytest.mark.parametrize("variant", ["video", "stream"])
 def test_cached_decoding_equals_uncached(variant, monkeypatch):
-    monkeypatch.setattr("aiem_jax.inference.beam_search.EARLY_STOPS", (3,))
+    monkeypatch.setattr("aiem_jax.inference.beam_search.EARLY_STOPS", (3, 5))
     monkeypatch.setattr(Decoding, "group", 4)
     model, ids = tiny_model(variant, decode__silence=1.0)
     batch, words = random_batch(model, ids, size=1), np.arange(ids.size) < ids.text
@@ -90,6 +90,14 @@ def test_silent_rows_stay_silent_and_forced_lengths_are_met():
     assert ((tokens[:, 0] != ids.eos).sum(-1) + 1).tolist() == lengths.tolist()
 
 
+@given(st.integers(0, 10_000), st.sampled_from([3, 30, 10_000]))
+def test_the_search_by_blocks_finds_what_top_k_does(seed, distinct):
+    values = np.random.default_rng(seed).integers(distinct, size=(3, 16 * BLOCK)).astype("f4")
+    np.testing.assert_array_equal(
+        jax.jit(largest, static_argnums=1)(values, 4), jax.lax.top_k(values, 4)
+    )
+
+
 IDS = TokenIds(5, 8)
 
 
@@ -100,13 +108,14 @@ def search_table(table, rules):
     return beam_search(
         lambda cache, last, position, _: (table[position][last], cache),
         (),
-        lambda *state: allowed_tokens(IDS, words, rules, *state),
+        lambda *state: allowed_tokens(IDS, words, *state),
         jnp.ones(1, bool),
         bos=IDS.bos,
         eos=IDS.eos,
         beams=4,
         length=14,
         finish_all=True,
+        rules=rules,
     )
 
 

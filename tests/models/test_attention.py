@@ -3,7 +3,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from aiem_jax.models.attention import attend
+from aiem_jax.models.attention import Prefixed, attend, attend_to_context
 from aiem_jax.models.layers import Runtime
 from aiem_jax.settings import Compute
 
@@ -54,6 +54,42 @@ def test_cudnn_equals_plain_attention(mask):
         "dot_product_attention_fwd",
         2e-2,
         1089 if mask == "odd keys" else LENGTH,
+    )
+
+
+def assert_same_with_gradients(one, other, *shapes):
+    random = np.random.default_rng(0)
+    inputs = [random.standard_normal(shape, np.float32) for shape in shapes]
+
+    def run(function):
+        def loss(*inputs):
+            out = function(*inputs)
+            return jnp.sin(out).sum(), out
+
+        return jax.tree.leaves(jax.jit(jax.grad(loss, range(len(inputs)), has_aux=True))(*inputs))
+
+    with jax.default_matmul_precision("highest"):
+        for mine, expected in zip(run(one), run(other), strict=True):
+            np.testing.assert_allclose(mine, expected, atol=2e-4)
+
+
+def test_attending_to_a_context_equals_attending_to_its_keys_and_values():
+    def projected(query, context, kernel, bias):
+        both = (context @ kernel + bias).reshape(2, 7, 3, 2, 4)
+        return attend(query, *both.transpose(3, 0, 2, 1, 4))
+
+    shapes = (2, 3, 5, 4), (2, 7, 12), (12, 24), (24,)
+    assert_same_with_gradients(attend_to_context, projected, *shapes)
+
+
+def test_prefixes_kept_apart_equal_one_whole_mask():
+    rest = np.random.default_rng(1).random((2, 4, 10)) < 0.6
+    apart = np.pad(np.kron(np.eye(2, dtype=bool), np.tri(3, dtype=bool)), [(0, 0), (0, 4)])
+    whole = np.concatenate([[apart, apart], rest], 1)
+    assert_same_with_gradients(
+        lambda *inputs: attend(*inputs, Prefixed(2, jnp.asarray(rest))),
+        lambda *inputs: attend(*inputs, whole),
+        *[(2, 3, 10, 4)] * 3,
     )
 
 

@@ -52,8 +52,10 @@ def setup(shape, variant="video", **overrides):
 @functools.cache
 def loss_and_gradients(shape, variant="video", **overrides):
     stepper, *arguments = setup(shape, variant, **overrides)
-    loss, _, gradients = jax.jit(stepper.gradients)(*arguments, jax.random.key(0))
-    return jax.device_get((loss, gradients))
+    loss, count, gradients = jax.device_get(
+        jax.jit(stepper.gradients)(*arguments, jax.random.key(0))
+    )
+    return jax.tree.map(lambda total: total / count, (loss, gradients))
 
 
 def assert_same(mine, expected):
