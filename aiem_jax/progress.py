@@ -11,13 +11,14 @@ from aiem_jax import hosts
 
 def progress(items: Iterable[Any] | None, label: str, unit: str, **options: Any) -> tqdm:
     """Shown by the first host only, and only once the work has taken a moment."""
-    interval = 0.2 if sys.stderr.isatty() else 30
+    terminal = sys.stderr.isatty()
     return tqdm(
         items,
         label,
         unit=unit,
         delay=1,
-        mininterval=interval,
+        mininterval=0.2 if terminal else 30,
+        bar_format=None if terminal else "{l_bar}{r_bar}\n",
         maxinterval=60,
         dynamic_ncols=True,
         disable=not hosts.is_first(),

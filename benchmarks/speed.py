@@ -10,7 +10,7 @@ TensorFlow and downloads nothing. docs/speed.md says what each row does.
 import argparse
 import functools
 import gc
-import importlib.util
+import importlib
 import json
 import os
 import resource
@@ -120,11 +120,7 @@ class Benchmark:
         from sample_video import sample_video  # needs PyAV, which the other rows do not
 
         job = (sample_video(), 144, DECODING.settings.vision.frame_size)
-        readers = {
-            name: read
-            for name, read in peer.read_video(*job).items()
-            if importlib.util.find_spec(name)
-        }
+        readers = {name: read for name, read in peer.read_video(*job).items() if loads(name)}
         if not readers:
             sys.exit("read_video needs decord or TorchCodec: run make install-bench")
         mine, *theirs = self.medians(ours.read_video(*job), *readers.values())
@@ -134,6 +130,16 @@ class Benchmark:
             "ratio": min(theirs) / mine,
             **dict(zip(readers, theirs, strict=True)),
         }
+
+
+def loads(reader: str) -> bool:
+    """decord has no build for ARM, and TorchCodec needs the system's FFmpeg libraries."""
+    try:
+        importlib.import_module(reader)
+    except (ImportError, OSError, RuntimeError) as error:
+        print(f"{reader} is left out: {str(error).splitlines()[0]}", file=sys.stderr)
+        return False
+    return True
 
 
 def describe_machine() -> str:

@@ -246,7 +246,7 @@ def matmul(size: int) -> Job:
 
 
 def read_video(path: Path, count: int, size: int) -> dict[str, Job]:
-    """Each reader that is installed."""
+    """By the name of each reader's module."""
 
     def with_decord() -> np.ndarray:
         import decord

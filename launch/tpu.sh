@@ -72,7 +72,7 @@ delete() { tpus queued-resources delete "$name" --force --quiet; }
 create() {
   local now before=none
   while now=$(state) && [[ $now != ACTIVE ]]; do
-    [[ $now == "$before" ]] || echo "$name: ${now:-not found}" >&2
+    [[ $now == "$before" ]] || echo "pod $name: ${now:-not created}" >&2
     before=$now
     case $now in
       "") tpus queued-resources create "$name" "--node-id=$name" "--accelerator-type=$type" \

@@ -7,6 +7,8 @@ import math
 import os
 import re
 
+from tqdm import tqdm
+
 from aiem_jax.errors import AiemError, some_of
 
 log = logging.getLogger(__name__)
@@ -27,7 +29,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from PIL import Image
-    from tqdm import tqdm
 
     from aiem_jax import files
     from aiem_jax.inference.destinations import check_writable

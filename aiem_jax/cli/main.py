@@ -7,6 +7,8 @@ import os
 import sys
 from collections.abc import Sequence
 
+from tqdm import tqdm
+
 from aiem_jax import __version__
 from aiem_jax.errors import AiemError, Stopped
 
@@ -26,6 +28,11 @@ COMMANDS = {
 }
 
 
+class _AboveProgressBars(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        tqdm.write(self.format(record), sys.stderr)
+
+
 def parse(argv: Sequence[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="aiem", description="Video in, timed sentences out.")
     parser.add_argument("--version", action="version", version=f"aiem-jax {__version__}")
@@ -36,7 +43,7 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
             module = importlib.import_module(f"aiem_jax.cli.{name}")
             module.add_arguments(command)
             command.set_defaults(run=module.run)
-    args, rest = parser.parse_known_args(argv)
+    args, rest = parser.parse_known_args(argv or ["--help"])
     if "overrides" in args:  # --config.a.b=VALUE cannot be declared in advance
         args.overrides = rest
     elif rest:
@@ -48,7 +55,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     args = parse(sys.argv[1:] if argv is None else argv)
     sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
     log = logging.getLogger("aiem_jax")
-    log.handlers = [logging.StreamHandler(sys.stderr)]
+    log.handlers = [_AboveProgressBars() if sys.stderr.isatty() else logging.StreamHandler()]
     log.setLevel(logging.INFO)
     log.propagate = False
     try:

@@ -5,6 +5,8 @@ import logging
 import os
 from collections.abc import Callable, Iterable, Sequence
 
+from tqdm import tqdm
+
 from aiem_jax.errors import AiemError
 from aiem_jax.phrases import corpus, prompts, rules
 
@@ -135,7 +137,5 @@ def _writer(args: argparse.Namespace) -> Writer:
 
 
 def _by_rules(texts: Sequence[str], prompt: prompts.Prompt) -> list[list[str]]:
-    from tqdm import tqdm
-
     write = rules.main_phrases if prompt is prompts.SUBTITLES else rules.action_phrases
     return [write(text) for text in tqdm(texts, "writing", unit="text", delay=2, disable=None)]
