@@ -18,7 +18,7 @@ def progress(items: Iterable[Any] | None, label: str, unit: str, **options: Any)
         unit=unit,
         delay=1,
         mininterval=0.2 if terminal else 30,
-        bar_format=None if terminal else "{l_bar}{r_bar}\n",
+        bar_format=None if terminal else "{l_bar} {n}/{total}, {remaining} left{postfix}\n",
         maxinterval=60,
         dynamic_ncols=True,
         disable=not hosts.is_first(),
