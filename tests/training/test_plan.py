@@ -111,4 +111,4 @@ def test_estimates_are_close_to_xlas(devices, changes, most_memory):
     assert arguments == pytest.approx(xla.argument_size_in_bytes, rel=0.001)
     assert 0.75 < memory < most_memory
     if settings.train.accumulate == 1:  # XLA counts the body of a loop once
-        assert 0.8 < flops < 1.02  # plain attention to a context does a little less than is counted
+        assert 0.8 < flops <= 1
