@@ -15,17 +15,17 @@ from typing import NamedTuple
 import numpy as np
 from etils import epath
 
-from aiem_jax import files
+from aiem_jax.backbones.towers import unit
 from aiem_jax.data.annotations import Annotations, read_annotations
-from aiem_jax.data.library import find_videos
 from aiem_jax.data.token_store import TokenStore
 from aiem_jax.errors import AiemError
 from aiem_jax.events import Event
+from aiem_jax.media.library import find_videos
 from aiem_jax.media.video import Source, Video
 from aiem_jax.metrics.ngrams import Cider
 from aiem_jax.metrics.submission import submission
 from aiem_jax.metrics.tokenizer import tokenize
-from aiem_jax.models.towers import unit
+from aiem_jax.platform import files
 from aiem_jax.settings import Settings, Time, Vision
 
 BLIND_SPANS = 5

@@ -20,10 +20,10 @@ from PIL import Image, ImageFilter
 from public_data import FEWEST_PHOTOS, SPLITS, Clips, Photo, flickr8k, ucf101
 from tqdm import tqdm
 
-from aiem_jax import files
 from aiem_jax.errors import AiemError
 from aiem_jax.media import images
 from aiem_jax.media.video import Video
+from aiem_jax.platform import files
 
 SENTENCES = {
     "ApplyEyeMakeup": "someone brushes shadow onto an eyelid",

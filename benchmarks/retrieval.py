@@ -10,13 +10,13 @@ import argparse
 import jax
 import numpy as np
 
-from aiem_jax import files
 from aiem_jax.data import splits
-from aiem_jax.data.assets import Assets
 from aiem_jax.data.splits import AnnotationFile, Inputs
 from aiem_jax.data.token_store import TokenStore
-from aiem_jax.models.retrieval import NO_VIDEO, retrieve
+from aiem_jax.phrases.retrieval import NO_VIDEO, retrieve
 from aiem_jax.phrases.rules import action_phrases
+from aiem_jax.platform import files
+from aiem_jax.systems.aiem.assets import Assets
 
 
 def main() -> None:

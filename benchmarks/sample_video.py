@@ -5,7 +5,7 @@ from typing import Any
 
 import av
 
-from aiem_jax import files
+from aiem_jax.platform import files
 
 
 def sample_video() -> Path:

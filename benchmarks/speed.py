@@ -30,8 +30,8 @@ import speed_ours as ours
 import speed_peer as peer
 from speed_workload import Workload, typical_spoken_length
 
-from aiem_jax import runtime
-from aiem_jax.models import flops, sizing
+from aiem_jax.platform import runtime
+from aiem_jax.systems.aiem import flops, sizing
 
 Row = dict[str, Any]
 
@@ -86,7 +86,7 @@ class Benchmark:
         row = self.race(
             self.training, peer.train(TRAINING, self.compile, False), self.training.flops
         )
-        if peak := flops.peak_flops(jax.devices()[0].device_kind):
+        if peak := peak_flops(jax.devices()[0].device_kind):
             row["mfu"] = self.training.flops / row["ours"] / peak
         return row
 

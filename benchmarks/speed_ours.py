@@ -12,23 +12,23 @@ import jax
 import numpy as np
 from speed_workload import IDS, PHRASE_TOKENS, Workload
 
-from aiem_jax import files
-from aiem_jax.data.batches import batches
-from aiem_jax.inference.decoding import Decoding, Weights
-from aiem_jax.inference.grammar import Rules
+from aiem_jax.decode.grammar import Rules
 from aiem_jax.media.grids import grids
-from aiem_jax.models import flops, sizing
-from aiem_jax.models.aiem import Aiem, Clip
-from aiem_jax.models.batch import Batch, Example
-from aiem_jax.models.layers import Params, Runtime, for_inference
-from aiem_jax.models.retrieval import SHARED, PhraseIndex
-from aiem_jax.models.sharding import to_device
-from aiem_jax.models.vit import encode_images
+from aiem_jax.nn.layers import Params, Runtime, for_inference
+from aiem_jax.nn.sharding import to_device
+from aiem_jax.nn.vit import encode_images
+from aiem_jax.phrases.retrieval import SHARED, PhraseIndex
+from aiem_jax.platform import files
+from aiem_jax.systems.aiem import flops, sizing
+from aiem_jax.systems.aiem.batch import Batch, Example
+from aiem_jax.systems.aiem.batches import batches
+from aiem_jax.systems.aiem.decoding import Decoding, Weights
+from aiem_jax.systems.aiem.model import Aiem, Clip
+from aiem_jax.systems.aiem.objective import Captioning, Frozen
 from aiem_jax.text.tokens import Packed, pack
-from aiem_jax.training.mesh import make_mesh, place, place_batch
-from aiem_jax.training.objective import Captioning, Frozen
-from aiem_jax.training.prefetch import Prefetch
-from aiem_jax.training.step import Stepper
+from aiem_jax.train.mesh import make_mesh, place, place_batch
+from aiem_jax.train.prefetch import Prefetch
+from aiem_jax.train.step import Stepper
 
 Job = Callable[[], Any]
 

@@ -14,7 +14,7 @@ import transformers
 from speed_workload import IDS, Workload
 from torch import nn
 
-from aiem_jax.models import sizing
+from aiem_jax.systems.aiem import sizing
 
 Job = Callable[[], Any]
 

@@ -10,9 +10,9 @@ import pytest
 
 from aiem_jax import AiemError, Captioner
 from aiem_jax.cli.main import main
-from aiem_jax.inference.decoding import Decoding
 from aiem_jax.media.video import StalledError
 from aiem_jax.metrics import scorer
+from aiem_jax.systems.aiem.decoding import Decoding
 from tests.tiny_data import (
     COLOURS,
     FPS,

@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-MODEL = ["training.step", "training.objective", "inference.decoding", "models.sizing"]
+MODEL = ["train.step", "systems.aiem.objective", "systems.aiem.decoding", "systems.aiem.sizing"]
 TRAIN = ["train", "--config=a", "--workdir=b", "--videos=c", "--train=d"]
 
 

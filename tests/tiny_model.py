@@ -4,12 +4,12 @@ import flax.linen as nn
 import jax
 import numpy as np
 
-from aiem_jax.models.aiem import Aiem, Clip, Sizes
-from aiem_jax.models.batch import Batch
-from aiem_jax.models.layers import Runtime, StackSpec
-from aiem_jax.models.retrieval import SHARED, PhraseIndex
-from aiem_jax.models.text import TextSpec
+from aiem_jax.nn.layers import Runtime, StackSpec
+from aiem_jax.nn.text import TextSpec
+from aiem_jax.phrases.retrieval import SHARED, PhraseIndex
 from aiem_jax.settings import Settings
+from aiem_jax.systems.aiem.batch import Batch
+from aiem_jax.systems.aiem.model import Aiem, Clip, Sizes
 from aiem_jax.text.time_tokens import time_format
 from aiem_jax.text.tokens import Packed, TokenIds, pack
 

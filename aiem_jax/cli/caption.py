@@ -45,8 +45,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from aiem_jax.inference import destinations
-    from aiem_jax.inference.batch import Job, caption_all
+    from aiem_jax.render import destinations
+    from aiem_jax.render.batch import Job, caption_all
 
     if not args.timeout > 0:
         raise AiemError(f"--timeout must be more than 0 seconds, not {args.timeout:g}")
@@ -59,7 +59,8 @@ def run(args: argparse.Namespace) -> int:
     references = _references(args, format)
     jobs = list(map(Job, args.videos, ids, targets, references))
 
-    from aiem_jax import Captioner, runtime
+    from aiem_jax import Captioner
+    from aiem_jax.platform import runtime
 
     runtime.use_compile_cache()
     captioner = Captioner.load(args.model, phrases=args.phrases, retrieve=not args.no_retrieval)

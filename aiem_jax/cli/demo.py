@@ -6,8 +6,8 @@ import logging
 import shlex
 from pathlib import Path
 
-from aiem_jax import files
 from aiem_jax.errors import AiemError
+from aiem_jax.platform import files
 
 MARK = ".aiem-demo"
 log = logging.getLogger(__name__)
@@ -21,14 +21,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from aiem_jax import Captioner, runtime
+    from aiem_jax import Captioner
     from aiem_jax.config import load_settings
     from aiem_jax.data.demo_videos import write_demo_videos
     from aiem_jax.data.prepare import Dataset
     from aiem_jax.data.splits import Inputs
-    from aiem_jax.inference.evaluation import caption_annotated
     from aiem_jax.metrics.scorer import score
-    from aiem_jax.training.train import train
+    from aiem_jax.platform import runtime
+    from aiem_jax.systems.aiem.run import train
+    from aiem_jax.systems.evaluation import caption_annotated
 
     folder, settings = args.workdir, load_settings("demo", args.overrides)
     folder.mkdir(parents=True, exist_ok=True)

@@ -32,13 +32,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from aiem_jax import Captioner, files, hosts, runtime
+    from aiem_jax import Captioner
     from aiem_jax.data.splits import Inputs
     from aiem_jax.errors import AiemError
-    from aiem_jax.inference.evaluation import caption_annotated
     from aiem_jax.metrics.breakdown import breakdown
     from aiem_jax.metrics.scorer import Scorer
     from aiem_jax.metrics.submission import submission
+    from aiem_jax.platform import files, hosts, runtime
+    from aiem_jax.systems.evaluation import caption_annotated
 
     if args.predictions and files.absolute(args.predictions) in map(
         files.absolute, args.references

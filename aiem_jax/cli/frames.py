@@ -30,9 +30,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from PIL import Image
 
-    from aiem_jax import files
-    from aiem_jax.inference.destinations import check_writable
     from aiem_jax.media.video import Video
+    from aiem_jax.platform import files
+    from aiem_jax.render.destinations import check_writable
 
     if not 0.001 <= args.every < math.inf:
         raise AiemError(f"--every must be at least 0.001 seconds, not {args.every:g}")

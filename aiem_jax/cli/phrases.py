@@ -78,7 +78,7 @@ def run(args: argparse.Namespace) -> int:
     if not args.exclude and (subtitles or len(args.captions) > 1):
         log.warning("Data sets share videos: name your validation files with --exclude.")
     if args.out:  # a wrong name should fail before hours of writing
-        from aiem_jax.models.towers import TextEncoder
+        from aiem_jax.backbones.towers import TextEncoder
 
         encoder = TextEncoder.load(args.embedder)
 

@@ -34,7 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from aiem_jax.config import load_settings
-    from aiem_jax.training.topology import parse_topology
+    from aiem_jax.plan.topology import parse_topology
 
     settings = load_settings(args.config, args.overrides).for_stage()
     if settings.system == "two_stage":
@@ -45,9 +45,9 @@ def run(args: argparse.Namespace) -> int:
             raise AiemError(f"--{name.replace('_', '-')} must be from 1 to {most:,}")
     os.environ["JAX_PLATFORMS"] = "cpu"  # on a pod's worker, JAX would wait for the others
 
-    from aiem_jax.models.flops import peak_flops
-    from aiem_jax.models.sharding import MESH_AXES
-    from aiem_jax.training.plan import Plan, Workload, usual_target_tokens
+    from aiem_jax.nn.sharding import MESH_AXES
+    from aiem_jax.plan.estimate import Plan, Workload, usual_target_tokens
+    from aiem_jax.platform.devices import peak_flops
 
     tokens = args.target_tokens or usual_target_tokens(settings)
     plan = Plan(settings, topology, Workload(args.video_count, args.video_seconds, tokens))

@@ -126,7 +126,7 @@ def _events(sets: Sequence[Annotations], folder: str | None) -> list[Captions]:
         id for videos in sets for id in videos if any(e.end == math.inf for e in videos[id].events)
     }
     if folder and open_ended:
-        from aiem_jax.data.library import find_videos
+        from aiem_jax.media.library import find_videos
         from aiem_jax.media.video import duration
 
         found = find_videos(folder, open_ended).files

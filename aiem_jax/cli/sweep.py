@@ -6,12 +6,12 @@ import argparse
 import logging
 from typing import TYPE_CHECKING
 
-from aiem_jax import files
 from aiem_jax.cli import arguments
 from aiem_jax.errors import AiemError
+from aiem_jax.platform import files
 
 if TYPE_CHECKING:
-    from aiem_jax.training.sweep_plan import Plan
+    from aiem_jax.sweep.plan import Plan
 
 log = logging.getLogger(__name__)
 
@@ -46,9 +46,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from aiem_jax import hosts, runtime
-    from aiem_jax.training import sweep_runs
-    from aiem_jax.two_stage.training.run import measure
+    from aiem_jax.platform import hosts, runtime
+    from aiem_jax.sweep import runs as sweep_runs
+    from aiem_jax.systems.two_stage.training.run import measure
 
     plan = _plan(args)
     if args.list:
@@ -76,10 +76,10 @@ def run(args: argparse.Namespace) -> int:
 
 def _plan(args: argparse.Namespace) -> Plan:
     from aiem_jax.data.prepare import Dataset
-    from aiem_jax.data.prepare_images import Images
     from aiem_jax.data.splits import Inputs
-    from aiem_jax.training.sweep_file import STAGES, load_sweep
-    from aiem_jax.training.sweep_plan import Plan, Sources
+    from aiem_jax.sweep.file import STAGES, load_sweep
+    from aiem_jax.sweep.plan import Plan, Sources
+    from aiem_jax.systems.aiem.prepare_images import Images
 
     overrides = _by_prefix(args.overrides, STAGES)
     sweep = load_sweep(args.sweep, args.config, overrides.pop("config"))
@@ -113,7 +113,7 @@ def _by_prefix(words: list[str], stages: tuple[str, ...]) -> dict[str, dict[str,
 
 
 def _report(plan: Plan, out: str | None) -> None:
-    from aiem_jax.training.sweep_report import Report
+    from aiem_jax.sweep.report import Report
 
     report = Report(plan)
     folder = files.absolute(out) if out else plan.workdir / "results" / plan.sweep.name

@@ -17,12 +17,12 @@ def run(args: argparse.Namespace, prepare_only: bool = False) -> int:
         raise AiemError("--train FILE is required with --videos and --features")
     settings = load_settings(args.config, args.overrides)
 
-    from aiem_jax import runtime
     from aiem_jax.data.prepare import Dataset
-    from aiem_jax.data.prepare_images import Images
     from aiem_jax.data.splits import Inputs
-    from aiem_jax.training import train
-    from aiem_jax.two_stage.training import run as two_stage
+    from aiem_jax.platform import runtime
+    from aiem_jax.systems.aiem import run as train
+    from aiem_jax.systems.aiem.prepare_images import Images
+    from aiem_jax.systems.two_stage.training import run as two_stage
 
     inputs = Inputs(args.videos, args.features)
     dataset = Images(args.images) if args.images else Dataset(inputs, args.train, args.val)

@@ -10,13 +10,13 @@ from typing import Any, Literal
 
 from etils import epath
 
-from aiem_jax.data.json_fields import expect, field, number, parse_json, span, typed_field
-from aiem_jax.data.spreadsheet import folded, parse_spreadsheet, warn_of_near_twins
+from aiem_jax.annotations.ids import match_ids as match_ids
+from aiem_jax.annotations.json_fields import expect, field, number, parse_json, span, typed_field
+from aiem_jax.annotations.spreadsheet import folded, parse_spreadsheet, warn_of_near_twins
+from aiem_jax.annotations.tables import read_text
 from aiem_jax.errors import AiemError, some_of
 from aiem_jax.events import Event
-from aiem_jax.files import PathLike
-from aiem_jax.metrics.ids import match_ids as match_ids
-from aiem_jax.text.tables import read_text
+from aiem_jax.platform.files import PathLike
 
 Split = Literal["train", "val"]
 

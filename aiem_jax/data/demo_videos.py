@@ -10,7 +10,7 @@ from typing import Any
 import av
 from PIL import Image, ImageDraw
 
-from aiem_jax import files
+from aiem_jax.platform import files
 
 WIDTH, HEIGHT, FPS = 256, 160, 8
 COLOURS = {"red": "#e03131", "yellow": "#fcc419", "purple": "#9c36b5"}

@@ -7,13 +7,13 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from aiem_jax import files
-from aiem_jax.data.assets import Reads
+from aiem_jax.backbones.towers import VisionEncoder
+from aiem_jax.data.reads import Reads
 from aiem_jax.errors import AiemError
 from aiem_jax.media import features, video
 from aiem_jax.media.grids import chunks, grids
-from aiem_jax.models.towers import VisionEncoder
-from aiem_jax.models.vit import encode_images
+from aiem_jax.nn.vit import encode_images
+from aiem_jax.platform import files
 from aiem_jax.settings import Settings
 from aiem_jax.text.time_tokens import time_format
 

@@ -7,13 +7,13 @@ from collections import defaultdict
 
 from etils import epath
 
-from aiem_jax import files
+from aiem_jax.annotations.tables import parse_table, read_text
 from aiem_jax.data.image_source import MOST_IMAGE_BYTES, Sample
-from aiem_jax.data.library import walk
 from aiem_jax.data.token_store import stamp
 from aiem_jax.errors import AiemError, some_of
 from aiem_jax.media.images import SUFFIXES
-from aiem_jax.text.tables import parse_table, read_text
+from aiem_jax.media.library import walk
+from aiem_jax.platform import files
 from aiem_jax.text.vocabulary import one_line
 
 COLUMNS = {

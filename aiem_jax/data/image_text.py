@@ -7,13 +7,13 @@ from collections.abc import Sequence
 
 from etils import epath
 
-from aiem_jax import files, hosts
 from aiem_jax.data.image_folder import ImageFolder
 from aiem_jax.data.image_source import ImageSource, Sample
-from aiem_jax.data.library import walk
 from aiem_jax.data.order import Order
 from aiem_jax.data.shards import Shards
 from aiem_jax.errors import AiemError, some_of
+from aiem_jax.media.library import walk
+from aiem_jax.platform import files, hosts
 from aiem_jax.settings import Settings
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt")

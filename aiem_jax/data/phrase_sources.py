@@ -7,10 +7,10 @@ from typing import Any
 
 from etils import epath
 
+from aiem_jax.annotations.tables import parse_table, read_text
 from aiem_jax.data.annotations import VITT_ANNOTATIONS, read_annotations
 from aiem_jax.errors import AiemError
-from aiem_jax.files import PathLike, absolute
-from aiem_jax.text.tables import parse_table, read_text
+from aiem_jax.platform.files import PathLike, absolute
 
 MOST_SUBTITLE_BYTES = 16 << 30
 _HELD_OUT = {"val", "valid", "validation", "dev", "test", "testing"}

@@ -4,12 +4,12 @@ from typing import Any
 
 from etils import epath
 
+from aiem_jax.annotations.json_fields import expect, field, parse_json, span, typed_field
+from aiem_jax.annotations.tables import read_text
 from aiem_jax.data import annotations
-from aiem_jax.data.json_fields import expect, field, parse_json, span, typed_field
 from aiem_jax.errors import AiemError
 from aiem_jax.events import Event
-from aiem_jax.files import PathLike
-from aiem_jax.text.tables import read_text
+from aiem_jax.platform.files import PathLike
 
 
 def read_predictions(path: PathLike) -> dict[str, tuple[Event, ...]]:

@@ -10,9 +10,9 @@ import jax
 import numpy as np
 from etils import epath
 
-from aiem_jax import files, hosts
 from aiem_jax.data.splits import Item
 from aiem_jax.data.tensorflow_setup import tfds
+from aiem_jax.platform import files, hosts
 
 
 class TimedCaptions(tfds.core.GeneratorBasedBuilder):

@@ -20,12 +20,12 @@ from typing import Any, NamedTuple
 import fsspec
 from etils import epath
 
-from aiem_jax import files, hosts
 from aiem_jax.data.image_source import MOST_IMAGE_BYTES, Sample
 from aiem_jax.data.token_store import stamp
 from aiem_jax.errors import AiemError, some_of
 from aiem_jax.media.images import SUFFIXES
-from aiem_jax.progress import progress
+from aiem_jax.platform import files, hosts
+from aiem_jax.platform.progress import progress
 from aiem_jax.text.vocabulary import one_line
 
 FORMAT, VERSION = "shard index", 1

@@ -5,12 +5,12 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from aiem_jax import files
-from aiem_jax.data import library
 from aiem_jax.data.annotations import AnnotatedVideo, Split, read_annotations
 from aiem_jax.data.token_store import Entry
 from aiem_jax.errors import AiemError
 from aiem_jax.events import Event
+from aiem_jax.media import library
+from aiem_jax.platform import files
 
 NAMED_IN_LOG = 20
 log = logging.getLogger(__name__)

@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from aiem_jax import files
-from aiem_jax.data.examples import Examples
 from aiem_jax.data.order import Order, Positions, random_at
 from aiem_jax.data.tensorflow_setup import seqio, tf
 from aiem_jax.events import Event
-from aiem_jax.models.batch import Example
+from aiem_jax.platform import files
+from aiem_jax.systems.aiem.batch import Example
+from aiem_jax.systems.aiem.examples import Examples
 from aiem_jax.text.tokens import Packed
 from aiem_jax.text.vocabulary import Vocabulary
 

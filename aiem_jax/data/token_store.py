@@ -18,15 +18,15 @@ import numpy as np
 from etils import epath
 from tqdm import tqdm
 
-from aiem_jax import files, hosts
+from aiem_jax.backbones import pretrained
+from aiem_jax.backbones.towers import VisionEncoder
+from aiem_jax.backbones.weight_import import load_vit
 from aiem_jax.data import footage
 from aiem_jax.data.footage import Footage
 from aiem_jax.errors import AiemError
 from aiem_jax.media import video
-from aiem_jax.models import pretrained
-from aiem_jax.models.towers import VisionEncoder
-from aiem_jax.models.weight_import import load_vit
-from aiem_jax.progress import progress
+from aiem_jax.platform import files, hosts
+from aiem_jax.platform.progress import progress
 from aiem_jax.settings import Settings
 from aiem_jax.text.time_tokens import time_format
 

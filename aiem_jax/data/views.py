@@ -11,7 +11,9 @@ import numpy as np
 from etils import epath
 from tqdm import tqdm
 
-from aiem_jax import files, hosts
+from aiem_jax.backbones import pretrained
+from aiem_jax.backbones.towers import VisionEncoder
+from aiem_jax.backbones.weight_import import load_vit
 from aiem_jax.data import footage
 from aiem_jax.data.image_source import Sample
 from aiem_jax.data.image_text import ImageText
@@ -20,10 +22,8 @@ from aiem_jax.errors import AiemError
 from aiem_jax.media import images
 from aiem_jax.media.grids import chunks
 from aiem_jax.media.images import BrokenImageError
-from aiem_jax.models import pretrained
-from aiem_jax.models.towers import VisionEncoder
-from aiem_jax.models.weight_import import load_vit
-from aiem_jax.progress import progress
+from aiem_jax.platform import files, hosts
+from aiem_jax.platform.progress import progress
 from aiem_jax.settings import Settings
 
 FORMAT, VERSION = "pool of frames", 1  # the version also stands for the augmentation

@@ -8,7 +8,7 @@ import numpy as np
 from etils import epath
 
 from aiem_jax.errors import AiemError
-from aiem_jax.files import PathLike
+from aiem_jax.platform.files import PathLike
 
 LARGEST_BYTES = 4 << 30
 

@@ -18,9 +18,9 @@ from av.video.stream import VideoStream
 from etils import epath
 
 from aiem_jax.errors import AiemError
-from aiem_jax.files import is_remote
 from aiem_jax.media.truncation import is_cut_off
 from aiem_jax.media.waiting import Pipe
+from aiem_jax.platform.files import is_remote
 
 Source = str | os.PathLike | BinaryIO | Iterable[tuple[float, np.ndarray]]
 

@@ -9,7 +9,6 @@ import av
 import numpy as np
 
 from aiem_jax.errors import AiemError
-from aiem_jax.files import PathLike
 from aiem_jax.media.decoding import Arrays, Decoder
 from aiem_jax.media.pictures import Display
 from aiem_jax.media.skipping import Wanted
@@ -24,6 +23,7 @@ from aiem_jax.media.sources import (
     naming_errors,
 )
 from aiem_jax.media.waiting import Pace, StalledError, Watchdog
+from aiem_jax.platform.files import PathLike
 
 __all__ = ["Source", "StalledError", "Video", "duration"]
 

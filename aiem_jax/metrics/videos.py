@@ -4,9 +4,9 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from aiem_jax.annotations.ids import match_ids
 from aiem_jax.errors import AiemError, some_of
 from aiem_jax.events import Event
-from aiem_jax.metrics.ids import match_ids
 from aiem_jax.metrics.protocols import MOST_PAIRED_PREDICTIONS
 
 Captions = Mapping[str, Sequence[Event]]  # by video id

@@ -12,9 +12,9 @@ from typing import Any, TextIO
 import openai
 from tqdm import tqdm
 
-from aiem_jax import files
 from aiem_jax.errors import AiemError
 from aiem_jax.phrases.prompts import Prompt, parse_answer
+from aiem_jax.platform import files
 
 log = logging.getLogger(__name__)
 

@@ -1,9 +1,9 @@
 """Other phrases for a trained model, with no retraining."""
 
-from aiem_jax import files
-from aiem_jax.models.towers import TextEncoder
+from aiem_jax.backbones.towers import TextEncoder
 from aiem_jax.phrases.corpus import Phrase
 from aiem_jax.phrases.table import PhraseTable, read_list
+from aiem_jax.platform import files
 
 
 def table_for(path: files.PathLike, own: PhraseTable) -> PhraseTable:

@@ -8,10 +8,10 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from aiem_jax import files
+from aiem_jax.annotations.tables import read_text
 from aiem_jax.errors import AiemError, some_of
 from aiem_jax.phrases.corpus import Phrase, bare_id
-from aiem_jax.text.tables import read_text
+from aiem_jax.platform import files
 
 _KIND, _VERSION = "phrase table", 1
 _MANIFEST, _EMBEDDINGS = "phrases.json", "embeddings.npy"

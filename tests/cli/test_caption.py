@@ -14,7 +14,7 @@ import pytest
 import aiem_jax
 from aiem_jax.cli import caption
 from aiem_jax.cli.main import main
-from aiem_jax.inference.destinations import SUFFIXES, video_ids
+from aiem_jax.render.destinations import SUFFIXES, video_ids
 from tests.fake_captioner import FakeCaptioner
 from tests.videos import streamed, write_video
 

@@ -5,7 +5,7 @@ import pytest
 
 from aiem_jax.cli import frames
 from aiem_jax.cli.main import COMMANDS, main
-from aiem_jax.progress import progress
+from aiem_jax.platform.progress import progress
 
 
 def test_with_no_arguments_it_lists_the_commands(capsys):

@@ -40,7 +40,7 @@ def test_whole_captions(capsys):
 
 
 def test_a_table_knows_every_video_that_went_in(monkeypatch):
-    monkeypatch.setattr("aiem_jax.models.towers.TextEncoder.load", lambda _: HashEmbedder())
+    monkeypatch.setattr("aiem_jax.backbones.towers.TextEncoder.load", lambda _: HashEmbedder())
     assert aiem("--captions train.json --most 1 --out table") == 0
     table = PhraseTable.load("table")
     assert table.texts == ["chopping onion"]

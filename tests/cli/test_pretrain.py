@@ -6,9 +6,9 @@ import pytest
 from etils import epath
 
 from aiem_jax import Captioner
+from aiem_jax.backbones.weight_import import load_text
 from aiem_jax.cli.main import main
-from aiem_jax.inference import model_folder
-from aiem_jax.models.weight_import import load_text
+from aiem_jax.train import model_folder
 from tests.tiny_data import flags, paper_config, stream_config, train_command, write_dataset
 from tests.tiny_images import write_folder, write_shards
 

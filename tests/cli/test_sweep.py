@@ -8,15 +8,16 @@ from etils import epath
 
 from aiem_jax.cli.main import main
 from aiem_jax.data.order import Positions
-from aiem_jax.data.prepare import Dataset, prepare
+from aiem_jax.data.prepare import Dataset
 from aiem_jax.data.splits import Inputs
-from aiem_jax.inference.trained import TrainedModel
-from aiem_jax.training.captioning_job import CaptioningJob
-from aiem_jax.training.mesh import make_mesh, place_batch
-from aiem_jax.training.step import Stepper
-from aiem_jax.training.stopping import StopRequest
-from aiem_jax.training.sweep_file import load_sweep, sweep_names
-from aiem_jax.training.sweep_plan import Plan, Sources
+from aiem_jax.sweep.file import load_sweep, sweep_names
+from aiem_jax.sweep.plan import Plan, Sources
+from aiem_jax.systems.aiem.jobs import CaptioningJob
+from aiem_jax.systems.aiem.prepare import prepare
+from aiem_jax.systems.aiem.trained import TrainedModel
+from aiem_jax.train.mesh import make_mesh, place_batch
+from aiem_jax.train.step import Stepper
+from aiem_jax.train.stopping import StopRequest
 from tests.tiny_data import flags, paper_config, stream_config, write_dataset
 from tests.tiny_images import write_folder
 

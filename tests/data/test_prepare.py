@@ -8,12 +8,13 @@ from etils import epath
 
 from aiem_jax.config import load_settings
 from aiem_jax.data import footage, tasks
-from aiem_jax.data.examples import Examples
 from aiem_jax.data.order import Positions
-from aiem_jax.data.prepare import Dataset, prepare
+from aiem_jax.data.prepare import Dataset
 from aiem_jax.data.splits import Inputs
 from aiem_jax.data.tensorflow_setup import seqio
 from aiem_jax.errors import AiemError
+from aiem_jax.systems.aiem.examples import Examples
+from aiem_jax.systems.aiem.prepare import prepare
 from tests.tiny_data import NO_RETRIEVAL, STREAM, stream_config, write_dataset
 
 

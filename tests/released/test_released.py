@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 
 from aiem_jax import Captioner
+from aiem_jax.backbones import pretrained
+from aiem_jax.backbones.towers import TextEncoder
 from aiem_jax.cli.main import main
 from aiem_jax.data import footage
 from aiem_jax.metrics import scorer
-from aiem_jax.models import pretrained
-from aiem_jax.models.towers import TextEncoder
 from aiem_jax.phrases.table import PhraseTable
 from aiem_jax.settings import Settings, from_dict
 from tests.tiny_data import train_command

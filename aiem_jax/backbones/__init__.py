@@ -1,0 +1,1 @@
+"""Pretrained weights, read from safetensors."""

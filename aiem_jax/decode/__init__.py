@@ -1,0 +1,1 @@
+"""Beam search, the grammar of targets, and choosing events."""

@@ -1,1 +1,0 @@
-"""Beam search, the Captioner and its output formats."""

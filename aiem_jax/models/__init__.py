@@ -1,1 +1,0 @@
-"""Flax modules and the import of pretrained weights."""

@@ -1,0 +1,1 @@
+"""The transformer block, attention and the sharding rules."""

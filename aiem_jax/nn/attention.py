@@ -1,0 +1,147 @@
+"""Scaled dot-product attention: plain, cuDNN's on GPU, and Pallas splash on TPU."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from aiem_jax.nn.products import product
+from aiem_jax.nn.sharding import spec
+
+# [B or 1, Q, K], true where a query sees a key. A NumPy mask is known when compiling.
+Mask = jax.Array | np.ndarray
+
+SPLASH_BLOCK = 128
+FEWEST_FUSED_QUERIES = 32  # below this, as in a decoding step, a kernel gains nothing
+
+
+class Prefixed(NamedTuple):
+    """The mask of S prefixes of P tokens, each causal and on its own, with T tokens after them."""
+
+    prefixes: int
+    rest: jax.Array  # [B, T, S x P + T]
+
+
+def attend(
+    query: jax.Array,
+    key: jax.Array,
+    value: jax.Array,
+    mask: Mask | Prefixed | None = None,
+    bias: jax.Array | None = None,
+    implementation: str = "plain",
+) -> jax.Array:
+    """query [B, H, Q, d], key and value [B, H, K, d], bias [H, Q, K] -> [B, H, Q, d].
+
+    What a kernel does not support, or would be slower at, goes to plain attention.
+    """
+    if isinstance(mask, Prefixed):
+        return _prefixed(query, key, value, mask, implementation)
+    queries, keys, depth = query.shape[2], key.shape[2], query.shape[3]
+    if bias is None and queries >= FEWEST_FUSED_QUERIES:
+        even = mask is None or queries % 2 == keys % 2 == 0
+        if implementation == "cudnn" and query.dtype == jnp.bfloat16 and even and depth % 8 == 0:
+            return _cudnn(query, key, value, mask)
+        if implementation == "splash" and keys >= SPLASH_BLOCK and not isinstance(mask, jax.Array):
+            return _splash(query, key, value, mask)
+    return _plain(query, key, value, mask, bias)
+
+
+def attend_to_context(
+    query: jax.Array, context: jax.Array, kernel: jax.Array, bias: jax.Array
+) -> jax.Array:
+    """Plain attention to `context @ kernel + bias`, without making those keys and values.
+
+    query [B, H, Q, d], context [B, K, D], kernel [D, H x 2 x d] -> [B, H, Q, d]. The projections
+    move to the queries' side, which is no more arithmetic where H x Q <= D, and far less memory.
+    The keys' bias would shift a query's logits all alike, so it is left out.
+    """
+    batch, heads, queries, depth = query.shape
+    to_keys, to_values = kernel.reshape(-1, heads, 2, depth).transpose(2, 1, 0, 3)
+
+    def by_head(subscripts: str, x: jax.Array, matrices: jax.Array) -> jax.Array:
+        rows = x.swapaxes(0, 1).reshape(heads, batch * queries, -1)
+        rows = product(subscripts, rows, matrices, x.dtype)
+        return rows.reshape(heads, batch, queries, -1).swapaxes(0, 1)
+
+    wide = by_head("hnd,hid->hni", query * depth**-0.5, to_keys)
+    weights = _unnormalized(product("bqi,bki->bqk", jax.lax.collapse(wide, 1, 3), context))
+    summed = product("bqk,bki->bqi", weights.astype(query.dtype), context, query.dtype)
+    values = by_head("hni,hid->hnd", summed.reshape(wide.shape), to_values)
+    means = values / weights.sum(-1).reshape(batch, heads, queries, 1)
+    return (means + bias.reshape(heads, 2, depth)[:, 1:]).astype(query.dtype)
+
+
+def _unnormalized(logits: jax.Array) -> jax.Array:
+    return jnp.exp(logits - jax.lax.stop_gradient(logits.max(-1, keepdims=True)))
+
+
+def _prefixed(
+    query: jax.Array, key: jax.Array, value: jax.Array, mask: Prefixed, implementation: str
+) -> jax.Array:
+    """No prefix is compared with another. The queries may be the last T alone."""
+    (batch, heads, queries, depth), length = query.shape, mask.rest.shape[1]
+    rest = attend(query[:, :, -length:], key, value, mask.rest, None, implementation)
+    if queries == length:
+        return rest
+    query, key, value = (
+        array[:, :, :-length].reshape(batch, heads * mask.prefixes, -1, depth)
+        for array in (query, key, value)
+    )
+    own = attend(query, key, value, np.tri(key.shape[2], dtype=bool)[None], None, implementation)
+    return jnp.concatenate([own.reshape(batch, heads, -1, depth), rest], 2)
+
+
+def _plain(
+    query: jax.Array, key: jax.Array, value: jax.Array, mask: Mask | None, bias: jax.Array | None
+) -> jax.Array:
+    query = query * query.shape[-1] ** -0.5
+    logits = product("bhqd,bhkd->bhqk", query, key)
+    if bias is not None:
+        logits += bias
+    if mask is not None:
+        logits = jnp.where(mask[:, None], logits, -1e30)
+    weights = _unnormalized(logits)
+    summed = product("bhqk,bhkd->bhqd", weights.astype(value.dtype), value)
+    return (summed / weights.sum(-1, keepdims=True)).astype(value.dtype)  # fewer to divide here
+
+
+def _cudnn(query: jax.Array, key: jax.Array, value: jax.Array, mask: Mask | None) -> jax.Array:
+    causal = isinstance(mask, np.ndarray) and (mask == np.tri(mask.shape[1], mask.shape[2])).all()
+    return jax.nn.dot_product_attention(
+        query.swapaxes(1, 2),
+        key.swapaxes(1, 2),
+        value.swapaxes(1, 2),
+        mask=None if mask is None or causal else jnp.asarray(mask)[:, None],
+        is_causal=bool(causal),
+        implementation="cudnn",
+    ).swapaxes(1, 2)
+
+
+def _splash(query: jax.Array, key: jax.Array, value: jax.Array, mask: Mask | None) -> jax.Array:
+    from jax.experimental.pallas.ops.tpu import splash_attention as splash
+
+    queries, keys = query.shape[2], key.shape[2]
+    visible = np.zeros([n + -n % SPLASH_BLOCK for n in (queries, keys)], bool)
+    visible[:queries, :keys] = True if mask is None else mask[0]
+    visible[queries:, 0] = True  # a padding row that saw nothing would give NaN
+
+    def pad(x: jax.Array) -> jax.Array:
+        return jnp.pad(x, [(0, 0), (0, 0), (0, -x.shape[2] % SPLASH_BLOCK), (0, 0)])
+
+    def on_device(query: jax.Array, key: jax.Array, value: jax.Array) -> jax.Array:
+        heads = splash.MultiHeadMask([splash.NumpyMask(visible)] * query.shape[1])
+
+        def kernel(interpret: bool) -> jax.Array:
+            run = splash.make_splash_mha_single_device(heads, interpret=interpret)
+            return jax.vmap(run)(pad(query * query.shape[-1] ** -0.5), pad(key), pad(value))
+
+        out = jax.lax.platform_dependent(tpu=lambda: kernel(False), default=lambda: kernel(True))
+        return out[:, :, :queries]
+
+    if jax.sharding.get_abstract_mesh().empty:
+        return on_device(query, key, value)
+    split = spec("batch", "heads")
+    return jax.shard_map(on_device, in_specs=split, out_specs=split, check_vma=False)(
+        query, key, value
+    )

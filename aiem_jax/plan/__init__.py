@@ -1,0 +1,1 @@
+"""Estimates what fits on a topology."""

@@ -1,0 +1,234 @@
+"""What a config needs on a topology, from shapes alone: no accelerator, weights or data."""
+
+import dataclasses
+import functools
+import itertools
+import math
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import flax.linen as nn
+import jax
+import numpy as np
+
+from aiem_jax.backbones import pretrained
+from aiem_jax.data.footage import image_count
+from aiem_jax.data.token_store import bytes_per_image
+from aiem_jax.errors import AiemError
+from aiem_jax.nn.layers import Runtime
+from aiem_jax.nn.sharding import MESH_AXES
+from aiem_jax.phrases.retrieval import PhraseIndex
+from aiem_jax.plan import activations
+from aiem_jax.plan.topology import Topology
+from aiem_jax.settings import Settings
+from aiem_jax.systems.aiem import flops, sizing
+from aiem_jax.systems.aiem.batch import Batch
+from aiem_jax.systems.aiem.model import Aiem
+from aiem_jax.systems.aiem.objective import Captioning, Frozen
+from aiem_jax.text.time_tokens import time_format
+from aiem_jax.text.tokens import Packed, TokenIds
+from aiem_jax.train.mesh import Shape, abstract_mesh, mesh_shape
+from aiem_jax.train.step import Stepper
+
+BATCHES_AHEAD = 5  # on the device while a step runs: prefetched, or with steps that are queued
+Array: Any = jax.ShapeDtypeStruct
+
+
+@dataclass(frozen=True)
+class Workload:
+    """What would come from the data."""
+
+    videos: int
+    seconds: float  # of the average video
+    target_tokens: int  # of one training example, over all its segments
+
+
+def usual_target_tokens(settings: Settings) -> int:
+    """In pretraining, the most that the settings allow. Of videos, 18 tokens for each segment."""
+    pretrain, segments = settings.pretrain, settings.time.segments
+    if pretrain.stage == "none":
+        return 18 * segments
+    return pretrain.most_images * (pretrain.caption_tokens + 2) + segments
+
+
+class Memory(NamedTuple):
+    """Bytes on the fullest device."""
+
+    weights_and_optimizer: int
+    frozen: int  # the phrase table, and the ViT if it runs in the step
+    batch: int
+    gradients: int  # and the weights as they are computed with: gathered, or in bfloat16
+    activations: int
+    outside_the_step: int
+
+    @property
+    def total(self) -> int:
+        return sum(self)
+
+
+class Plan:
+    def __init__(self, settings: Settings, topology: Topology, workload: Workload) -> None:
+        self.settings, self.topology, self.workload = settings, topology, workload
+        decoder = settings.decoder
+        tower = pretrained.text_spec(decoder.name) if decoder.name else decoder
+        ids = TokenIds(tower.vocabulary_size, time_format(settings.time).bins)
+        longest = min(decoder.max_tokens, workload.target_tokens)
+        self.sizes = sizing.sizes_of(settings, ids, longest, workload.target_tokens)
+        self.vit_spec = sizing.vit_spec(settings)
+        self.runtime = Runtime.of(settings.compute, topology.platform)
+        self.objective = self._objective(Runtime())  # for shapes, which no runtime changes
+        self.shape = self._mesh_shape(settings)
+        self.mesh = abstract_mesh(self.shape)
+        self.stepper = Stepper(self.objective, settings, self.mesh)
+        self.vit = nn.unbox(Captioning(self.objective.model, self.vit_spec).abstract_vit())
+        self._activations = functools.cache(self._trace)
+
+    def _objective(self, runtime: Runtime) -> Captioning:
+        in_step = None if self.settings.data.store_tokens else self.vit_spec
+        return Captioning(Aiem(self.settings, self.sizes, runtime), in_step)
+
+    def _mesh_shape(self, settings: Settings) -> Shape:
+        return mesh_shape(settings, self.topology.devices, *self.objective.divided_sizes())
+
+    @property
+    def parameters(self) -> dict[str, int]:
+        """Of each trained part."""
+        return {name: _count(part) for name, part in self.stepper.abstract.params.items()}
+
+    @property
+    def frozen_parameters(self) -> int:
+        return _count(self.vit)
+
+    @property
+    def step_flops(self) -> float:
+        settings = self.settings
+        work = flops.train_flops(settings, self.sizes, self.workload.target_tokens)
+        images = settings.time.segments * settings.images_per_segment
+        work += 0 if settings.data.store_tokens else images * flops.vit_flops(self.vit_spec)
+        return settings.train.batch_size * work
+
+    @property
+    def encoding_flops(self) -> float:
+        """Of filling the token store, once."""
+        return self._stored_images * flops.vit_flops(self.vit_spec)
+
+    @property
+    def store_bytes(self) -> int:
+        patches = self.settings.data.store_tokens and self.sizes.patches > 0
+        return self._stored_images * bytes_per_image(self.settings, patches)
+
+    @property
+    def _stored_images(self) -> int:
+        settings, workload = self.settings, self.workload
+        stores = settings.data.store_tokens or settings.fits_retrieval_map(False)
+        if settings.pretrain.stage != "none":  # where images take the place of videos
+            return stores * workload.videos * settings.pretrain.views
+        return stores * workload.videos * image_count(settings, workload.seconds)
+
+    def batch(self, rows: int) -> Batch:
+        settings, sizes = self.settings, self.sizes
+        lead = (rows, settings.time.segments, settings.images_per_segment)
+        targets = Packed(*[Array((rows, sizes.packed_length), np.int32)] * len(Packed._fields))
+        batch = Batch(Array(lead, bool), Array((rows,), np.int32), Array((rows,), bool), targets)
+        if not settings.data.store_tokens:
+            return batch._replace(pixels=Array((*lead, *[settings.image_size] * 2, 3), np.uint8))
+        tokens = Array((*lead, sizes.patches, sizes.token_width), np.float16)
+        return batch._replace(
+            pooled=Array((*lead, sizes.pooled_width), np.float16),
+            tokens=tokens if sizes.patches else None,
+        )
+
+    @functools.cached_property
+    def frozen(self) -> Frozen:
+        """With their shardings, and a phrase table as large as it may get."""
+        retrieval, sizes, index = self.settings.retrieval, self.sizes, None
+        if retrieval.k:  # with rows of no width, since `arrange` copies it
+            rows = retrieval.max_phrases
+            maps = Array((retrieval.folds + 1, sizes.pooled_width + 1, sizes.phrase_width), "f4")
+            maps = maps if self.settings.fits_retrieval_map(False) else None
+            thin: Any = np.zeros((rows, 0)), np.zeros((rows, 0)), np.zeros(rows, np.int32), maps
+            index = PhraseIndex(*thin)
+        vit = self.vit if self.objective.vit_spec else None
+        frozen, layout = self.objective.arrange(Frozen(index, vit), self.mesh)
+        if frozen.phrases is not None:
+            rows = len(frozen.phrases.owners)
+            wide: Any = {
+                "embeddings": Array((rows, sizes.phrase_width), np.float32),
+                "tokens": Array((rows, retrieval.phrase_tokens), np.int32),
+            }
+            frozen = frozen._replace(phrases=dataclasses.replace(frozen.phrases, **wide))
+        return jax.tree.map(lambda a, s: Array(a.shape, a.dtype, sharding=s), frozen, layout)
+
+    def _trace(self, remat: bool) -> int:
+        """The activations of one example, on a device of its own."""
+        # cuDNN's attention cannot be traced without a GPU. Splash's keeps the same arrays.
+        attention = self.runtime.attention.replace("cudnn", "splash")
+        objective = self._objective(
+            dataclasses.replace(self.runtime, remat=remat, attention=attention)
+        )
+        params, frozen = jax.tree.map(
+            lambda a: Array(a.shape, a.dtype), (self.stepper.abstract.params, self.frozen)
+        )
+        if frozen.phrases is not None:  # sharded, it would meet as many more queries
+            frozen = frozen._replace(phrases=dataclasses.replace(frozen.phrases, sharded=False))
+        traced = jax.make_jaxpr(jax.grad(objective.loss, has_aux=True))(
+            params, frozen, self.batch(activations.ROWS), jax.eval_shape(jax.random.key, 0)
+        )
+        return activations.peak_bytes_per_row(traced.jaxpr)
+
+    def memory(self, changes: dict[str, Any] | None = None) -> Memory:
+        """`changes` may set the mesh, train.accumulate and compute.remat."""
+        settings = self.settings.override(changes or {})
+        data, fsdp, tensor = shape = self._mesh_shape(settings)
+        state, parts = self.stepper.abstract, settings.train.accumulate
+        rows = settings.train.batch_size // (data * fsdp)
+        batch = _bytes(self.batch(rows))
+        gradients = _bytes(state.params, shape) * (1 + (parts > 1))
+        if fsdp > 1 or self.runtime.dtype != "float32":
+            halved = 1 + (self.runtime.dtype != "float32")
+            gradients += _bytes(state.params, (1, 1, tensor)) // halved
+        working = self._activations(settings.compute.remat) * rows // parts
+        # The first device keeps the ViT that filled the store, and validates with whole weights.
+        validation = max(0, _bytes(state.params) - gradients - working)
+        outside = BATCHES_AHEAD * batch + _bytes(self.vit) + validation
+        frozen = _bytes(self.frozen, shape)
+        return Memory(_bytes(state, shape), frozen, batch, gradients, working, outside)
+
+    def what_would_fit(self) -> dict[str, Any] | None:
+        """The least change that keeps the batch and the model. Recomputing is the last resort."""
+        settings, (data, fsdp, tensor) = self.settings, self.shape
+        parts = _divisors(settings.train.batch_size // (data * fsdp), settings.train.accumulate)
+        widths = _divisors(data * fsdp, fsdp)
+        pairs = sorted(itertools.product(parts, widths), key=lambda pair: (math.prod(pair), pair))
+        for remat, (accumulate, width) in itertools.product(
+            sorted({settings.compute.remat, True}), pairs
+        ):
+            changes: dict[str, Any] = {"train.accumulate": accumulate, "compute.remat": remat}
+            changes |= {"mesh.fsdp": width, "mesh.tensor": tensor}
+            changes["mesh.data"] = -1 if settings.mesh.data == -1 else data * fsdp // width
+            try:
+                if self.memory(changes).total <= self.topology.usable:
+                    now = settings.flat()
+                    return {key: value for key, value in changes.items() if value != now[key]}
+            except AiemError:  # this mesh does not divide the model
+                continue
+        return None
+
+
+def _divisors(number: int, least: int) -> list[int]:
+    return [n for n in range(least, number + 1) if number % n == 0]
+
+
+def _count(arrays: Any) -> int:
+    return sum(array.size for array in jax.tree.leaves(arrays))
+
+
+def _bytes(arrays: Any, shape: Shape = (1, 1, 1)) -> int:
+    """On one device of a mesh of this shape."""
+    sizes = dict(zip(MESH_AXES, shape, strict=True))
+
+    def share(array: Any) -> int:
+        axes = jax.tree.leaves(tuple(array.sharding.spec)) if array.sharding else []
+        return array.size * array.dtype.itemsize // math.prod(sizes[axis] for axis in axes)
+
+    return sum(map(share, jax.tree.leaves(arrays)))

@@ -1,0 +1,1 @@
+"""Files and buckets, hosts, starting JAX, and progress bars."""

@@ -1,0 +1,1 @@
+"""Subtitles, chapters and the page."""

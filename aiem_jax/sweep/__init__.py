@@ -1,0 +1,1 @@
+"""Trains and scores each row of an ablation."""

@@ -1,0 +1,116 @@
+"""Carries out a sweep's runs, and keeps their scores."""
+
+import gc
+import logging
+from collections.abc import Callable, Sequence
+
+import jax
+
+from aiem_jax.errors import AiemError
+from aiem_jax.phrases.table import PhraseTable
+from aiem_jax.platform import files, hosts
+from aiem_jax.sweep.plan import WITH, WITHOUT, Plan, Run
+from aiem_jax.systems.aiem.jobs import CaptioningJob
+from aiem_jax.systems.aiem.run import trained
+from aiem_jax.train import logs, workdir
+from aiem_jax.train.checkpoints import Checkpoints
+
+FORMAT, VERSION = "sweep result", 1
+RESULT, FAILURE = "result.json", "failure.txt"
+FINISHED = "finished"
+log = logging.getLogger(__name__)
+
+Scores = dict[str, dict[str, float]]  # by mode, then by metric
+# Trains a two-stage run as far as a mode needs, and scores it: (settings, data, folder, mode).
+Measure = Callable[..., dict[str, float]]
+
+
+def scores_of(run: Run) -> Scores | None:
+    """None until it has been trained."""
+    path = run.folder / RESULT
+    return files.read_manifest(path, FORMAT, VERSION)["scores"] if path.exists() else None
+
+
+def is_finished(run: Run) -> bool:
+    scores = scores_of(run)
+    return scores is not None and run.modes <= scores.keys()
+
+
+def state(run: Run) -> str:
+    if is_finished(run):
+        return FINISHED
+    if (run.folder / FAILURE).exists():
+        return f"failed: {(run.folder / FAILURE).read_text().strip()}"
+    return "started" if (run.folder / workdir.RUN).exists() else "not started"
+
+
+def carry_out(plan: Plan, runs: Sequence[Run], measure: Measure | None = None) -> list[Run]:
+    """Skips those that are finished, and returns those that failed."""
+    failed = []
+    for run in runs:
+        heading = f"Run {plan.runs.index(run)} of 0-{len(plan.runs) - 1} ({run.label})"
+        if hosts.from_first(lambda: is_finished(run)):  # noqa: B023
+            log.info("%s is finished", heading)
+            continue
+        log.info("%s, in %s", heading, run.folder)
+        try:
+            if plan.sweep.measure and measure:
+                _measure(plan, run, measure)
+            else:
+                _train_and_score(plan, run)
+        except Exception as error:  # whatever it is, the other runs may still work
+            if jax.process_count() > 1:  # the other hosts may not have failed, and would wait
+                raise
+            expected = isinstance(error, AiemError | OSError)
+            cause = str(error) if expected else f"{type(error).__name__}: {error}"
+            cause = cause.strip().partition("\n")[0]
+            log.error("%s failed: %s", heading, cause, exc_info=not expected)
+            _note_failure(run, cause)
+            failed.append(run)
+        jax.clear_caches()  # each run compiles its own step, which would pile up
+        gc.collect()
+    return failed
+
+
+def _note_failure(run: Run, cause: str) -> None:
+    try:
+        files.write_text(run.folder / FAILURE, cause + "\n")
+    except OSError as error:  # such as a full disk, which may be the cause too
+        log.error("That could not be noted: %s", error)
+
+
+def _train_and_score(plan: Plan, run: Run) -> None:
+    if run.after and not is_finished(run.after):
+        raise AiemError(f"it starts from run {plan.runs.index(run.after)}, which has not finished")
+    if run.settings.retrieval.table:  # or a missing one would be found only after the encoding
+        PhraseTable.load(run.settings.retrieval.table)
+    hosts.on_first(lambda: (run.folder / FAILURE).unlink(missing_ok=True))
+    with trained(run.settings, run.data, run.folder) as job:
+        _keep(run, _score(job, run) if isinstance(job, CaptioningJob) else {})
+
+
+def _measure(plan: Plan, run: Run, measure: Measure) -> None:
+    hosts.on_first(lambda: (run.folder / FAILURE).unlink(missing_ok=True))
+    mode = plan.sweep.measure
+    _keep(run, {mode: measure(run.settings, run.data, run.folder, mode)})
+
+
+def _keep(run: Run, scores: Scores) -> None:
+    """Beside those of other modes."""
+
+    def write() -> None:
+        content = {"scores": (scores_of(run) or {}) | scores}
+        files.write_manifest(run.folder / RESULT, FORMAT, VERSION, content)
+
+    hosts.on_first(write)
+
+
+def _score(job: CaptioningJob, run: Run) -> Scores:
+    """At the last step. The best one was chosen on these videos, so its score would flatter."""
+    last = hosts.from_first(lambda: logs.read_rows(run.folder / logs.VALIDATION)[-1])
+    step, retrieval = last.pop("step"), run.settings.retrieval
+    scores = {WITH if retrieval.k and retrieval.chance else WITHOUT: last}
+    if run.modes - scores.keys():
+        params = Checkpoints(run.folder / workdir.CHECKPOINTS).read_params(step)
+        scores[WITHOUT] = job.validate(params, lambda: False, retrieve=False) or {}
+    return scores

@@ -1,0 +1,1 @@
+"""The captioning systems. Each holds its own settings, model, loss and decoding."""

@@ -1,0 +1,1 @@
+"""AIEM: online captioning with retrieved action phrases."""

@@ -1,0 +1,98 @@
+"""The compiled path from a clip's tokens to each segment's hypotheses."""
+
+import functools
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from aiem_jax.decode.beam_search import Beams, beam_search, in_groups
+from aiem_jax.decode.grammar import Rules, allowed_tokens
+from aiem_jax.nn.layers import Params
+from aiem_jax.phrases.retrieval import NO_VIDEO, PhraseIndex, retrieve
+from aiem_jax.systems.aiem.decoder import Cache
+from aiem_jax.systems.aiem.frames import by_segment
+from aiem_jax.systems.aiem.model import Aiem, Clip, Memory
+from aiem_jax.text.tokens import TokenIds
+
+
+class Weights(NamedTuple):
+    params: Params
+    words: Any  # bool [vocabulary]: the ids that a sentence may use
+    phrases: PhraseIndex | None
+
+
+class Decoded(NamedTuple):
+    beams: Beams
+    phrases: jax.Array | None  # [B, S, k]: rows of the phrase table, or -1
+
+
+@dataclass(frozen=True)
+class Decoding:
+    model: Aiem
+    ids: TokenIds
+    retrieves: bool = True
+
+    @property
+    def group(self) -> int:
+        """Rows searched together. A CPU gains little from more, and would wait for the longest."""
+        return 8 if jax.default_backend() == "cpu" else 64
+
+    @functools.partial(jax.jit, static_argnums=0)
+    def __call__(
+        self, weights: Weights, clip: Clip, memory: Memory, rules: Rules
+    ) -> tuple[Decoded, Memory]:
+        """Reads the clip's segments after those in `memory`, and captions each of them."""
+        retrieved, batch = None, len(clip.valid)
+        if weights.phrases is not None:
+            videos, enabled = jnp.full(batch, NO_VIDEO), jnp.full(batch, self.retrieves)
+            retrieved = retrieve(
+                weights.phrases, self.model.settings.retrieval, clip.pooled, videos, enabled
+            )
+        model, time = self.model.bind({"params": weights.params}), self.model.settings.time
+        prefix, memory = model.read(clip, retrieved, memory)
+        frames = by_segment(prefix.frames, time.frames_per_segment, time.window_frames)
+        beams = self.search(weights, model.decoder.start(prefix._replace(frames=frames)), rules)
+        rows = None if retrieved is None else retrieved.rows
+        return Decoded(beams, rows), memory
+
+    def search(self, weights: Weights, cache: Cache, rules: Rules) -> Beams:
+        """Most segments are empty. They stop after one token; the rest are searched in groups."""
+        speaks = self._speaks(weights, cache, rules)
+        search = functools.partial(self._search_group, weights)
+        return in_groups(search, (cache, rules, speaks), speaks, self.group)
+
+    def _step(self, params: Params, *arguments: Any) -> tuple[jax.Array, Cache]:
+        return self.model.bind({"params": params}).decoder.step(*arguments)
+
+    def _speaks(self, weights: Weights, cache: Cache, rules: Rules) -> jax.Array:
+        """bool [rows].
+
+        Silence is one short hypothesis against many long ones, so a beam search would nearly always
+        choose it. Its own probability decides instead.
+        """
+        rows = len(cache.visible)
+        tokens, ancestry = jnp.full((rows, 1), self.ids.bos), jnp.ones((rows, 1, 1), bool)
+        logits, _ = self._step(weights.params, cache.add_slots(1), tokens, jnp.int32(0), ancestry)
+        silence = jax.nn.softmax(logits[:, 0])[:, self.ids.eos]
+        wants = (silence < self.model.settings.decode.silence) | (rules.shortest > 1)
+        return wants & (rules.longest >= 4)
+
+    def _search_group(self, weights: Weights, rows: tuple[Cache, Rules, jax.Array]) -> Beams:
+        cache, rules, active = rows
+        decode, length = self.model.settings.decode, self.model.sizes.target_length
+        return beam_search(
+            functools.partial(self._step, weights.params),
+            cache,
+            functools.partial(allowed_tokens, self.ids, weights.words),
+            active,
+            bos=self.ids.bos,
+            eos=self.ids.eos,
+            beams=decode.beams,
+            length=length,
+            finish_all=decode.pool_beams,
+            rules=rules,
+            add_slots=Cache.add_slots,
+            late_group=self.group // 2,
+        )

@@ -1,0 +1,110 @@
+"""Training AIEM on annotated videos or on captioned images, as jobs for the loop."""
+
+from collections.abc import Callable, Iterator
+
+import jax
+from jax.sharding import Mesh
+
+from aiem_jax.backbones.weight_import import load_vit
+from aiem_jax.data.order import Positions
+from aiem_jax.metrics.scorer import Scorer
+from aiem_jax.nn.layers import Params
+from aiem_jax.systems.aiem import flops, sizing
+from aiem_jax.systems.aiem.assets import Assets
+from aiem_jax.systems.aiem.batch import Batch
+from aiem_jax.systems.aiem.batches import batches
+from aiem_jax.systems.aiem.examples import Examples
+from aiem_jax.systems.aiem.objective import Captioning, Frozen
+from aiem_jax.systems.aiem.prepare import Prepared
+from aiem_jax.systems.aiem.prepare_images import PreparedImages
+from aiem_jax.systems.aiem.trained import TrainedModel
+from aiem_jax.systems.aiem.warm_start import WarmStart
+from aiem_jax.systems.evaluation import caption_each, score_once
+from aiem_jax.train.mesh import place
+
+
+class ModelJob:
+    """What does not depend on where the batches come from."""
+
+    def __init__(self, assets: Assets, numbers: dict[str, int], start: WarmStart | None) -> None:
+        self.assets, self.numbers, self.start = assets, numbers, start
+        self.settings = settings = assets.settings
+        vit_spec, self.vit_params = None, None
+        if not (settings.data.store_tokens or assets.reads.features):
+            vit_spec, self.vit_params = load_vit(settings.vision.name, settings.image_size)
+        self.objective = Captioning(assets.model(), vit_spec)
+
+    def frozen(self, mesh: Mesh) -> Frozen:
+        frozen = Frozen(self.assets.phrase_index(self.numbers), self.vit_params)
+        return place(*self.objective.arrange(frozen, mesh))
+
+    def starting_params(self, fresh: Params) -> Params:
+        if self.settings.decoder.name:
+            tower = sizing.pretrained_decoder(self.settings, self.assets.sizes.decoder)
+            layout = jax.tree.map(lambda array: array.sharding, fresh["decoder"]["text"])
+            fresh = {**fresh, "decoder": {**fresh["decoder"], "text": place(tower, layout)}}
+        return self.start.load(fresh, self.assets) if self.start else fresh
+
+    def flops(self, tokens: float) -> float:
+        settings, size = self.settings, self.settings.train.batch_size
+        work = flops.train_flops(settings, self.assets.sizes, tokens / size)
+        if self.objective.vit_spec:
+            work += (
+                settings.time.segments
+                * settings.images_per_segment
+                * flops.vit_flops(self.objective.vit_spec)
+            )
+        return size * work
+
+
+class CaptioningJob(ModelJob):
+    def __init__(self, prepared: Prepared, scorer: Scorer, start: WarmStart | None = None) -> None:
+        super().__init__(prepared.assets, prepared.numbers, start)
+        self.prepared, self.scorer = prepared, scorer
+        self.validates = bool(prepared.references)
+        if self.validates:
+            scorer.expect(prepared.sentences)
+
+    def batches(self, positions: Positions) -> Iterator[Batch]:
+        from aiem_jax.data import tasks  # imports TensorFlow
+
+        prepared, sizes = self.prepared, self.assets.sizes
+        examples = Examples(self.settings, self.assets.vocabulary)
+        mixture = tasks.register(prepared.records, examples, sizes.packed_length, positions)
+        located = (
+            (prepared.entries[name], prepared.numbers[name], example)
+            for name, example in tasks.read(mixture)
+        )
+        return batches(located, len(positions.slots), prepared.tokens, sizes)
+
+    def validate(
+        self, params: Params, stop: Callable[[], bool], retrieve: bool = True
+    ) -> dict[str, float] | None:
+        prepared = self.prepared
+        model = TrainedModel(
+            self.assets, params, retrieves=retrieve and self.settings.retrieval.chance > 0
+        )
+        names = sorted({name for videos in prepared.references for name in videos})
+
+        def caption(name: str) -> list:
+            entry = prepared.entries[name]
+            return model.caption_footage(prepared.tokens.footage(entry), entry.duration)
+
+        predictions, problems = caption_each(names, caption, stop)
+        if len(predictions) + len(problems) < len(names):
+            return None
+        return score_once(self.scorer, predictions, prepared.references, stop)
+
+
+class PretrainingJob(ModelJob):
+    validates = False
+
+    def __init__(self, prepared: PreparedImages, start: WarmStart | None = None) -> None:
+        super().__init__(prepared.assets, {}, start)
+        self.videos = prepared.videos
+
+    def batches(self, positions: Positions) -> Iterator[Batch]:
+        return self.videos.batches(positions)
+
+    def validate(self, params: Params, stop: Callable[[], bool]) -> dict[str, float] | None:
+        raise TypeError("pretraining has no validation set")

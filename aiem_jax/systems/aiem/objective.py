@@ -1,0 +1,104 @@
+"""AIEM's loss: the cross-entropy of each segment's target, with retrieval inside the step."""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import AbstractMesh, Mesh, NamedSharding
+
+from aiem_jax.nn.layers import Params, log_probs_of
+from aiem_jax.nn.sharding import spec
+from aiem_jax.nn.vit import Vit, VitSpec, encode_images
+from aiem_jax.phrases.retrieval import PADDING, PhraseIndex, retrieve
+from aiem_jax.systems.aiem.batch import Batch
+from aiem_jax.systems.aiem.model import Aiem, Clip
+from aiem_jax.train.mesh import shardings
+
+
+class Frozen(NamedTuple):
+    """What the step reads and never changes."""
+
+    phrases: PhraseIndex | None
+    vit: Params | None = None  # only where batches hold pixels
+
+
+@dataclass(frozen=True)
+class Captioning:
+    model: Aiem
+    vit_spec: VitSpec | None = None  # only where batches hold pixels
+
+    @property
+    def vit(self) -> Vit:
+        assert self.vit_spec is not None
+        return Vit(self.vit_spec, self.model.runtime)
+
+    def initial_params(self, key: jax.Array) -> Params:
+        return self.model.initial_params(key)
+
+    def loss(
+        self, params: Params, frozen: Frozen, batch: Batch, key: jax.Array
+    ) -> tuple[jax.Array, jax.Array]:
+        clip, retrieved = self._clip(frozen, batch), None
+        if frozen.phrases is not None:
+            settings = self.model.settings.retrieval
+            retrieved = retrieve(
+                frozen.phrases, settings, clip.pooled, batch.videos, batch.retrieves
+            )
+        logits: Any = self.model.apply(
+            {"params": params}, clip, retrieved, batch.targets, rngs={"dropout": key}
+        )
+        losses = -log_probs_of(jnp.asarray(batch.targets.labels), logits)
+        real = batch.targets.segments >= 0
+        return jnp.where(real, losses, 0).sum(), real.sum(dtype=jnp.float32)
+
+    def _clip(self, frozen: Frozen, batch: Batch) -> Clip:
+        if batch.pixels is None:
+            return Clip(batch.pooled, batch.tokens, batch.valid)
+        images = batch.pixels.reshape(-1, *batch.pixels.shape[3:])
+        encoded = encode_images(self.vit, self.model.sizes.patches > 0, frozen.vit, images)
+        tokens, pooled = jax.tree.map(
+            lambda a: a.reshape(*batch.valid.shape, *a.shape[1:]), encoded
+        )
+        return Clip(pooled * batch.valid[..., None], tokens, batch.valid)
+
+    def divided_sizes(self) -> tuple[list[int], list[int]]:
+        """What `mesh.fsdp` must divide, and what `mesh.tensor` must."""
+        sizes = self.model.sizes
+        stacks: list[Any] = [self.model.settings.model, sizes.decoder.stack]
+        stacks += [self.vit_spec.stack] if self.vit_spec else []
+        by_tensor = [size for stack in stacks for size in (stack.heads, stack.mlp_width)]
+        return [stack.width for stack in stacks], [*by_tensor, sizes.decoder.vocabulary_size]
+
+    def arrange(self, frozen: Frozen, mesh: Mesh | AbstractMesh) -> tuple[Frozen, Frozen]:
+        """The frozen arrays as they go on a mesh, and their shardings."""
+        whole, index = NamedSharding(mesh, spec()), frozen.phrases
+        index_layout = jax.tree.map(lambda _: whole, index)
+        if index is not None and len(index.owners) > self.model.settings.mesh.shard_phrases_above:
+            extra = -len(index.owners) % mesh.size
+
+            def padded(rows: Any, value: int) -> Any:
+                return np.pad(
+                    rows, [(0, extra)] + [(0, 0)] * (rows.ndim - 1), constant_values=value
+                )
+
+            arrays = (
+                padded(index.embeddings, 0),
+                padded(index.tokens, -1),
+                padded(index.owners, PADDING),
+            )
+            index = PhraseIndex(*arrays, index.maps, sharded=True)
+            by_rows: Any = NamedSharding(mesh, spec("phrases"))
+            index_layout = dataclasses.replace(
+                index_layout, embeddings=by_rows, tokens=by_rows, owners=by_rows, sharded=True
+            )
+        vit_layout = shardings(self.abstract_vit(), mesh) if self.vit_spec else None
+        return Frozen(index, frozen.vit), Frozen(index_layout, vit_layout)
+
+    def abstract_vit(self) -> Params:
+        """The ViT's shapes, boxed with their logical axes."""
+        size = self.vit.spec.image_size
+        images = jax.ShapeDtypeStruct((1, size, size, 3), jnp.uint8)
+        return jax.eval_shape(self.vit.init, jax.random.key(0), images)["params"]

@@ -1,0 +1,96 @@
+"""From captioned images to all that a pretraining stage reads."""
+
+import logging
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+import numpy as np
+from etils import epath
+
+from aiem_jax.backbones import pretrained
+from aiem_jax.data.image_text import ImageText
+from aiem_jax.data.order import shuffled
+from aiem_jax.data.reads import Reads
+from aiem_jax.data.views import Pixels, Pool
+from aiem_jax.errors import AiemError
+from aiem_jax.platform import files, hosts
+from aiem_jax.settings import Settings
+from aiem_jax.systems.aiem import sizing
+from aiem_jax.systems.aiem.assets import Assets
+from aiem_jax.systems.aiem.examples import PACKED_MULTIPLE
+from aiem_jax.systems.aiem.simulated import SimulatedVideos
+from aiem_jax.text.time_tokens import time_format
+from aiem_jax.text.vocabulary import Vocabulary
+
+SURVEYED_IMAGES = 10_000  # whose captions give a fresh vocabulary, and the targets' length
+KEPT_CAPTIONS = 0.99  # every target is padded for the longest caption, so the rare long ones go
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Images:
+    paths: Sequence[str]  # folders, captions files or shards
+
+
+@dataclass(frozen=True, eq=False)
+class PreparedImages:
+    assets: Assets
+    videos: SimulatedVideos
+    fingerprint: dict[str, str]  # digests of the data, by the argument or key that gave it
+
+
+def prepare_images(
+    settings: Settings, images: Images, workdir: epath.Path, tokenizer: str | None = None
+) -> PreparedImages:
+    """`tokenizer` is that of an earlier stage, as JSON."""
+    settings = settings.for_stage()
+    store = files.absolute(settings.data.store or workdir / "store")
+    sizing.vit_spec(settings)  # a wrong name stops the run now, and not after hours of indexing
+    reads = Reads(pretrained.identity(settings.vision.name))
+    if settings.decoder.name:
+        tokenizer = (
+            pretrained.model_file(settings.decoder.name, "tokenizer.json").read_bytes().decode()
+        )
+
+    source = ImageText(images.paths, settings, store)
+    captions, bins = _survey(source, settings.data.readers), time_format(settings.time).bins
+    if tokenizer is None:
+        vocabulary = Vocabulary.learn(captions, settings.decoder.vocabulary_size, bins)
+    else:
+        vocabulary = Vocabulary(tokenizer, bins)
+    lengths = [len(vocabulary.encode(caption)) for caption in captions]
+    usual = int(np.quantile(lengths, KEPT_CAPTIONS, method="higher"))
+    longest = min(usual, settings.pretrain.caption_tokens)
+    events = settings.pretrain.most_images * (2 + longest)
+    settings = settings.override(
+        {"pretrain.caption_tokens": longest, "decoder.max_tokens": max(5, events + 1)}
+    )
+    packed = events + settings.time.segments
+    sizes = sizing.sizes_of(
+        settings, vocabulary.ids, events + 1, packed + -packed % PACKED_MULTIPLE
+    )
+    assets = Assets(settings, sizes, reads, vocabulary, None, None)
+
+    stored = settings.data.store_tokens
+    views = Pool(source, settings, store) if stored else Pixels(settings.vision.frame_size)
+    log.info("Prepared %s images, with captions of up to %d tokens", f"{len(source):,}", longest)
+    fingerprint = {
+        "--images": source.fingerprint,
+        "vision.name": reads.vit_identity,
+        "decoder.name": files.digest(vocabulary.json),
+        "data.store_tokens": str(stored),  # a pool gives other frames than fresh pixels do
+    }
+    return PreparedImages(assets, SimulatedVideos(source, views, assets), fingerprint)
+
+
+def _survey(source: ImageText, readers: int) -> list[str]:
+    """The captions of some images: the same ones for any seed, and on any number of hosts."""
+    count = min(len(source), SURVEYED_IMAGES)
+    mine = [shuffled(number, len(source), "survey") for number in hosts.share(range(count))]
+    with ThreadPoolExecutor(readers) as pool:
+        found = list(pool.map(lambda index: source.read(index).captions, mine))
+    captions = sorted(text for part in hosts.gather(found) for texts in part for text in texts)
+    if not captions:
+        raise AiemError("the captions of --images are empty, or are not UTF-8 text")
+    return captions

@@ -1,0 +1,198 @@
+"""Starts a stage from the one before. A weight is loaded only where it means the same."""
+
+import dataclasses
+import itertools
+import logging
+from collections import Counter
+from collections.abc import Hashable, Sequence
+from fractions import Fraction
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from etils import epath
+from flax import traverse_util
+
+from aiem_jax.backbones import pretrained
+from aiem_jax.errors import AiemError
+from aiem_jax.nn.layers import Params
+from aiem_jax.platform import files, hosts
+from aiem_jax.settings import Settings
+from aiem_jax.systems.aiem import sizing
+from aiem_jax.systems.aiem.assets import Assets
+from aiem_jax.text.time_tokens import StreamTime
+from aiem_jax.train import model_folder, workdir
+from aiem_jax.train.mesh import place
+
+REPORT = "started_from.txt"
+TEXT = "decoder/text"
+LOADED = "loaded"
+log = logging.getLogger(__name__)
+
+
+class Rows(NamedTuple):
+    """What each row of a table stands for. None marks a row that stands for nothing."""
+
+    meanings: Sequence[Hashable]
+    new: str  # what the rows that find no match are called
+    axis: int = 0
+
+
+class WarmStart:
+    def __init__(self, settings: Settings, run: epath.Path) -> None:
+        """Refuses at once what could not be loaded later, after hours of preparation."""
+        self.folder, self.run = _exported(settings.start.model), run
+        self.earlier = Assets.load(self.folder)
+        self.tokenizer = self.earlier.vocabulary.json
+        self._require_same_decoder(settings)
+        if settings.start.parts == "all":
+            self._require_same_widths(settings)
+
+    def _require_same_decoder(self, settings: Settings) -> None:
+        was = self.earlier.sizes.decoder
+        now = sizing.decoder_spec(settings, self.earlier.vocabulary.ids, 1)
+        name = settings.decoder.name
+        if (
+            now.family != was.family
+            or dataclasses.replace(now.stack, layers=was.stack.layers) != was.stack
+            or (name and _tokenizer_of(name) != self.tokenizer)
+        ):
+            raise AiemError(
+                f"start.model has another decoder: {self.folder} has "
+                f"{_decoder(self.earlier.settings)}, and this run has {_decoder(settings)}"
+            )
+
+    def _require_same_widths(self, settings: Settings) -> None:
+        was, now = self.earlier.settings.flat(), settings.flat()
+        keys = [f"model.{name}" for name in ("width", "heads", "mlp_width")]
+        if changed := [f"{k} (was {was[k]}, now {now[k]})" for k in keys if was[k] != now[k]]:
+            raise AiemError(
+                f"start.model differs in {', '.join(changed)}. Undo that, or take only its "
+                "decoder with --config.start.parts=decoder"
+            )
+
+    def load(self, fresh: Params, assets: Assets) -> Params:
+        """Says what it did in the log, and in the run's folder."""
+        params, counts = transfer(model_folder.load(self.folder)[1], self.earlier, fresh, assets)
+        lines = [f"Starting from {self.folder}:"]
+        lines += [f"  {part:<26}{count:>13,}  {fate}" for (part, fate), count in counts.items()]
+        loaded = sum(count for (_, fate), count in counts.items() if fate == LOADED)
+        lines += [f"  {loaded:,} parameters are loaded, and {counts.total() - loaded:,} are new"]
+        log.info("%s", "\n".join(lines))
+        hosts.on_first(lambda: files.write_text(self.run / REPORT, "\n".join(lines) + "\n"))
+        return params
+
+
+def _exported(name: str) -> epath.Path:
+    folder = files.absolute(name)
+    if not (folder / workdir.RUN).exists():
+        return folder
+    if not (folder / workdir.MODEL).exists():
+        raise AiemError(
+            f"start.model is {folder}, which has not finished: resume it, or name a folder that "
+            "`aiem export` wrote"
+        )
+    return folder / workdir.MODEL
+
+
+def _tokenizer_of(name: str) -> str:
+    return pretrained.model_file(name, "tokenizer.json").read_bytes().decode()
+
+
+def _decoder(settings: Settings) -> str:
+    model = settings.model
+    fresh = f"a fresh one (width {model.width}, {model.heads} heads, MLP width {model.mlp_width})"
+    return settings.decoder.name or fresh
+
+
+def transfer(
+    saved: Params, earlier: Assets, fresh: Params, assets: Assets
+) -> tuple[Params, Counter[tuple[str, str]]]:
+    """The parameters to start from, and how many of each part are loaded, or new and why."""
+    before, params = (traverse_util.flatten_dict(tree, sep="/") for tree in (saved, fresh))
+    tables_before, tables, changed = _tables(earlier), _tables(assets), _changed(earlier, assets)
+    counts: Counter[tuple[str, str]] = Counter()
+    for path, array in sorted(params.items()):
+        part = "/".join(path.split("/")[: 3 if path.startswith(TEXT) else 2])
+        part = part.removesuffix("/kernel").removesuffix("/bias")
+        cause = next((why for start, why in changed.items() if path.startswith(start)), "")
+        loaded = 0
+        if assets.settings.start.parts == "decoder" and not path.startswith(TEXT):
+            cause = "start.parts is decoder"
+        elif path not in before:
+            cause = "not in the earlier model"
+        elif cause:
+            pass
+        elif path in tables:
+            params[path], loaded = _rows(before[path], tables_before[path], array, tables[path])
+            cause = tables[path].new
+        elif before[path].shape == array.shape:
+            params[path], loaded = place(np.asarray(before[path]), array.sharding), array.size
+        else:
+            cause = "another shape"
+        counts.update({(part, LOADED): loaded, (part, f"new: {cause}"): array.size - loaded})
+    return traverse_util.unflatten_dict(params, sep="/"), +counts
+
+
+def _changed(earlier: Assets, assets: Assets) -> dict[str, str]:
+    """Weights that may keep their shape, and yet would read something else; with the cause."""
+
+    def meanings(of: Assets) -> dict[str, tuple[str, Any]]:
+        settings, retrieval = of.settings, of.settings.retrieval
+        embedder = of.table.embedder_identity if of.table and retrieval.chance else None
+        return {
+            "reducer/project": ("other visual features", (of.reads, settings.vision.tokens)),
+            "reducer/similarity": ("other visual features", of.reads),
+            "frame_contents": ("other features or phrases", (of.reads, embedder)),
+            "fuse": ("not trained with this embedder", embedder),
+            "decoder/phrase_mark": (
+                "not trained with phrases",
+                bool(retrieval.prefix_k and retrieval.chance),
+            ),
+        }
+
+    was = meanings(earlier)
+    return {path: pair[0] for path, pair in meanings(assets).items() if pair != was[path]}
+
+
+def _tables(assets: Assets) -> dict[str, Rows]:
+    settings, ids, time = assets.settings, assets.vocabulary.ids, assets.settings.time
+    visual, images = (
+        settings.model.queries or settings.images_per_segment,
+        settings.images_per_segment,
+    )
+    # Text comes first and the tokenizer is the same, so an id below BOS keeps its meaning.
+    tokens = [*range(ids.bos), "BOS", "EOS", *_time_meanings(settings)]
+    offsets = range(1 - visual, time.window * visual)
+    return {
+        f"{TEXT}/embedding": Rows(tokens, "time tokens and unused ids"),
+        f"{TEXT}/positions": Rows(range(assets.sizes.decoder.positions), "later positions"),
+        "reducer/image_positions": Rows(
+            [(n, images) for n in range(images)], "another number of images a segment"
+        ),
+        "segments/positions": Rows(
+            [(n, time.segments) for n in range(time.segments)], "another number of segments"
+        ),
+        "segments/relative_bias": Rows([(n, visual) for n in offsets], "other distances", axis=1),
+    }
+
+
+def _time_meanings(settings: Settings) -> list[Hashable]:
+    time = settings.time
+    if settings.pretrain.stage == "captions":  # its one event always has the same two tokens
+        return [None] * (time.bins + 1)
+    if time.format == "video":
+        return [("share of the video", Fraction(n, time.bins)) for n in range(time.bins + 1)]
+    back = (StreamTime(time).edges[::-1] * time.frame_seconds).round(6).tolist()
+    return list(itertools.pairwise(back))  # seconds before the segment's end
+
+
+def _rows(saved: Any, was: Rows, fresh: jax.Array, now: Rows) -> tuple[jax.Array, int]:
+    """A table with the saved rows wherever their meaning occurs, and the size of those."""
+    places = {meaning: row for row, meaning in enumerate(was.meanings) if meaning is not None}
+    rows = np.array([places.get(meaning, -1) for meaning in now.meanings])
+    found = (rows >= 0).reshape([-1 if axis == now.axis else 1 for axis in range(fresh.ndim)])
+    aligned = place(np.take(np.asarray(saved), rows, now.axis), fresh.sharding)
+    merged = jax.jit(jnp.where, out_shardings=fresh.sharding)(found, aligned, fresh)
+    return merged, int(found.sum()) * fresh.size // len(rows)

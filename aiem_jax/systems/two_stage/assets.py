@@ -1,0 +1,98 @@
+"""Everything about a two-stage model but its weights, and the networks that follow from it."""
+
+import dataclasses
+import functools
+from dataclasses import dataclass
+
+import numpy as np
+from etils import epath
+
+from aiem_jax.data.reads import Reads
+from aiem_jax.errors import AiemError
+from aiem_jax.platform import files
+from aiem_jax.settings import Settings, from_dict
+from aiem_jax.systems.aiem.assets import MANIFEST, TOKENIZER
+from aiem_jax.systems.two_stage.captioner import EventCaptioner
+from aiem_jax.systems.two_stage.contexts import Viewer
+from aiem_jax.systems.two_stage.feature_models import ConceptPredictor, ContextLstm
+from aiem_jax.systems.two_stage.pointer import Pointer
+from aiem_jax.systems.two_stage.ranking import Ranker
+from aiem_jax.systems.two_stage.rerank import Priors
+from aiem_jax.systems.two_stage.segments import Segments, cut
+from aiem_jax.text.vocabulary import Vocabulary
+from aiem_jax.train.model_folder import TWO_STAGE
+
+VERSION = 1
+MAKERS = {"semantic": "concepts", "segment": "context"}  # the network behind each learned set
+
+Switches = tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Facts:
+    """What the training data decided."""
+
+    widths: tuple[int, ...]  # of each stream; videos have one
+    is_object: tuple[bool, ...]  # of each stream
+    concepts: tuple[str, ...]
+    priors: Priors
+
+
+@dataclass(frozen=True, eq=False)
+class Assets:
+    settings: Settings
+    reads: Reads
+    facts: Facts
+    vocabulary: Vocabulary
+
+    @functools.cached_property
+    def _object_columns(self) -> np.ndarray:
+        return np.repeat(self.facts.is_object, self.facts.widths)
+
+    def segments(self, pooled: np.ndarray, duration: float) -> Segments:
+        return cut(pooled, duration, self.settings.time, self._object_columns, self.reads.features)
+
+    def feature_model(self, name: str) -> ConceptPredictor | ContextLstm:
+        own, count = self.settings.two_stage, len(self.facts.concepts)
+        if name == "concepts":
+            return ConceptPredictor(own.concepts.width, count, own.dropout)
+        return ContextLstm(own.context.width, count, own.dropout)
+
+    def ranker(self) -> Ranker:
+        return Ranker(self.settings.two_stage.ranking.width, self.settings.two_stage.dropout)
+
+    def pointer(self) -> Pointer:
+        return Pointer(self.settings.two_stage.pointer.width)
+
+    def viewer(self, switches: Switches) -> Viewer:
+        return Viewer(switches, self.settings.two_stage.captioner, self.settings.decoder.max_tokens)
+
+    def captioner(self, switches: Switches) -> EventCaptioner:
+        own = self.settings.two_stage
+        sizes = own.captioner
+        width = sizes.inter_width if self.viewer(switches).inter_event else sizes.width
+        return EventCaptioner(width, sizes.embedding, self.vocabulary.ids, own.dropout)
+
+    def save(self, folder: epath.Path) -> None:
+        files.write_text(folder / TOKENIZER, self.vocabulary.json)
+        parts = ("settings", "reads", "facts")
+        described = {name: dataclasses.asdict(getattr(self, name)) for name in parts}
+        files.write_manifest(folder / MANIFEST, TWO_STAGE, VERSION, described)
+
+    @classmethod
+    def load(cls, folder: epath.Path) -> "Assets":
+        manifest = files.read_manifest(folder / MANIFEST, TWO_STAGE, VERSION)
+        try:
+            return cls(
+                from_dict(Settings, manifest["settings"]),
+                from_dict(Reads, manifest["reads"]),
+                from_dict(Facts, manifest["facts"]),
+                Vocabulary((folder / TOKENIZER).read_bytes().decode(), 0),
+            )
+        except Exception as error:  # `tokenizers` raises plain Exception
+            raise AiemError(f"{folder} is damaged: {type(error).__name__}: {error}") from None
+
+
+def captioner_name(switches: Switches) -> str:
+    """The key of its weights."""
+    return "_".join(switches)

@@ -1,0 +1,58 @@
+"""An exported two-stage model, behind `Captioner`."""
+
+import math
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from aiem_jax.backbones.towers import VisionEncoder
+from aiem_jax.data import footage
+from aiem_jax.errors import AiemError
+from aiem_jax.events import Event
+from aiem_jax.media.grids import chunks
+from aiem_jax.media.video import Video
+from aiem_jax.platform import files
+from aiem_jax.systems.two_stage.assets import Assets
+from aiem_jax.systems.two_stage.system import System
+from aiem_jax.text.time_tokens import time_format
+from aiem_jax.train import model_folder
+
+
+class OfflineModel:
+    def __init__(self, system: System, encoder: VisionEncoder | None) -> None:
+        self.system, self.assets, self.encoder = system, system.assets, encoder
+
+    @classmethod
+    def load(cls, path: files.PathLike, phrases: files.PathLike | None = None) -> "OfflineModel":
+        if phrases is not None:
+            raise AiemError(f"{path} is a two-stage model, which uses no phrases")
+        folder = files.absolute(path)
+        assets = Assets.load(folder)
+        weights, vit = model_folder.load_weights(folder, assets.reads)
+        encoder = VisionEncoder(*vit, assets.settings.compute) if vit else None
+        return cls(System(assets, weights), encoder)
+
+    def events(self, source: Video) -> Iterator[Event]:
+        """Only once the whole video has been read."""
+        if self.encoder is None:
+            raise AiemError("this model was trained on feature files, and cannot read videos")
+        if source.live:
+            raise AiemError(f"{source.name} is live, and this model is offline: give it a file")
+        settings = self.assets.settings
+        images = footage.images_of(
+            source, settings, time_format(settings.time).frame_times(math.inf)
+        )
+        batch = footage.batch_size(self.encoder)
+        parts = [
+            footage.encode(self.encoder, chunk, batch, False) for chunk in chunks(images, batch)
+        ]
+        if parts and source.end:
+            pooled = np.concatenate([part.pooled for part in parts])
+            yield from self.system.events(self.assets.segments(pooled, source.end))
+
+    def caption_features(
+        self, paths: Iterable[files.PathLike], duration: float | None
+    ) -> list[Event]:
+        reads, settings = self.assets.reads, self.assets.settings
+        whole, duration = footage.features_for(reads, paths, duration, settings)
+        return self.system.events(self.assets.segments(whole.pooled, duration))

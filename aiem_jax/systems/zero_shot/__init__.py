@@ -1,0 +1,1 @@
+"""Captions with no training."""

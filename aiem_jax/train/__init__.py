@@ -1,0 +1,1 @@
+"""The step, the loop, checkpoints and the run driver."""

@@ -1,0 +1,102 @@
+"""Asynchronous Orbax checkpoints, one folder a step. Only finished ones are ever listed."""
+
+import re
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import jax
+import numpy as np
+import orbax.checkpoint as ocp
+from etils import epath
+
+from aiem_jax.errors import AiemError
+from aiem_jax.nn.layers import Params
+from aiem_jax.platform import files
+from aiem_jax.train.model_folder import lone_checkpointer, short_cause
+from aiem_jax.train.step import State
+
+VERSION = 1
+# Orbax writes this last. It alone marks a whole checkpoint, in a bucket, on a disk or in a copy.
+COMMITTED = "commit_success.txt"
+
+
+class Checkpoints:
+    def __init__(self, folder: epath.Path) -> None:
+        self.folder = folder
+
+    def steps(self) -> list[int]:
+        return [step for step in self._begun() if (self.path(step) / COMMITTED).exists()]
+
+    def _begun(self) -> list[int]:
+        names = [path.name for path in files.children(self.folder)] if self.folder.is_dir() else []
+        return sorted(int(name) for name in names if re.fullmatch("[1-9][0-9]*", name))
+
+    def path(self, step: int) -> epath.Path:
+        return self.folder / str(step)
+
+    def keep_only(self, steps: Collection[int]) -> None:
+        """Deletes the others, and whatever an interrupted save left. No save may be under way."""
+        for step in self._begun():
+            if step not in steps:
+                (self.path(step) / COMMITTED).unlink(missing_ok=True)  # first, in case of a kill
+                files.remove(self.path(step))
+
+    def restore(self, step: int, abstract: State) -> State:
+        """Straight into the shardings of `abstract`, whatever mesh it was saved from."""
+        item = abstract._asdict()
+        arguments = ocp.args.PyTreeRestore(item, ocp.checkpoint_utils.construct_restore_args(item))
+        with self._naming(step, "read"), ocp.PyTreeCheckpointer() as checkpointer:
+            return State(**checkpointer.restore(self.path(step), arguments))
+
+    def read_params(self, step: int) -> Params:
+        """Into this host's memory, without the other hosts."""
+        with self._naming(step, "read"), lone_checkpointer() as checkpointer:
+            item = {"params": checkpointer.metadata(self.path(step)).item_metadata.tree["params"]}
+            as_numpy = jax.tree.map(lambda _: ocp.RestoreArgs(restore_type=np.ndarray), item)
+            arguments = ocp.args.PyTreeRestore(item, as_numpy, partial_restore=True)
+            return checkpointer.restore(self.path(step), arguments)["params"]
+
+    @contextmanager
+    def _naming(self, step: int, verb: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # Orbax and TensorStore raise many kinds
+            advice = {
+                "read": "If it is damaged, delete it, and the one before it is used",
+                "write": "Earlier ones are kept, and the same command resumes",
+            }
+            raise AiemError(
+                f"cannot {verb} the checkpoint {self.path(step)}: {short_cause(error)}. "
+                + advice[verb]
+            ) from None
+
+
+class Saver(Checkpoints):
+    """Writes in the background while training goes on. All hosts must make the same calls."""
+
+    def __init__(self, folder: epath.Path) -> None:
+        super().__init__(folder)
+        self.checkpointer: Any = ocp.AsyncCheckpointer(
+            ocp.PyTreeCheckpointHandler(),
+            timeout_secs=3600,
+            temporary_path_class=ocp.path.atomicity.CommitFileTemporaryPath,
+        )
+        self.saving = 0
+
+    def save(self, step: int, state: State) -> None:
+        self.wait()
+        self.saving = step
+        with self._naming(step, "write"):
+            self.checkpointer.save(
+                self.path(step), state._asdict(), custom_metadata={"format_version": VERSION}
+            )
+
+    def check(self) -> None:
+        """Raises at once if the save in the background has failed."""
+        with self._naming(self.saving, "write"):
+            self.checkpointer.check_for_errors()
+
+    def wait(self) -> None:
+        with self._naming(self.saving, "write"):
+            self.checkpointer.wait_until_finished()

@@ -1,0 +1,123 @@
+"""metrics.jsonl, validation.jsonl and TensorBoard. Only the first host writes."""
+
+import json
+import os
+import time
+from collections.abc import Callable, Collection, Iterable
+from typing import Any
+
+from etils import epath
+from tensorboard.compat.proto.event_pb2 import Event, SessionLog
+from tensorboard.compat.proto.summary_pb2 import Summary
+from tensorboard.summary.writer.record_writer import RecordWriter
+
+from aiem_jax.errors import AiemError
+from aiem_jax.platform import files, hosts
+
+METRICS, VALIDATION, TENSORBOARD = "metrics.jsonl", "validation.jsonl", "tensorboard"
+UPLOAD_SECONDS = 60.0
+
+Row = dict[str, Any]
+
+
+def read_rows(path: epath.Path) -> list[Row]:
+    """Without a last line that a kill or a full disk cut short."""
+    rows = []
+    for number, line in enumerate(path.read_bytes().split(b"\n")[:-1] if path.exists() else [], 1):
+        try:
+            # A machine that lost power may have left zeros where the newest rows were.
+            if line.strip() and b"\0" not in line:
+                rows.append(json.loads(line))
+                int(rows[-1]["step"])
+        except (ValueError, TypeError, KeyError):
+            raise AiemError(f"{path}, line {number}: not a JSON object with a step") from None
+    return rows
+
+
+def best_step(validation: Iterable[Row], saved: Collection[int]) -> int | None:
+    """By SODA_c, else METEOR, or by CIDEr without Java. Ties go to F1, then to the later."""
+    rows = [row for row in validation if row["step"] in saved]
+    score = next((n for n in ("soda_c", "meteor") if all(n in row for row in rows)), "cider")
+    ranked = [(row.get(score, 0), row.get("f1", 0), row["step"]) for row in rows]
+    return max(ranked)[2] if ranked else None
+
+
+class GrowingFile:
+    """An object in a bucket cannot be appended to, so there it is uploaded again now and then."""
+
+    def __init__(self, path: epath.Path, content: bytes = b"") -> None:
+        self.path, self.changed, self.flushed_at = path, False, time.monotonic()
+        self.content = bytearray(content) if files.is_remote(path) else None
+
+    def write(self, data: bytes) -> None:
+        self.changed = True
+        if self.content is not None:
+            self.content += data
+            if time.monotonic() - self.flushed_at > UPLOAD_SECONDS:
+                self.flush()
+            return
+        try:
+            with open(self.path, "ab") as file:
+                file.write(data)
+        except OSError as error:
+            raise AiemError(f"cannot write {self.path}: {error.strerror}") from None
+
+    def flush(self) -> None:
+        """After this, what was written outlives the machine."""
+        if self.changed and self.content is not None:
+            self.path.write_bytes(bytes(self.content))
+        elif self.changed:
+            with open(self.path, "ab") as file:
+                os.fsync(file.fileno())
+        self.changed, self.flushed_at = False, time.monotonic()
+
+
+class Logs:
+    """They start without the steps that a resumed run will take again."""
+
+    def __init__(self, workdir: epath.Path, resumed_at: int) -> None:
+        self.files: dict[str, GrowingFile] = {}
+        self.on_metrics: Callable[[Row], None] | None = None  # an observer on the first host
+        rows = hosts.from_first(lambda: self._open(workdir, resumed_at))
+        self.validated = {row["step"]: row for row in rows}  # on every host
+
+    def _open(self, workdir: epath.Path, resumed_at: int) -> list[Row]:
+        kept = {}
+        for name in (METRICS, VALIDATION):
+            kept[name] = [row for row in read_rows(workdir / name) if row["step"] <= resumed_at]
+            text = "".join(json.dumps(row) + "\n" for row in kept[name])
+            if (workdir / name).exists():
+                files.write_text(workdir / name, text)
+            self.files[name] = GrowingFile(workdir / name, text.encode())
+        (workdir / TENSORBOARD).mkdir(parents=True, exist_ok=True)
+        events = workdir / TENSORBOARD / f"events.out.tfevents.{time.time():.6f}"
+        self.files[TENSORBOARD] = GrowingFile(events)
+        self._add_event(file_version="brain.Event:2")
+        # Tells TensorBoard to forget what earlier starts logged from this step on.
+        self._add_event(step=resumed_at + 1, session_log=SessionLog(status=SessionLog.START))
+        return kept[VALIDATION]
+
+    def add_metrics(self, row: Row) -> None:
+        self._add(METRICS, "train", row)
+        if self.on_metrics and hosts.is_first():
+            self.on_metrics(row)
+
+    def add_validation(self, row: Row) -> None:
+        self.validated[row["step"]] = row
+        self._add(VALIDATION, "validation", row)
+        self.flush()
+
+    def _add(self, name: str, group: str, row: Row) -> None:
+        if hosts.is_first():
+            self.files[name].write(json.dumps(row).encode() + b"\n")
+            scalars = {f"{group}/{key}": value for key, value in row.items() if key != "step"}
+            values = [Summary.Value(tag=tag, simple_value=value) for tag, value in scalars.items()]
+            self._add_event(step=row["step"], summary=Summary(value=values))
+
+    def _add_event(self, **fields: Any) -> None:
+        event = Event(wall_time=time.time(), **fields)
+        RecordWriter(self.files[TENSORBOARD]).write(event.SerializeToString())
+
+    def flush(self) -> None:
+        for file in self.files.values():
+            file.flush()

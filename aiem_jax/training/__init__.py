@@ -1,1 +1,0 @@
-"""The mesh, the train step, the loop and checkpoints."""

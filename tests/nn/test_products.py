@@ -1,0 +1,46 @@
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from aiem_jax.nn.layers import dropout
+from aiem_jax.nn.products import product
+
+pytestmark = pytest.mark.usefixtures("exact_products")
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 1e-5), ("bfloat16", 0.1)])
+@pytest.mark.parametrize("subscripts", ["ni,io->no", "btd,vd->btv", "bhqk,bhkd->bhqd"])
+def test_a_product_and_its_gradients_are_those_of_einsum(subscripts, dtype, tolerance):
+    random = np.random.default_rng(0)
+    x, y, weights = (
+        random.standard_normal([2 + ord(axis) % 5 for axis in axes], np.float32)
+        for axes in subscripts.replace("->", ",").split(",")
+    )
+
+    def through(multiply, x):
+        def loss(x, y):
+            return (multiply(subscripts, x, y) * weights).sum()
+
+        return jax.jit(lambda x, y: (multiply(subscripts, x, y), *jax.grad(loss, (0, 1))(x, y)))(
+            x, y
+        )
+
+    ours = through(product, x.astype(jnp.dtype(dtype)))
+    assert [array.dtype.name for array in ours] == ["float32", dtype, "float32"]
+    for mine, theirs in zip(ours, through(jnp.einsum, x), strict=True):
+        np.testing.assert_allclose(mine.astype("float32"), theirs, atol=tolerance)
+
+
+def test_dropout_keeps_its_share_independently():
+    class Twice(nn.Module):
+        def __call__(self, x):
+            return dropout(self, x, 0.3), dropout(self, x, 0.3)
+
+    run = jax.jit(lambda key: Twice().apply({}, jnp.ones((400, 256)), rngs={"dropout": key}))
+    (first, second), (later, _) = (np.array(run(jax.random.key(n))) for n in range(2))
+    assert (first == 0).mean() == pytest.approx(0.3, abs=0.01)
+    assert first.mean() == pytest.approx(1, abs=0.01)
+    for other in (second, later, np.roll(first, 1, 0), np.roll(first, 1, 1)):
+        assert abs(np.corrcoef(first.ravel(), other.ravel())[0, 1]) < 0.015

@@ -1,0 +1,114 @@
+import json
+
+import jax
+import pytest
+
+from aiem_jax.cli.main import main
+from aiem_jax.config import load_settings
+from aiem_jax.errors import AiemError
+from aiem_jax.plan import activations
+from aiem_jax.plan.estimate import Plan, Workload
+from aiem_jax.plan.topology import Topology, parse_topology
+from aiem_jax.train.mesh import batch_sharding, make_mesh
+from aiem_jax.train.step import Stepper
+from tests.tiny_data import flags
+
+SHALLOW = {"model.reducer_layers": 2, "model.segment_layers": 2, "decoder.layers": 2}
+
+
+@pytest.mark.parametrize(
+    "text, kind, devices, gigabytes",
+    [
+        ("v5p-32", "TPU v5", 16, 95),
+        ("v5litepod-16", "TPU v5 lite", 16, 16),
+        (" TPU v6e-8", "TPU v6 lite", 8, 32),
+        ("8xH100", "H100", 8, 80),
+        ("8 h100s", "H100", 8, 80),
+        ("L40S", "L40S", 1, 48),
+        ("4 x A100-40GB", "A100", 4, 40),
+    ],
+)
+def test_topologies_are_read_as_people_type_them(text, kind, devices, gigabytes):
+    found = parse_topology(text)
+    assert (found.kind, found.devices, found.memory) == (kind, devices, gigabytes * 1e9)
+
+
+@pytest.mark.parametrize("text", ["", "v5p", "v5p-7", "v9-8", "0xH100", "99999xH100", "8xK80"])
+def test_other_topologies_are_refused(text):
+    with pytest.raises(AiemError):
+        parse_topology(text)
+
+
+def test_only_arrays_that_are_alive_together_count():
+    def chain(x, weights):
+        for _ in range(5):
+            x = x @ weights
+        return x.sum()
+
+    shapes = [jax.ShapeDtypeStruct((rows, 8), "f4") for rows in (activations.ROWS, 8)]
+    forward, backward = (jax.make_jaxpr(f)(*shapes).jaxpr for f in (chain, jax.grad(chain, 1)))
+    assert activations.peak_bytes_per_row(forward) == 2 * 32
+    assert activations.peak_bytes_per_row(backward) == 5 * 32  # 4 inputs kept, and a gradient
+
+
+def test_what_does_not_fit_gets_a_change_that_does():
+    settings = load_settings("youcook2", flags(dict.fromkeys(SHALLOW, 1)))
+    whole = Plan(settings, Topology("cpu", "cpu", 1, 0), Workload(10, 30, 288))
+    whole.topology = Topology("gpu", "small", 1, whole.memory().total / 0.76)
+    changes = whole.what_would_fit()
+    assert changes == {"train.accumulate": 2}
+    assert whole.memory(changes).total <= whole.topology.usable < whole.memory().total
+    assert whole.memory({"compute.remat": True}).activations < whole.memory().activations
+    whole.topology = Topology("gpu", "tiny", 1, 1000)
+    assert whole.what_would_fit() is None
+
+
+def test_the_papers_model_is_planned_without_a_download(monkeypatch, capsys):
+    monkeypatch.setattr("aiem_jax.backbones.pretrained.model_file", None)
+    monkeypatch.setenv("JAX_PLATFORMS", "cpu")
+    words = ["plan", "--config", "youcook2", "--topology", "8xH100", "--video-count", "10"]
+    assert main([*words, "--json", *flags(dict.fromkeys(SHALLOW, 1))]) == 0
+    report = json.loads(capsys.readouterr().out)
+    assert report["store_bytes"] == 10 * 16 * 2 * (1089 * 1024 + 768)
+    assert report["frozen_parameters"] == pytest.approx(303e6, rel=0.01)
+    assert (report["fits"], report["mesh"]["data"]) == (True, 8)
+    assert main([*words, "--topology", "v5p-512"]) == 1
+    assert "This would: --config.mesh" in capsys.readouterr().err
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "devices, changes, most_memory",
+    [
+        (1, {}, 1.3),
+        (1, {"train.accumulate": 2}, 1.3),
+        (4, {"mesh.fsdp": 4}, 1.3),
+        (4, {"mesh.tensor": 2}, 2),  # the estimate does not divide activations by it
+        (1, {"data.store_tokens": False}, 1.4),
+    ],
+    ids=["plain", "accumulate", "fsdp", "tensor", "pixels"],
+)
+def test_estimates_are_close_to_xlas(devices, changes, most_memory):
+    """The paper's widths and lengths, at two layers a part. Nothing runs: it is only compiled."""
+    settings = load_settings("youcook2", flags({**SHALLOW, "train.batch_size": 8, **changes}))
+    plan = Plan(settings, Topology("cpu", "cpu", devices, 0), Workload(10, 300, 288))
+    mesh = make_mesh(plan.shape)
+
+    def on_mesh(array):
+        spec = (array.sharding or batch_sharding(mesh)).spec
+        return array.update(sharding=jax.NamedSharding(mesh, spec))
+
+    stepper, votes = Stepper(plan.objective, settings, mesh), jax.ShapeDtypeStruct((devices,), bool)
+    inputs = jax.tree.map(on_mesh, (plan.frozen, plan.batch(8), votes))
+    compiled = stepper.step.lower(stepper.abstract, *inputs).compile()
+    xla, ours = compiled.memory_analysis(), plan.memory()
+    arguments = ours.weights_and_optimizer + ours.frozen + ours.batch
+    memory = (ours.total - ours.outside_the_step) / (
+        xla.argument_size_in_bytes + xla.temp_size_in_bytes
+    )
+    flops = plan.step_flops / (compiled.cost_analysis()["flops"] * devices)
+    print(f"estimate / XLA: memory {memory:.2f}, FLOPs {flops:.2f}")
+    assert arguments == pytest.approx(xla.argument_size_in_bytes, rel=0.001)
+    assert 0.75 < memory < most_memory
+    if settings.train.accumulate == 1:  # XLA counts the body of a loop once
+        assert 0.8 < flops <= 1

@@ -1,0 +1,221 @@
+import contextlib
+import csv
+import io
+
+import jax
+import numpy as np
+import pytest
+from etils import epath
+from PIL import Image
+
+from aiem_jax.cli.main import main
+from aiem_jax.config import load_settings
+from aiem_jax.data.phrase_store import subsample
+from aiem_jax.data.prepare import Dataset
+from aiem_jax.data.splits import Inputs
+from aiem_jax.errors import AiemError, Stopped
+from aiem_jax.phrases.corpus import Phrase
+from aiem_jax.phrases.table import PhraseTable
+from aiem_jax.platform import files
+from aiem_jax.sweep import runs as sweep_runs
+from aiem_jax.sweep.file import load_sweep, sweep_names
+from aiem_jax.sweep.plan import WITH, WITHOUT, Plan, Sources
+from aiem_jax.sweep.report import Report
+from aiem_jax.systems.aiem import sizing
+from aiem_jax.systems.aiem.model import Aiem
+from aiem_jax.systems.aiem.prepare_images import Images
+from aiem_jax.text.time_tokens import time_format
+from aiem_jax.text.tokens import TokenIds
+from tests.tiny_data import stream_config
+
+AIEM_SWEEPS = [name for name in sweep_names() if not name.startswith("contexts")]
+AWKWARD = "=SUM(A1) | <b>*$x_{$*</b>"
+
+
+@pytest.fixture
+def plan(tmp_path):
+    (tmp_path / "events.json").write_text("{}")
+    events = [str(tmp_path / "events.json")]
+
+    def plan(name, preset=None, overrides=None, seeds=1, images=True, stages=None):
+        dataset = Dataset(Inputs(str(tmp_path)), events, events)
+        sources = Sources(dataset, Images(["images"]) if images else None, str(tmp_path))
+        sweep = load_sweep(str(name), preset, overrides)
+        return Plan(sweep, sources, epath.Path(tmp_path), seeds, stages)
+
+    return plan
+
+
+def write_sweep(folder, rows):
+    (folder / "mine.py").write_text(f"def get_sweep(config):\n    return {{'rows': {rows!r}}}\n")
+    return folder / "mine.py"
+
+
+def finish(run, **scores):
+    content = {"scores": dict.fromkeys(run.modes, scores)}
+    files.write_manifest(run.folder / sweep_runs.RESULT, sweep_runs.FORMAT, 1, content)
+
+
+def test_every_point_of_every_sweep_builds(plan):
+    assert ["section4_1", *(f"table{n}" for n in range(1, 14))] == AIEM_SWEEPS
+    shallow = {f"{part}layers": "1" for part in ("model.reducer_", "model.segment_", "decoder.")}
+    runs = {r.folder: r for name in AIEM_SWEEPS for r in plan(name, overrides=shallow).runs}
+    # Which phrases a table holds does not shape the model.
+    anonymous = {"retrieval.table": "", "retrieval.share": 1.0, "retrieval.chance": 1.0}
+    anonymous |= {"start.model": "", "start.parts": "all"}
+    for settings in {run.settings.override(anonymous) for run in runs.values()}:
+        ids = TokenIds(49408, time_format(settings.time).bins)
+        model = Aiem(settings, sizing.sizes_of(settings, ids, settings.decoder.max_tokens, 256))
+        params = jax.eval_shape(model.initial_params, jax.random.key(0))
+        assert ("fuse" in params) == (settings.retrieval.fusion_k > 0)
+
+
+@pytest.mark.parametrize("preset", [None, "small", "base"])
+def test_rows_differ_and_apply_to_other_presets(plan, towers, preset):
+    overrides = {"vision.name": towers["siglip"]} if preset else {}
+    for name in AIEM_SWEEPS:
+        made = plan(name, preset, overrides)
+        assert len({(point.run, point.mode) for point in made.points}) == len(made.sweep.rows)
+
+
+def test_the_papers_conditions(plan):
+    def settings(name):
+        return [point.run.settings for point in plan(name).points]
+
+    for name in set(AIEM_SWEEPS) - {"table7", "table9", "table12"}:
+        assert {(s.time.frames_per_segment, s.image_size) for s in settings(name)} == {(1, 252)}
+    for name in ("table10", "table11", "table12", "table13"):
+        assert all(s.retrieval.chance in (0, 1) for s in settings(name))
+    frames = [(s.images_per_segment, s.image_size) for s in settings("table7")]
+    assert frames == [(1, 252), (9, 252), (1, 462)]
+
+    runs = plan("table9").runs
+    assert [run.after for run in runs] == [None, *runs[:2]]
+    assert [run.settings.start.parts for run in runs[1:]] == ["decoder", "all"]
+    for run, preset in zip(runs, ["caption_pretrain", "simulated_pretrain", "vitt"], strict=True):
+        assert run.settings.train == load_settings(preset).train
+    assert runs[2].settings.start.model == str(runs[1].folder)
+
+
+def test_rows_seeds_and_sweeps_share_their_runs(plan):
+    table1, table6 = plan("table1", seeds=2), plan("table6", seeds=2)
+    assert len(table6.runs) == 1 + 3 * 2  # one pretraining, and three models for five rows
+    assert [run.modes for run in table6.runs[:4]] == [set(), {WITHOUT}, *[{WITH, WITHOUT}] * 2]
+    assert len({run.folder for run in table1.runs} & {run.folder for run in table6.runs}) == 5
+    assert len({run.settings.data.store for run in table1.runs + table6.runs}) == 1
+    every = {run.folder.name for name in AIEM_SWEEPS for run in plan(name).runs}
+    assert sum(name.startswith("captions") for name in every) == 1
+
+
+def test_a_run_is_named_by_what_it_learns(plan, tmp_path):
+    def folders(**options):
+        return [run.folder for run in plan("table9", **options).runs]
+
+    def kept(**options):
+        return [a == b for a, b in zip(folders(**options), usual, strict=True)]
+
+    usual = folders()
+    assert kept(overrides={"mesh.fsdp": "4"}) == [True, True, True]
+    assert kept(stages={"simulated": {"train.steps": "9"}}) == [True, False, False]
+    (tmp_path / "events.json").write_text("{ }")
+    assert kept() == [True, True, False]
+
+
+def test_another_preset_serves_for_every_stage(plan, towers):
+    stages = {"captions": {"train.batch_size": "64"}}
+    runs = plan("table8", "small", stream_config(towers), stages=stages).runs
+    assert [run.settings.train.batch_size for run in runs] == [64, 8, 8, 8]
+    assert [run.settings.time.format for run in runs] == ["video", "stream", "stream", "stream"]
+    assert [run.after for run in runs] == [None, runs[0], runs[0], runs[1]]
+    with pytest.raises(AiemError, match="needs --images"):
+        plan("table8", images=False)
+
+
+@pytest.mark.parametrize(
+    "rows, message",
+    [
+        ([], "with rows"),
+        ([{"name": "a", "value": {}}], "a row is a dict"),
+        ([{"name": "a"}, {"name": "a"}], "two rows called 'a'"),
+        ([{"name": "a", "pretrain": "captions"}], "pretrain must be a list"),
+        ([{"name": "a", "values": {"train.step": 1}}], "row 'a': unknown config key"),
+    ],
+)
+def test_mistakes_in_a_sweep_file(plan, tmp_path, rows, message):
+    with pytest.raises(AiemError, match=message):
+        plan(write_sweep(tmp_path, rows))
+
+
+def test_subsamples_are_nested_and_keep_their_embeddings():
+    phrases = [Phrase(str(n), 1, None) for n in range(200)]
+    table = PhraseTable(phrases, np.arange(200, dtype="f4")[:, None], "", "")
+    few, many = subsample(table, 0.1, 0), subsample(table, 0.5, 0)
+    assert (len(few.texts), len(many.texts)) == (20, 100) and set(few.texts) < set(many.texts)
+    assert [float(text) for text in few.texts] == few.embeddings[:, 0].tolist()
+    assert few.texts != subsample(table, 0.1, 1).texts
+
+
+def test_the_report(plan, tmp_path):
+    rows = [{"name": AWKWARD, "paper": [9, 30]}, {"name": "b", "values": {"train.steps": 9}}]
+    made = plan(write_sweep(tmp_path, rows), seeds=3)
+    for run, cider in zip(made.runs[::2], (10.0, 12.0, 17.0), strict=True):
+        finish(run, cider=cider, f1=50.0)
+    finish(made.runs[1], cider=3.0, f1=40.0)
+    files.write_text(made.runs[3].folder / sweep_runs.FAILURE, "out of memory\n")
+    Report(made).write(epath.Path(tmp_path / "out"))
+
+    lines = (tmp_path / "out/table.md").read_text().splitlines()
+    escaped = r"=SUM(A1) \| \<b\>\*\$x\_{\$\*\</b\>"
+    assert f"| {escaped} | 3 of 3 | 13.0 ± 3.6 | 50.0 ± 0.0 | 9.0 / 30.0 |" in lines
+    assert "| b | 1 of 3 | 3.0 | 40.0 |  |" in lines
+    assert lines[-2:] == ["- b, seed 1: failed: out of memory", "- b, seed 2: not started"]
+    first, second = csv.DictReader(io.StringIO((tmp_path / "out/table.csv").read_text()))
+    assert (first["row"], first["cider_mean"], first["cider_std"]) == (
+        f"'{AWKWARD}",
+        "13.0",
+        "3.6056",
+    )
+    assert (second["seeds"], second["cider_std"], second["soda_c_mean"]) == ("1", "", "")
+    assert Image.open(tmp_path / "out/plot.png").format == "PNG"
+
+
+def test_a_failure_spares_the_other_runs_and_a_stop_does_not(plan, monkeypatch):
+    made, tried = plan("table10"), []
+    pretraining, follower, independent = made.runs
+    errors = {pretraining.folder: RuntimeError("out of memory\nand more")}
+
+    @contextlib.contextmanager
+    def trained(settings, data, folder):
+        tried.append(folder)
+        if folder in errors:
+            raise errors[folder]
+        yield None
+
+    monkeypatch.setattr(sweep_runs, "trained", trained)
+    monkeypatch.setattr(jax, "clear_caches", lambda: None)
+    assert sweep_runs.carry_out(made, made.runs) == [pretraining, follower]
+    assert tried == [pretraining.folder, independent.folder]
+    assert sweep_runs.state(pretraining) == "failed: RuntimeError: out of memory"
+    assert "starts from run 0" in sweep_runs.state(follower)
+
+    errors[pretraining.folder] = Stopped(3, 143)
+    with pytest.raises(Stopped):
+        sweep_runs.carry_out(made, made.runs)
+    assert tried[2:] == [pretraining.folder]
+
+
+@pytest.mark.parametrize(
+    "words, message",
+    [
+        ("table1", "give --images or --no-pretraining"),
+        ("table14 --no-pretraining", "neither a file nor a sweep"),
+        ("table3 --no-pretraining", "needs --tables DIR"),
+        ("table1 --no-pretraining --index 4", "from 0 to 3"),
+        ("table1 --images x --simulated.train.steps 4", "would go unused"),
+    ],
+)
+def test_mistakes_on_the_command_line(tmp_path, capsys, words, message):
+    (events := tmp_path / "events.json").touch()
+    paths = ["--workdir", tmp_path, "--videos", tmp_path, "--train", events, "--val", events]
+    assert main(["sweep", *words.split(), *map(str, paths)]) == 1
+    assert message in capsys.readouterr().err
