@@ -21,7 +21,7 @@ from tqdm import tqdm
 from aiem_jax.backbones import pretrained
 from aiem_jax.backbones.towers import VisionEncoder
 from aiem_jax.backbones.weight_import import load_vit
-from aiem_jax.data import footage
+from aiem_jax.data import feature_rows, footage
 from aiem_jax.data.footage import Footage
 from aiem_jax.errors import AiemError
 from aiem_jax.media import video
@@ -132,7 +132,7 @@ class TokenStore:
             content, duration, widths = json.loads(note.read_bytes())
             return Entry(paths, content, duration, tuple(widths))
         if self.from_features:
-            _, duration, widths = footage.read_features(paths, annotated, self.settings)
+            _, duration, widths = feature_rows.read_features(paths, annotated, self.settings)
         else:
             duration, widths = video.duration(paths[0]), []
         content = files.digest([files.file_digest(path) for path in paths], duration)
@@ -168,7 +168,7 @@ class TokenStore:
 
     def _make(self, entry: Entry) -> Footage:
         if self.from_features:
-            return footage.read_features(entry.files, entry.duration, self.settings)[0]
+            return feature_rows.read_features(entry.files, entry.duration, self.settings)[0]
         return footage.read_video(
             entry.files[0], entry.duration, self.settings, self.encoder, self.has_patches
         )

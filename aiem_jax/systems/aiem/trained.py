@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 
 from aiem_jax.backbones.towers import VisionEncoder
-from aiem_jax.data import footage
+from aiem_jax.data import feature_rows, footage
 from aiem_jax.data.footage import Footage
 from aiem_jax.errors import AiemError
 from aiem_jax.events import Event
@@ -102,7 +102,9 @@ class TrainedModel:
     def caption_features(
         self, paths: Iterable[files.PathLike], duration: float | None
     ) -> list[Event]:
-        whole, duration = footage.features_for(self.assets.reads, paths, duration, self.settings)
+        whole, duration = feature_rows.features_for(
+            self.assets.reads, paths, duration, self.settings
+        )
         return self.caption_footage(whole, duration)
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from aiem_jax.backbones.towers import VisionEncoder
-from aiem_jax.data import footage
+from aiem_jax.data import feature_rows, footage
 from aiem_jax.errors import AiemError
 from aiem_jax.events import Event
 from aiem_jax.media.grids import chunks
@@ -54,5 +54,5 @@ class OfflineModel:
         self, paths: Iterable[files.PathLike], duration: float | None
     ) -> list[Event]:
         reads, settings = self.assets.reads, self.assets.settings
-        whole, duration = footage.features_for(reads, paths, duration, settings)
+        whole, duration = feature_rows.features_for(reads, paths, duration, settings)
         return self.system.events(self.assets.segments(whole.pooled, duration))

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from aiem_jax.data.footage import read_features
+from aiem_jax.data.feature_rows import read_features
 from aiem_jax.events import tiou
 from aiem_jax.systems.two_stage.ranking import best_windows, sliding_windows
 from aiem_jax.systems.two_stage.segments import cut
