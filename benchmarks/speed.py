@@ -31,6 +31,7 @@ import speed_peer as peer
 from speed_workload import Workload, typical_spoken_length
 
 from aiem_jax.platform import runtime
+from aiem_jax.platform.devices import peak_flops
 from aiem_jax.systems.aiem import flops, sizing
 
 Row = dict[str, Any]
