@@ -1,5 +1,6 @@
 """From the user's files to all that training reads. Whatever is already stored is reused."""
 
+import functools
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,6 +9,7 @@ from etils import epath
 
 from aiem_jax.backbones import pretrained
 from aiem_jax.data import splits
+from aiem_jax.data.order import Order
 from aiem_jax.data.reads import Reads
 from aiem_jax.data.splits import AnnotationFile, Inputs, Item
 from aiem_jax.data.token_store import Entry, TokenStore
@@ -40,6 +42,16 @@ class Gathered:
     sources: list[list[Item]]  # of each training file
     references: list[dict[str, Sequence[Event]]]
     reads: Reads
+
+    @functools.cached_property
+    def order(self) -> Order:
+        settings, sizes = self.tokens.settings, [len(source) for source in self.sources]
+        return Order(sizes, settings.data.repeats or [1] * len(sizes), settings.seed)
+
+    def item_at(self, position: int) -> Item:
+        """The video of the training example at step x batch size + slot."""
+        source, index = self.order.locate(position)
+        return self.sources[source][index]
 
     @property
     def fingerprint(self) -> dict[str, str]:

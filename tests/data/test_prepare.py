@@ -7,13 +7,11 @@ import pytest
 from etils import epath
 
 from aiem_jax.config import load_settings
-from aiem_jax.data import footage, tasks
+from aiem_jax.data import footage
 from aiem_jax.data.order import Positions
 from aiem_jax.data.prepare import Dataset
 from aiem_jax.data.splits import Inputs
-from aiem_jax.data.tensorflow_setup import seqio
 from aiem_jax.errors import AiemError
-from aiem_jax.systems.aiem.examples import Examples
 from aiem_jax.systems.aiem.prepare import prepare
 from tests.tiny_data import NO_RETRIEVAL, STREAM, stream_config, write_dataset
 
@@ -74,11 +72,7 @@ def test_changed_captions_give_new_records_and_phrases_without_validation_text(d
     edit(data / "train.json", lambda v: v["train_0"]["sentences"].__setitem__(0, "cut the onion"))
     edit(data / "val.json", lambda v: v["val_0"]["sentences"].__setitem__(0, "ride a horse"))
     after = run(data, values, features=True)
-    assert (
-        after.records[0][0]["sentences"][0]
-        == b"cut the onion"
-        != before.records[0][0]["sentences"][0]
-    )
+    assert "cut the onion" in after.sentences - before.sentences
     assert set(after.assets.table.texts) - set(before.assets.table.texts) == {"cutting onion"}
     index = after.assets.phrase_index(after.numbers)
     assert index.owners[after.assets.table.texts.index("cutting onion")] == after.numbers["train_0"]
@@ -129,19 +123,15 @@ def test_the_mixture_gives_the_same_examples_on_any_host_and_from_any_step(data)
     }
     values |= {"model.point_at_frames": False, "data.speed_change": 1.0}
     prepared = run(data, values, features=True, train=("train.json", "more.csv"))
-    examples = Examples(prepared.assets.settings, prepared.assets.vocabulary)
+    names, spell = list(prepared.numbers), prepared.assets.vocabulary.spell
 
     def read(steps, slots):
-        mixture = tasks.register(
-            prepared.records,
-            examples,
-            prepared.assets.sizes.packed_length,
-            Positions(steps, 2, slots),
-        )
-        assert seqio.get_mixture_or_task(mixture.name) is mixture
-        spell = mixture.output_features["targets"].vocabulary.vocabulary.spell
         return [
-            (name, spell(e.targets.labels.tolist()), e.retrieves) for name, e in tasks.read(mixture)
+            (names[video], spell(labels.tolist()), coin)
+            for batch in prepared.batches(Positions(steps, 2, slots))
+            for video, labels, coin in zip(
+                batch.videos, batch.targets.labels, batch.retrieves, strict=True
+            )
         ]
 
     whole = read(range(6), [0, 1])

@@ -12,8 +12,6 @@ from aiem_jax.nn.layers import Params
 from aiem_jax.systems.aiem import flops, sizing
 from aiem_jax.systems.aiem.assets import Assets
 from aiem_jax.systems.aiem.batch import Batch
-from aiem_jax.systems.aiem.batches import batches
-from aiem_jax.systems.aiem.examples import Examples
 from aiem_jax.systems.aiem.objective import Captioning, Frozen
 from aiem_jax.systems.aiem.prepare import Prepared
 from aiem_jax.systems.aiem.prepare_images import PreparedImages
@@ -66,16 +64,7 @@ class CaptioningJob(ModelJob):
             scorer.expect(prepared.sentences)
 
     def batches(self, positions: Positions) -> Iterator[Batch]:
-        from aiem_jax.data import tasks  # imports TensorFlow
-
-        prepared, sizes = self.prepared, self.assets.sizes
-        examples = Examples(self.settings, self.assets.vocabulary)
-        mixture = tasks.register(prepared.records, examples, sizes.packed_length, positions)
-        located = (
-            (prepared.entries[name], prepared.numbers[name], example)
-            for name, example in tasks.read(mixture)
-        )
-        return batches(located, len(positions.slots), prepared.tokens, sizes)
+        return self.prepared.batches(positions)
 
     def validate(
         self, params: Params, stop: Callable[[], bool], retrieve: bool = True

@@ -2,16 +2,16 @@
 
 import logging
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from etils import epath
 
 from aiem_jax.backbones import pretrained
 from aiem_jax.data import phrase_store
-from aiem_jax.data.prepare import Dataset, gather
+from aiem_jax.data.order import Positions, random_at
+from aiem_jax.data.prepare import Dataset, Gathered, gather
 from aiem_jax.data.splits import Item
 from aiem_jax.data.token_store import Entry, TokenStore
 from aiem_jax.events import Event
@@ -20,6 +20,8 @@ from aiem_jax.platform import files
 from aiem_jax.settings import Settings
 from aiem_jax.systems.aiem import sizing
 from aiem_jax.systems.aiem.assets import Assets
+from aiem_jax.systems.aiem.batch import Batch, Example
+from aiem_jax.systems.aiem.batches import batches
 from aiem_jax.systems.aiem.examples import Examples
 from aiem_jax.text.time_tokens import time_format
 from aiem_jax.text.vocabulary import Vocabulary
@@ -34,10 +36,21 @@ class Prepared:
     tokens: TokenStore
     entries: dict[str, Entry]  # of all readable videos
     numbers: dict[str, int]  # of the training videos
-    records: list[Sequence[dict[str, Any]]]  # of each training file
+    data: Gathered
     sentences: set[str]  # of all training events
     references: list[dict[str, Sequence[Event]]]  # for validation
     fingerprint: dict[str, str]  # digests of the data, by the argument or key that gave it
+
+    def batches(self, positions: Positions) -> Iterator[Batch]:
+        settings, sizes = self.assets.settings, self.assets.sizes
+        examples = Examples(settings, self.assets.vocabulary)
+
+        def located(position: int) -> tuple[Entry, int, Example]:
+            item, random = self.data.item_at(position), random_at(settings.seed, position)
+            example = examples.make(item.events, item.entry.duration, sizes.packed_length, random)
+            return item.entry, self.numbers[item.id], example
+
+        return batches(map(located, positions), len(positions.slots), self.tokens, sizes)
 
 
 def prepare(
@@ -65,10 +78,6 @@ def prepare(
     sizes = sizing.sizes_of(
         settings, vocabulary.ids, lengths.target, lengths.packed, sum(reads.stream_widths)
     )
-
-    from aiem_jax.data.records import stored_records  # imports TensorFlow, which takes a while
-
-    records = [stored_records(source, store) for source in data.sources]
     log.info(
         "Prepared %d training videos with %d events, %d validation videos and %d phrases",
         len(numbers),
@@ -83,9 +92,7 @@ def prepare(
     }
     sentences = {event.sentence for item in items for event in item.events}
     assets = Assets(settings, sizes, reads, vocabulary, table, maps)
-    return Prepared(
-        assets, tokens, data.entries, numbers, records, sentences, references, fingerprint
-    )
+    return Prepared(assets, tokens, data.entries, numbers, data, sentences, references, fingerprint)
 
 
 def _fit_window(settings: Settings, items: Sequence[Item]) -> Settings:

@@ -5,7 +5,6 @@ import logging
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from etils import epath
@@ -13,7 +12,7 @@ from etils import epath
 from aiem_jax.data.prepare import Dataset, Gathered, gather
 from aiem_jax.data.splits import Item
 from aiem_jax.errors import AiemError
-from aiem_jax.events import Event
+from aiem_jax.events import Event, spans_of
 from aiem_jax.media.features import read_streams
 from aiem_jax.platform import files
 from aiem_jax.settings import Settings
@@ -40,11 +39,11 @@ class Annotated:
     sentences: tuple[str, ...]
 
     @classmethod
-    def of(cls, record: Mapping[str, Any]) -> "Annotated":
-        spans = np.reshape(record["spans"], (-1, 2))
+    def of(cls, item: Item) -> "Annotated":
+        spans = spans_of(item.events)
         order = np.lexsort(spans.T[::-1])
-        sentences = tuple(record["sentences"][index].decode() for index in order)
-        return cls(record["id"].decode(), spans[order], sentences)
+        sentences = tuple(item.events[index].sentence for index in order)
+        return cls(item.id, spans[order], sentences)
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,9 +97,7 @@ def prepare(settings: Settings, dataset: Dataset, workdir: epath.Path) -> Corpus
         references = last_fifth(data.references)
         items = [*items, _items_outside(data, references)]
 
-    from aiem_jax.data.records import stored_records  # imports TensorFlow, which takes a while
-
-    sources = [list(map(Annotated.of, stored_records(own, data.store))) for own in items if own]
+    sources = [list(map(Annotated.of, own)) for own in items if own]
     videos = [video for source in sources for video in source]
     sentences = [sentence for video in videos for sentence in video.sentences]
     if not (concepts := frequent_concepts(sentences, settings.two_stage.concepts.count)):
