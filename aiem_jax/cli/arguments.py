@@ -2,6 +2,8 @@
 
 import argparse
 
+from aiem_jax.annotations.columns import parse_columns
+
 
 def add_config(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
@@ -80,4 +82,29 @@ def add_annotations(parser: argparse.ArgumentParser, required: bool) -> None:
         action="extend",
         default=[],
         help="annotations that choose the best checkpoint",
+    )
+    add_columns(parser)
+
+
+def add_columns(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--columns",
+        type=_columns,
+        metavar="video=A,start=B,end=C,sentence=D",
+        help="the headings of a table of events, for those that are not recognised",
+    )
+
+
+def _columns(text: str) -> dict[str, str]:
+    try:
+        return parse_columns(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+
+
+def add_overwrite(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--overwrite",
+        action="store_true",
+        help="also replace an output file that aiem did not write, or that was edited since",
     )

@@ -43,7 +43,7 @@ def run(args: argparse.Namespace) -> int:
     inputs, val = Inputs(str(folder / "videos")), [str(folder / "val.json")]
     train(settings, Dataset(inputs, [str(folder / "train.json")], val), folder)
 
-    predictions, references = caption_annotated(Captioner.load(folder / "model"), inputs, val)
+    predictions, references, _ = caption_annotated(Captioner.load(folder / "model"), inputs, val)
     scores = score(predictions, references)
     files.write_text(folder / "scores.json", json.dumps(scores.to_json(), indent=1) + "\n")
     for name in list(predictions)[:2]:

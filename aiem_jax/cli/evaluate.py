@@ -27,6 +27,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--predictions", metavar="FILE", help="also write the captions, for aiem score"
     )
+    arguments.add_overwrite(parser)
+    arguments.add_columns(parser)
     add_report_arguments(parser)
     arguments.add_processes(parser)
 
@@ -34,32 +36,29 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from aiem_jax import Captioner
     from aiem_jax.data.splits import Inputs
-    from aiem_jax.errors import AiemError
     from aiem_jax.metrics.breakdown import breakdown
     from aiem_jax.metrics.scorer import Scorer
     from aiem_jax.metrics.submission import submission
-    from aiem_jax.platform import files, hosts, runtime
+    from aiem_jax.platform import hosts, outputs, runtime
     from aiem_jax.systems.evaluation import caption_annotated
 
-    if args.predictions and files.absolute(args.predictions) in map(
-        files.absolute, args.references
-    ):
-        raise AiemError(f"--predictions would overwrite the references in {args.predictions}")
+    inputs = [args.model, args.phrases, *args.references]
+    targets = [args.predictions] if args.predictions else []
     with runtime.joined(args.coordinator, args.processes, args.process_id):
+        hosts.on_first(lambda: outputs.check_files(targets, ".json", inputs, args.overwrite))
         captioner = Captioner.load(args.model, args.phrases, retrieve=not args.no_retrieval)
-        predictions, references = caption_annotated(
-            captioner, Inputs(args.videos, args.features), args.references
+        predictions, references, skipped = caption_annotated(
+            captioner, Inputs(args.videos, args.features), args.references, args.columns
         )
 
         def report() -> None:
+            if args.predictions:  # first, so that a failure in scoring does not lose them
+                text = json.dumps(submission(predictions), indent=1) + "\n"
+                outputs.write_text(args.predictions, ".json", text)
             with Scorer() as scorer:
                 scores = scorer.score(predictions, references, args.protocol)
                 parts = breakdown(scorer, predictions, references, args.protocol)
-            print_scores(scores, args, parts)
-            if args.predictions:
-                files.write_text(
-                    args.predictions, json.dumps(submission(predictions), indent=1) + "\n"
-                )
+            print_scores(scores.with_skipped(skipped), args, parts)
 
         hosts.on_first(report)
     return 0

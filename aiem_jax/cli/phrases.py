@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from tqdm import tqdm
 
+from aiem_jax.annotations.ids import bare_id
 from aiem_jax.errors import AiemError
 from aiem_jax.phrases import corpus, prompts, rules
 
@@ -104,9 +105,9 @@ def run(args: argparse.Namespace) -> int:
 def _without(
     held_out: set[str], sources: Iterable[Iterable[tuple[str, str]]]
 ) -> list[tuple[str, str]]:
-    banned = {corpus.bare_id(video) for video in held_out}
+    banned = {bare_id(video) for video in held_out}
     texts = [(video, text) for source in sources for video, text in source if text]
-    if left_out := {video for video, _ in texts if corpus.bare_id(video) in banned}:
+    if left_out := {video for video, _ in texts if bare_id(video) in banned}:
         log.info("Left out %s validation videos.", f"{len(left_out):,}")
     return [(video, text) for video, text in texts if video not in left_out]
 

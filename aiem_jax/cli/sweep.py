@@ -33,6 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     pretraining.add_argument("--no-pretraining", action="store_true", help="fine-tune only")
     add("--tables", metavar="DIR", help="holds the phrase tables that rows name")
     add("--out", metavar="DIR", help="for the table and plot (default: WORKDIR/results/NAME)")
+    arguments.add_overwrite(parser)
     only = parser.add_mutually_exclusive_group().add_argument
     only("--list", action="store_true", help="print each run's index and state, and stop")
     only("--index", type=int, metavar="I", help="carry out this run alone, as in a Slurm array")
@@ -48,6 +49,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from aiem_jax.platform import hosts, runtime
     from aiem_jax.sweep import runs as sweep_runs
+    from aiem_jax.sweep.report import check_folder
     from aiem_jax.systems.two_stage.training.run import measure
 
     plan = _plan(args)
@@ -55,6 +57,8 @@ def run(args: argparse.Namespace) -> int:
         for index, one in enumerate(plan.runs):
             print(index, one.label, one.folder, sweep_runs.state(one), sep="\t")
         return 0
+    if args.out:  # the default folder is the sweep's own
+        check_folder(args.out, [args.sweep, args.config, *args.train, *args.val], args.overwrite)
     if args.report:
         _report(plan, args.out)
         return 0
@@ -93,7 +97,7 @@ def _plan(args: argparse.Namespace) -> Plan:
     for stage, values in overrides.items():
         if values and not (args.images and stage in used):
             raise AiemError(f"no run has the stage {stage}, so --{stage}.* would go unused")
-    dataset = Dataset(Inputs(args.videos, args.features), args.train, args.val)
+    dataset = Dataset(Inputs(args.videos, args.features), args.train, args.val, args.columns)
     sources = Sources(dataset, Images(args.images) if args.images else None, args.tables)
     return Plan(sweep, sources, files.absolute(args.workdir), args.seeds, overrides)
 

@@ -25,7 +25,9 @@ def run(args: argparse.Namespace, prepare_only: bool = False) -> int:
     from aiem_jax.systems.two_stage.training import run as two_stage
 
     inputs = Inputs(args.videos, args.features)
-    dataset = Images(args.images) if args.images else Dataset(inputs, args.train, args.val)
+    dataset = (
+        Images(args.images) if args.images else Dataset(inputs, args.train, args.val, args.columns)
+    )
     system = two_stage if settings.system == "two_stage" else train
     with runtime.joined(args.coordinator, args.processes, args.process_id):
         (system.prepare_only if prepare_only else system.train)(settings, dataset, args.workdir)

@@ -43,7 +43,9 @@ class AnnotatedVideo:
 Annotations = dict[str, AnnotatedVideo]
 
 
-def read_annotations(path: PathLike, split: Split) -> list[Annotations]:
+def read_annotations(
+    path: PathLike, split: Split, columns: Mapping[str, str] | None = None
+) -> list[Annotations]:
     """The videos by id, once per set of annotators. Only ViTT has more than one set.
 
     `split` chooses within files that hold several: YouCook2's, and ViTT's when its id lists lie

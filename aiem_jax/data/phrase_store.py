@@ -7,13 +7,14 @@ from collections.abc import Collection, Iterator, Sequence
 import numpy as np
 from etils import epath
 
+from aiem_jax.annotations.ids import bare_id
 from aiem_jax.backbones import pretrained
 from aiem_jax.backbones.towers import TextEncoder, unit
 from aiem_jax.data.splits import Item
 from aiem_jax.data.token_store import TokenStore
 from aiem_jax.errors import AiemError
 from aiem_jax.events import spans_of
-from aiem_jax.phrases.corpus import bare_id, collect
+from aiem_jax.phrases.corpus import collect
 from aiem_jax.phrases.retrieval_map import fit_maps
 from aiem_jax.phrases.rules import action_phrases
 from aiem_jax.phrases.table import PhraseTable

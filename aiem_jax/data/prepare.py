@@ -2,7 +2,7 @@
 
 import functools
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from etils import epath
@@ -18,7 +18,6 @@ from aiem_jax.events import Event
 from aiem_jax.platform import files, hosts
 from aiem_jax.settings import Settings
 from aiem_jax.systems.aiem import sizing
-from aiem_jax.text.targets import usable
 
 LEFT_OUT = "left_out.txt"
 
@@ -30,6 +29,7 @@ class Dataset:
     inputs: Inputs
     train: Sequence[str]  # annotation files
     validation: Sequence[str] = ()
+    columns: Mapping[str, str] | None = None  # as --columns gives them
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,8 +72,8 @@ def gather(settings: Settings, dataset: Dataset, workdir: epath.Path) -> Gathere
         raise AiemError(
             f"data.repeats needs a number for each of the {len(dataset.train)} training files"
         )
-    train = [AnnotationFile.read(path, "train") for path in dataset.train]
-    validation = [AnnotationFile.read(path, "val") for path in dataset.validation]
+    train = [AnnotationFile.read(path, "train", dataset.columns) for path in dataset.train]
+    validation = [AnnotationFile.read(path, "val", dataset.columns) for path in dataset.validation]
     if from_features:
         settings = settings.override({"vision.grid": 1, "vision.tokens": "pooled"})
     _fetch_models(settings, from_features)
@@ -81,7 +81,7 @@ def gather(settings: Settings, dataset: Dataset, workdir: epath.Path) -> Gathere
     hosts.on_first(lambda: files.remove_scratch(store, depth=2, idle_seconds=3600))
     tokens = TokenStore(store, settings, from_features)
     entries, stream_names = _readable_videos([*train, *validation], dataset.inputs, tokens, workdir)
-    sources = [_items(file, entries) for file in train]
+    sources = [splits.training_items(file, entries) for file in train]
     references = splits.references(validation, {name: e.duration for name, e in entries.items()})
     trained_on = {item.id for source in sources for item in source}
     if both := sorted({name for videos in references for name in videos} & trained_on):
@@ -125,22 +125,3 @@ def _readable_videos(
     elif hosts.is_first():
         (workdir / LEFT_OUT).unlink(missing_ok=True)
     return {name: entry for name, entry in entries.items() if name not in problems}, found.streams
-
-
-def _items(file: AnnotationFile, entries: dict[str, Entry]) -> list[Item]:
-    items, annotated = [], 0
-    for videos in file.sets:
-        for name in sorted(videos.keys() & entries.keys()):
-            events = usable(videos[name].events, entries[name].duration)
-            annotated += len(videos[name].events)
-            items.append(Item(name, entries[name], tuple(events)))
-    kept = sum(len(item.events) for item in items)
-    lost = (
-        f"{annotated - kept} of the {annotated} events of {file.path} are reversed, empty or "
-        "after their video's end"
-    )
-    if 2 * kept <= annotated:
-        raise AiemError(f"{lost}. Times must be in seconds")
-    if kept < annotated:
-        log.warning("%s, and are left out", lost)
-    return items

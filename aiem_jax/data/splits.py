@@ -3,16 +3,21 @@
 import logging
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
+from aiem_jax.annotations import times
 from aiem_jax.data.annotations import AnnotatedVideo, Split, read_annotations
 from aiem_jax.data.token_store import Entry
 from aiem_jax.errors import AiemError
 from aiem_jax.events import Event
 from aiem_jax.media import library
+from aiem_jax.media.video import duration as video_duration
 from aiem_jax.platform import files
+from aiem_jax.text.targets import usable
 
 NAMED_IN_LOG = 20
+_VIDEOS_TRIED = 15
 log = logging.getLogger(__name__)
 
 
@@ -52,8 +57,18 @@ class AnnotationFile:
     sets: list[dict[str, AnnotatedVideo]]  # one for each annotator
 
     @classmethod
-    def read(cls, path: str, split: Split) -> "AnnotationFile":
-        return cls(path, read_annotations(path, split))
+    def read(
+        cls, path: str, split: Split, columns: Mapping[str, str] | None = None
+    ) -> "AnnotationFile":
+        return cls(path, read_annotations(path, split, columns))
+
+    def timed(self, known: Mapping[str, float]) -> list[times.Timed]:
+        """Each annotator's events of the videos whose duration is `known`."""
+        return [
+            (name, videos[name].events, known[name])
+            for videos in self.sets
+            for name in sorted(videos.keys() & known.keys())
+        ]
 
     @property
     def ids(self) -> list[str]:
@@ -69,10 +84,29 @@ def durations(annotations: Sequence[AnnotationFile]) -> dict[str, float | None]:
     return dict(sorted(found.items()))
 
 
+def training_items(file: AnnotationFile, entries: Mapping[str, Entry]) -> list[Item]:
+    """The file's readable videos, with their events cut to them."""
+    timed = file.timed({name: entry.duration for name, entry in entries.items()})
+    times.check_times(file.path, timed, for_training=True)
+    return [Item(name, entries[name], tuple(usable(own, end))) for name, own, end in timed]
+
+
+def require_seconds(annotations: Sequence[AnnotationFile], videos: library.Found) -> None:
+    """Tries a few videos of each file, so that a wrong unit is found before hours of work."""
+    for file in annotations:
+        names, known = [name for name in file.ids if name in videos.files], {}
+        for name in names[:: len(names) // _VIDEOS_TRIED + 1]:
+            with suppress(AiemError):  # it is reported when its turn comes
+                known[name] = video_duration(videos.files[name][0])
+        times.require_seconds(file.path, file.timed(known))
+
+
 def references(
     annotations: Sequence[AnnotationFile], known: Mapping[str, float]
 ) -> list[dict[str, Sequence[Event]]]:
     """The reference sets of the videos whose duration is `known`."""
+    for file in annotations:
+        times.check_times(file.path, file.timed(known), for_training=False)
     sets = [
         {name: video.events_within(known[name]) for name, video in videos.items() if name in known}
         for file in annotations

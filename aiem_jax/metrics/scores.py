@@ -1,7 +1,7 @@
 """Per-video measures, their averages, and how they are shown."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from aiem_jax.metrics.protocols import PROTOCOLS, THRESHOLDS
+from aiem_jax.metrics.videos import note
 
 Array = NDArray[np.float64]
 
@@ -40,6 +41,12 @@ class Scores:
 
     def __repr__(self) -> str:
         return f"Scores({self.protocol}, {self.overall})"
+
+    def with_skipped(self, ids: Sequence[str]) -> "Scores":
+        """Also counts annotated videos that could not be read, and so are in no average."""
+        counts = {"missing": self.counts["missing"] + len(ids), "skipped": len(ids)}
+        notes = [note("Missing or unreadable, and in no score", ids)] if ids else []
+        return replace(self, counts={**self.counts, **counts}, notes=[*self.notes, *notes])
 
     @cached_property
     def overall(self) -> dict[str, float]:

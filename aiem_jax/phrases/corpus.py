@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from aiem_jax.annotations.ids import bare_id
 from aiem_jax.phrases import grammar
 
 MOST_PHRASES = 30_000
@@ -16,11 +17,6 @@ class Phrase:
     text: str
     count: int
     video: str | None  # the only video that it came from, if there is just one
-
-
-def bare_id(video: str) -> str:
-    """A YouTube id without ActivityNet's prefix, so that data sets can be compared."""
-    return video.removeprefix("v_") if len(video) == 13 else video
 
 
 def merge_key(phrase: str) -> str:

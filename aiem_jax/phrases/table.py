@@ -8,10 +8,11 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from aiem_jax.annotations.ids import bare_id
 from aiem_jax.annotations.tables import read_text
 from aiem_jax.errors import AiemError, some_of
-from aiem_jax.phrases.corpus import Phrase, bare_id
-from aiem_jax.platform import files
+from aiem_jax.phrases.corpus import Phrase
+from aiem_jax.platform import files, outputs
 
 _KIND, _VERSION = "phrase table", 1
 _MANIFEST, _EMBEDDINGS = "phrases.json", "embeddings.npy"
@@ -61,7 +62,7 @@ class PhraseTable:
         }
         array = io.BytesIO()
         np.save(array, self.embeddings)
-        with files.replacing(folder) as scratch:
+        with files.replacing(outputs.resolved(folder)) as scratch:
             scratch.mkdir()
             (scratch / _EMBEDDINGS).write_bytes(array.getvalue())
             files.write_manifest(scratch / _MANIFEST, _KIND, _VERSION, content)
@@ -108,14 +109,7 @@ class PhraseTable:
 
 def require_replaceable(folder: files.PathLike) -> None:
     """Saving replaces the whole folder, so it may hold nothing but a table."""
-    path = files.absolute(folder)
-    if not path.exists():
-        return
-    if path.is_dir():
-        names = {entry.name for entry in path.iterdir()} - {".DS_Store"}
-        if not names or names == {_MANIFEST, _EMBEDDINGS}:
-            return
-    raise AiemError(f"{folder} exists and is not just a phrase table: name a new folder")
+    outputs.check_folder(folder, "a phrase table", _MANIFEST, f"{_MANIFEST}|{_EMBEDDINGS}")
 
 
 def read_list(path: files.PathLike) -> list[str]:

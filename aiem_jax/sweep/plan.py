@@ -85,6 +85,7 @@ class Plan:
             [os.fspath(files.absolute(path)) for path in _folders(dataset)],
             [_annotation_digest(path) for path in dataset.train],
             [_annotation_digest(path) for path in dataset.validation],
+            *([dataset.columns] if dataset.columns else []),
         ]
         base = sweep.base
         # Seed by seed, so that a sweep that is cut short still has every row.

@@ -12,7 +12,7 @@ from typing import Any
 
 from etils import epath
 
-from aiem_jax.platform import files
+from aiem_jax.platform import files, outputs
 from aiem_jax.sweep.file import Row
 from aiem_jax.sweep.plan import Plan, Point
 from aiem_jax.sweep.runs import FINISHED, scores_of, state
@@ -148,11 +148,18 @@ class Report:
         return picture.getvalue()
 
     def write(self, folder: epath.Path) -> None:
-        files.write_text(folder / "table.md", self.markdown())
-        files.write_text(folder / "table.csv", self.summary_csv())
-        files.write_text(folder / "runs.csv", self.runs_csv())
-        with files.replacing(folder / "plot.png") as scratch:
-            scratch.write_bytes(self.plot())
+        outputs.write_text(folder / "table.md", ".md", self.markdown())
+        outputs.write_text(folder / "table.csv", ".csv", self.summary_csv())
+        outputs.write_text(folder / "runs.csv", ".csv", self.runs_csv())
+        with outputs.writing(folder / "plot.png", ".png") as file:
+            file.write(self.plot())
+
+
+def check_folder(folder: str, inputs: Sequence[str | None], overwrite: bool) -> None:
+    """Raises unless `Report.write` may write there."""
+    for name in ("table.md", "table.csv", "runs.csv", "plot.png"):
+        target = files.absolute(folder) / name
+        outputs.check_files([target], target.suffix, inputs, overwrite)
 
 
 def _plain(text: str) -> str:

@@ -20,6 +20,7 @@ Captions = Mapping[str, Sequence[Event]]
 class Evaluation(NamedTuple):
     predictions: Captions
     references: Sequence[Captions]  # of the videos that could be read
+    skipped: Sequence[str]  # the other videos
 
 
 def caption_each(
@@ -60,13 +61,20 @@ def score_once(
     return hosts.from_first(score)
 
 
-def caption_annotated(captioner: Captioner, inputs: Inputs, paths: Sequence[str]) -> Evaluation:
+def caption_annotated(
+    captioner: Captioner,
+    inputs: Inputs,
+    paths: Sequence[str],
+    columns: Mapping[str, str] | None = None,
+) -> Evaluation:
     """Captions the videos of reference files just as `aiem caption` would."""
-    annotations = [AnnotationFile.read(path, "val") for path in paths]
+    annotations = [AnnotationFile.read(path, "val", columns) for path in paths]
     annotated = splits.durations(annotations)
     found = inputs.find(list(annotated))
     splits.require_most(annotations, found.problems, inputs)
     _require_fitting(captioner, inputs, found.streams)
+    if inputs.videos is not None:
+        splits.require_seconds(annotations, found)
     ends = {}
 
     def caption(name: str) -> list[Event]:
@@ -81,7 +89,8 @@ def caption_annotated(captioner: Captioner, inputs: Inputs, paths: Sequence[str]
     splits.require_most(annotations, found.problems | problems, inputs)
     splits.report_left_out(found.problems | problems, len(annotated))
     known = {name: annotated[name] or float("inf") for name in predictions} | hosts.merge(ends)
-    return Evaluation(predictions, splits.references(annotations, known))
+    skipped = sorted(found.problems | problems)
+    return Evaluation(predictions, splits.references(annotations, known), skipped)
 
 
 def _require_fitting(captioner: Captioner, inputs: Inputs, streams: tuple[str, ...]) -> None:

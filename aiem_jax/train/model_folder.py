@@ -15,21 +15,19 @@ from aiem_jax.data.reads import Reads
 from aiem_jax.errors import AiemError
 from aiem_jax.nn.layers import Params
 from aiem_jax.nn.vit import VitSpec
-from aiem_jax.platform import files
+from aiem_jax.platform import files, outputs
 from aiem_jax.settings import from_dict
 from aiem_jax.systems.aiem import assets as asset_files
 from aiem_jax.systems.aiem.assets import Assets
 
 WEIGHTS, VIT = "weights", "vit.json"
 TWO_STAGE = "two-stage model"  # the format of the other system's exports
-_OURS = {
-    WEIGHTS,
-    VIT,
-    asset_files.MANIFEST,
-    asset_files.TOKENIZER,
-    asset_files.PHRASES,
-    asset_files.MAPS,
-}
+# The path of every file that an export of any version holds. Anything else in one is the user's.
+_OURS = (
+    r"(model|tokenizer|vit)\.json|retrieval_map\.npy|phrases/(phrases\.json|embeddings\.npy)"
+    r"|weights/(_[A-Z_]+|_sharding|commit_success\.txt|array_metadatas/process_\d+"
+    r"|(ocdbt\.process_\d+/)?(manifest\.ocdbt|d/[0-9a-f]{32}))"
+)
 
 
 class Described(Protocol):
@@ -65,20 +63,14 @@ def short_cause(error: Exception) -> str:
 
 def require_replaceable(folder: epath.Path) -> None:
     """Saving replaces the whole folder, so it may hold nothing but an earlier export."""
-    if folder.exists() and not files.is_half_moved(folder):
-        names = {path.name for path in files.children(folder)} if folder.is_dir() else {""}
-        names -= {".DS_Store"}
-        if names and not {WEIGHTS, asset_files.MANIFEST} <= names <= _OURS:
-            raise AiemError(
-                f"{folder} exists and is not just an exported model: it would be replaced"
-            )
+    outputs.check_folder(folder, "an exported model", asset_files.MANIFEST, _OURS)
 
 
 def save(
     folder: epath.Path, assets: Described, params: Params, vit: tuple[VitSpec, Params] | None
 ) -> None:
     require_replaceable(folder)
-    with files.replacing(folder) as scratch, lone_checkpointer() as checkpointer:
+    with files.replacing(outputs.resolved(folder)) as scratch, lone_checkpointer() as checkpointer:
         assets.save(scratch)
         weights = {"captioner": params}
         if vit is not None:

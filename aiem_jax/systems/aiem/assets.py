@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 from etils import epath
 
+from aiem_jax.annotations.ids import bare_id
 from aiem_jax.data.reads import Reads
 from aiem_jax.errors import AiemError
 from aiem_jax.nn.layers import Runtime
-from aiem_jax.phrases.corpus import bare_id
 from aiem_jax.phrases.retrieval import SHARED, PhraseIndex
 from aiem_jax.phrases.table import PhraseTable
 from aiem_jax.platform import files
