@@ -14,7 +14,8 @@ from speed_workload import IDS, PHRASE_TOKENS, Workload
 
 from aiem_jax.decode.grammar import Rules
 from aiem_jax.media.grids import grids
-from aiem_jax.nn.layers import Params, Runtime, for_inference
+from aiem_jax.nn.layers import Params
+from aiem_jax.nn.runtime import Runtime, for_inference
 from aiem_jax.nn.sharding import to_device
 from aiem_jax.nn.vit import encode_images
 from aiem_jax.phrases.retrieval import SHARED, PhraseIndex
@@ -22,8 +23,9 @@ from aiem_jax.platform import files
 from aiem_jax.systems.aiem import flops, sizing
 from aiem_jax.systems.aiem.batch import Batch, Example
 from aiem_jax.systems.aiem.batches import batches
+from aiem_jax.systems.aiem.configured import ConfiguredModel
 from aiem_jax.systems.aiem.decoding import Decoding, Weights
-from aiem_jax.systems.aiem.model import Aiem, Clip
+from aiem_jax.systems.aiem.model import Clip
 from aiem_jax.systems.aiem.objective import Captioning, Frozen
 from aiem_jax.text.tokens import Packed, pack
 from aiem_jax.train.mesh import make_mesh, place, place_batch
@@ -34,7 +36,7 @@ Job = Callable[[], Any]
 
 
 def objective(work: Workload, with_vit: bool = False) -> Captioning:
-    model = Aiem(work.settings, work.sizes, Runtime.of(work.settings.compute))
+    model = ConfiguredModel(work.settings, work.sizes, Runtime.of(work.settings.compute))
     return Captioning(model, sizing.vit_spec(work.settings) if with_vit else None)
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from aiem_jax.settings import Settings
 from aiem_jax.systems.aiem import sizing
-from aiem_jax.systems.aiem.model import Sizes
+from aiem_jax.systems.aiem.configured import Sizes
 from aiem_jax.text.tokens import TokenIds
 
 # How many of the 16 segments of YouCook2's training videos (Zhou, Xu and Corso, 2018) have a target

@@ -4,12 +4,14 @@ import flax.linen as nn
 import jax
 import numpy as np
 
-from aiem_jax.nn.layers import Runtime, StackSpec
+from aiem_jax.nn.layers import StackSpec
+from aiem_jax.nn.runtime import Runtime
 from aiem_jax.nn.text import TextSpec
 from aiem_jax.phrases.retrieval import SHARED, PhraseIndex
 from aiem_jax.settings import Settings
 from aiem_jax.systems.aiem.batch import Batch
-from aiem_jax.systems.aiem.model import Aiem, Clip, Sizes
+from aiem_jax.systems.aiem.configured import ConfiguredModel, Sizes
+from aiem_jax.systems.aiem.model import Clip
 from aiem_jax.text.time_tokens import time_format
 from aiem_jax.text.tokens import Packed, TokenIds, pack
 
@@ -53,7 +55,7 @@ def tiny_model(variant="video", **overrides):
     decoder = TextSpec("fresh", StackSpec(32, 2, settings.model.heads, 64), ids.size, 10)
     patches = 4 if settings.vision.tokens == "patches" else 0
     sizes = Sizes(12, patches, 16 if patches else 12, 12, decoder, 10, 48)
-    return Aiem(settings, sizes, Runtime.of(settings.compute)), ids
+    return ConfiguredModel(settings, sizes, Runtime.of(settings.compute)), ids
 
 
 def random_params(model, seed=0):

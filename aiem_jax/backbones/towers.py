@@ -10,7 +10,8 @@ from tqdm import tqdm
 
 from aiem_jax.backbones import pretrained
 from aiem_jax.backbones.weight_import import load_text, load_vit
-from aiem_jax.nn.layers import Params, Runtime, for_inference
+from aiem_jax.nn.layers import Params
+from aiem_jax.nn.runtime import Runtime, for_inference
 from aiem_jax.nn.sharding import to_device
 from aiem_jax.nn.text import TextEmbedder
 from aiem_jax.nn.vit import Vit, VitSpec, encode_images

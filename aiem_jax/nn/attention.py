@@ -1,6 +1,7 @@
 """Scaled dot-product attention: plain, cuDNN's on GPU, and Pallas splash on TPU."""
 
-from typing import NamedTuple
+import math
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,11 +13,13 @@ from aiem_jax.nn.sharding import spec
 # [B or 1, Q, K], true where a query sees a key. A NumPy mask is known when compiling.
 Mask = jax.Array | np.ndarray
 
-SPLASH_BLOCK = 128
+TPU_LANES = 128  # splash's blocks are multiples of it
+LARGEST_SPLASH_BLOCK = 512
+LARGEST_CUDNN_HEAD = 128
 FEWEST_FUSED_QUERIES = 32  # below this, as in a decoding step, a kernel gains nothing
 
 
-class Prefixed(NamedTuple):
+class PrefixMask(NamedTuple):
     """The mask of S prefixes of P tokens, each causal and on its own, with T tokens after them."""
 
     prefixes: int
@@ -27,7 +30,7 @@ def attend(
     query: jax.Array,
     key: jax.Array,
     value: jax.Array,
-    mask: Mask | Prefixed | None = None,
+    mask: Mask | PrefixMask | None = None,
     bias: jax.Array | None = None,
     implementation: str = "plain",
 ) -> jax.Array:
@@ -35,14 +38,14 @@ def attend(
 
     What a kernel does not support, or would be slower at, goes to plain attention.
     """
-    if isinstance(mask, Prefixed):
+    if isinstance(mask, PrefixMask):
         return _prefixed(query, key, value, mask, implementation)
     queries, keys, depth = query.shape[2], key.shape[2], query.shape[3]
     if bias is None and queries >= FEWEST_FUSED_QUERIES:
-        even = mask is None or queries % 2 == keys % 2 == 0
-        if implementation == "cudnn" and query.dtype == jnp.bfloat16 and even and depth % 8 == 0:
+        fits_cudnn = query.dtype == jnp.bfloat16 and depth % 8 == 0 and depth <= LARGEST_CUDNN_HEAD
+        if implementation == "cudnn" and fits_cudnn:
             return _cudnn(query, key, value, mask)
-        if implementation == "splash" and keys >= SPLASH_BLOCK and not isinstance(mask, jax.Array):
+        if implementation == "splash" and keys >= TPU_LANES and not isinstance(mask, jax.Array):
             return _splash(query, key, value, mask)
     return _plain(query, key, value, mask, bias)
 
@@ -77,7 +80,7 @@ def _unnormalized(logits: jax.Array) -> jax.Array:
 
 
 def _prefixed(
-    query: jax.Array, key: jax.Array, value: jax.Array, mask: Prefixed, implementation: str
+    query: jax.Array, key: jax.Array, value: jax.Array, mask: PrefixMask, implementation: str
 ) -> jax.Array:
     """No prefix is compared with another. The queries may be the last T alone."""
     (batch, heads, queries, depth), length = query.shape, mask.rest.shape[1]
@@ -106,35 +109,66 @@ def _plain(
     return (summed / weights.sum(-1, keepdims=True)).astype(value.dtype)  # fewer to divide here
 
 
+def _lengthened(x: jax.Array, length: int) -> jax.Array:
+    return jnp.pad(x, [(0, 0), (0, 0), (0, length - x.shape[2]), (0, 0)])
+
+
 def _cudnn(query: jax.Array, key: jax.Array, value: jax.Array, mask: Mask | None) -> jax.Array:
-    causal = isinstance(mask, np.ndarray) and (mask == np.tri(mask.shape[1], mask.shape[2])).all()
-    return jax.nn.dot_product_attention(
-        query.swapaxes(1, 2),
-        key.swapaxes(1, 2),
-        value.swapaxes(1, 2),
-        mask=None if mask is None or causal else jnp.asarray(mask)[:, None],
-        is_causal=bool(causal),
-        implementation="cudnn",
-    ).swapaxes(1, 2)
+    """JAX refuses the gradient at an odd length, even with no mask, so both are padded to even."""
+    (batch, _, queries, _), keys = query.shape, key.shape[2]
+    query, key, value = (
+        _lengthened(x, x.shape[2] + x.shape[2] % 2).swapaxes(1, 2) for x in (query, key, value)
+    )
+    visible: dict[str, Any] = {}
+    if isinstance(mask, np.ndarray) and queries == keys and (mask == np.tri(keys)).all():
+        visible["is_causal"] = True  # which hides the last key from every real query
+    elif mask is not None:
+        mask = jnp.broadcast_to(mask, (len(mask), queries, keys))
+        mask = jnp.pad(mask, [(0, 0), (0, 0), (0, keys % 2)])
+        visible["mask"] = jnp.pad(mask, [(0, 0), (0, queries % 2), (0, 0)], "edge")[:, None]
+    elif keys % 2:
+        visible["key_value_seq_lengths"] = jnp.full(batch, keys, jnp.int32)
+    out = jax.nn.dot_product_attention(query, key, value, implementation="cudnn", **visible)
+    return out.swapaxes(1, 2)[:, :, :queries]
+
+
+def splash_block(length: int) -> int:
+    """The smallest block that covers a length in as few blocks as the largest one would.
+
+    Each block costs a fixed time, so the kernel's default of 128 leaves the matrix unit idle.
+    """
+    blocks = math.ceil(length / LARGEST_SPLASH_BLOCK)
+    return math.ceil(length / blocks / TPU_LANES) * TPU_LANES
 
 
 def _splash(query: jax.Array, key: jax.Array, value: jax.Array, mask: Mask | None) -> jax.Array:
     from jax.experimental.pallas.ops.tpu import splash_attention as splash
 
     queries, keys = query.shape[2], key.shape[2]
-    visible = np.zeros([n + -n % SPLASH_BLOCK for n in (queries, keys)], bool)
+    rows, columns = splash_block(queries), splash_block(keys)
+    blocks = splash.BlockSizes(
+        block_q=rows,
+        block_kv=columns,
+        block_kv_compute=columns,
+        block_q_dkv=rows,
+        block_kv_dkv=columns,
+        block_kv_dkv_compute=columns,
+        block_q_dq=rows,
+        block_kv_dq=columns,
+    )
+    visible = np.zeros((queries + -queries % rows, keys + -keys % columns), bool)
     visible[:queries, :keys] = True if mask is None else mask[0]
     visible[queries:, 0] = True  # a padding row that saw nothing would give NaN
-
-    def pad(x: jax.Array) -> jax.Array:
-        return jnp.pad(x, [(0, 0), (0, 0), (0, -x.shape[2] % SPLASH_BLOCK), (0, 0)])
 
     def on_device(query: jax.Array, key: jax.Array, value: jax.Array) -> jax.Array:
         heads = splash.MultiHeadMask([splash.NumpyMask(visible)] * query.shape[1])
 
         def kernel(interpret: bool) -> jax.Array:
-            run = splash.make_splash_mha_single_device(heads, interpret=interpret)
-            return jax.vmap(run)(pad(query * query.shape[-1] ** -0.5), pad(key), pad(value))
+            run = splash.make_splash_mha_single_device(
+                heads, block_sizes=blocks, interpret=interpret
+            )
+            scaled = _lengthened(query * query.shape[-1] ** -0.5, len(visible))
+            return jax.vmap(run)(scaled, *(_lengthened(x, visible.shape[1]) for x in (key, value)))
 
         out = jax.lax.platform_dependent(tpu=lambda: kernel(False), default=lambda: kernel(True))
         return out[:, :, :queries]

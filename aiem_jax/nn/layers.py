@@ -1,9 +1,9 @@
-"""The one transformer block, and the stack that every part of the model is made of."""
+"""The one transformer block, and the transformer that every part of the model is made of."""
 
 import functools
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any, NamedTuple
 
 import flax.linen as nn
@@ -11,10 +11,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from aiem_jax.nn.attention import Mask, Prefixed, attend, attend_to_context
+from aiem_jax.nn.attention import Mask, PrefixMask, attend, attend_to_context
 from aiem_jax.nn.products import product
+from aiem_jax.nn.runtime import Runtime
 from aiem_jax.nn.sharding import constrain
-from aiem_jax.settings import Compute
 
 Params = dict[str, Any]
 
@@ -23,54 +23,6 @@ ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
     "gelu_pytorch_tanh": functools.partial(jax.nn.gelu, approximate=True),
     "quick_gelu": lambda x: x * jax.nn.sigmoid(1.702 * x),
 }
-
-
-@dataclass(frozen=True)
-class StackSpec:
-    width: int
-    layers: int
-    heads: int
-    mlp_width: int
-    activation: str = "gelu"
-    norm_eps: float = 1e-6
-    post_norm: bool = (
-        False  # BERT normalises after each residual sum, the others before each branch
-    )
-
-
-@dataclass(frozen=True)
-class Runtime:
-    """How the arithmetic is done. None of it changes the weights' shapes."""
-
-    dtype: str = "float32"
-    attention: str = "plain"
-    remat: bool = False
-    dropout: float = 0.0  # active only when `apply` is given a "dropout" key
-
-    @classmethod
-    def of(cls, compute: Compute, platform: str | None = None) -> "Runtime":
-        platform = platform or jax.default_backend()
-        dtype = "float32" if platform == "cpu" else "bfloat16"
-        attention = {"gpu": "cudnn", "tpu": "splash"}.get(platform, "plain")
-        return cls(
-            dtype if compute.dtype == "auto" else compute.dtype,
-            attention if compute.attention == "auto" else compute.attention,
-            compute.remat,
-        )
-
-
-def for_inference(params: Params, runtime: Runtime) -> Params:
-    """With the large matrices already in the type that they are multiplied in."""
-
-    def cast(path: Any, array: jax.Array) -> jax.Array:
-        large = path[-1].key in ("kernel", "embedding")
-        return (
-            array.astype(jnp.dtype(runtime.dtype))
-            if large and array.dtype != runtime.dtype
-            else array
-        )
-
-    return jax.tree.map_with_path(cast, params)
 
 
 class KeyValues(NamedTuple):
@@ -160,7 +112,7 @@ class Attention(nn.Module):
     Fused projections are laid out head by head, so that a shard of columns holds whole heads.
     """
 
-    heads: int
+    heads: int = 8
     implementation: str = "plain"
 
     @nn.compact
@@ -170,7 +122,7 @@ class Attention(nn.Module):
         context: jax.Array | None = None,
         past: KeyValues | None = None,
         write_at: jax.Array | None = None,
-        mask: Mask | Prefixed | None = None,
+        mask: Mask | PrefixMask | None = None,
         bias: jax.Array | None = None,
         skip: int = 0,
     ) -> tuple[jax.Array, KeyValues]:
@@ -200,9 +152,8 @@ class Attention(nn.Module):
             [query] = project("q", x, 1)
             if self.implementation == "plain" and self.heads * length <= width:
                 weights = fused("kv", 2).weights(context.shape[-1])
-                return joined(attend_to_context(query, context, *weights)), KeyValues(
-                    context, context
-                )
+                out = attend_to_context(query, context, *weights)
+                return joined(out), KeyValues(context, context)
             new = project("kv", context, 2)
         seen = KeyValues(*new)
         if past is not None and write_at is not None:
@@ -217,55 +168,108 @@ class Attention(nn.Module):
 
 
 class Mlp(nn.Module):
-    spec: StackSpec
+    """[B, T, D] -> [B, T, D]"""
+
+    mlp_width: int = 2816
+    activation: str = "gelu"
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
-        hidden = Dense(self.spec.mlp_width, ("embed", "mlp"), name="up")(x)
+        hidden = Dense(self.mlp_width, ("embed", "mlp"), name="up")(x)
         hidden = constrain(hidden, "batch", None, "mlp")
-        hidden = ACTIVATIONS[self.spec.activation](hidden.astype(jnp.float32)).astype(x.dtype)
-        return Dense(self.spec.width, ("mlp", "embed"), name="down")(hidden)
+        hidden = ACTIVATIONS[self.activation](hidden.astype(jnp.float32)).astype(x.dtype)
+        return Dense(x.shape[-1], ("mlp", "embed"), name="down")(hidden)
 
 
 class Block(nn.Module):
-    spec: StackSpec
-    runtime: Runtime
+    """Attention, then an MLP, each with a residual sum."""
+
+    heads: int = 8
+    mlp_width: int = 2816
+    activation: str = "gelu"
+    norm_eps: float = 1e-6
+    post_norm: bool = False  # BERT normalises after each sum, the others before each branch
+    dropout: float = 0.0  # acts only when `apply` is given a "dropout" key
+    attention: str = "plain"
 
     @nn.compact
-    def __call__(self, x: jax.Array, **seeing: Any) -> tuple[jax.Array, KeyValues]:
-        """x [B, Q, D]; `seeing` holds the other arguments of `Attention`."""
-        spec, rate = self.spec, self.runtime.dropout
-        attention = Attention(spec.heads, self.runtime.attention, name="attention")
-        mlp = Mlp(spec, name="mlp")
-        first, second = Norm(spec.norm_eps, name="norm_1"), Norm(spec.norm_eps, name="norm_2")
+    def __call__(self, x: jax.Array, **attention_inputs: Any) -> tuple[jax.Array, KeyValues]:
+        """x [B, Q, D]. The other arguments and the results are those of `Attention`."""
+        attention = Attention(self.heads, self.attention, name="attention")
+        mlp = Mlp(self.mlp_width, self.activation, name="mlp")
+        first, second = Norm(self.norm_eps, name="norm_1"), Norm(self.norm_eps, name="norm_2")
         x = constrain(x, "batch")
-        attended, seen = attention(x if spec.post_norm else first(x), **seeing)
-        x = x[:, -attended.shape[1] :] + dropout(self, attended, rate)
-        if spec.post_norm:
+        attended, key_values = attention(x if self.post_norm else first(x), **attention_inputs)
+        x = x[:, -attended.shape[1] :] + dropout(self, attended, self.dropout)
+        if self.post_norm:
             x = first(x)
-            return second(x + dropout(self, mlp(x), rate)), seen
-        return x + dropout(self, mlp(second(x)), rate), seen
+            return second(x + dropout(self, mlp(x), self.dropout)), key_values
+        return x + dropout(self, mlp(second(x)), self.dropout), key_values
 
 
-class Stack(nn.Module):
-    spec: StackSpec
-    runtime: Runtime
+class Transformer(nn.Module):
+    """So many blocks. The defaults are those of the paper's segment transformer."""
+
+    width: int = 512
+    layers: int = 8
+    heads: int = 8
+    mlp_width: int = 2816
+    activation: str = "gelu"
+    norm_eps: float = 1e-6
+    post_norm: bool = False
+    dropout: float = 0.0
+    runtime: Runtime = Runtime()
 
     @nn.compact
     def __call__(
-        self, x: jax.Array, past: Sequence[KeyValues] | None = None, skip: int = 0, **seeing: Any
+        self,
+        x: jax.Array,
+        past: Sequence[KeyValues] | None = None,
+        skip: int = 0,
+        **attention_inputs: Any,
     ) -> tuple[jax.Array, list[KeyValues]]:
-        """x [B, Q, D] -> [B, Q - skip, D], and each layer's keys and values."""
+        """x [B, Q, width] -> [B, Q - skip, width], and each layer's keys and values.
 
-        # `seeing` is closed over, so that a NumPy mask stays one under remat.
+        `past` has an entry for each layer. `context`, `mask`, `bias` and `write_at` go to each
+        layer's `Attention`.
+        """
+        if x.shape[-1] != self.width:
+            raise ValueError(f"a transformer of width {self.width} was given {x.shape}")
+
+        # The attention's inputs are closed over, so that a NumPy mask stays one under remat.
         def run(block: Block, x: jax.Array, past: KeyValues | None) -> tuple[jax.Array, KeyValues]:
-            last = block.name == f"block_{self.spec.layers - 1}"
-            return block(x, past=past, skip=skip * last, **seeing)
+            last = block.name == f"block_{self.layers - 1}"
+            return block(x, past=past, skip=skip * last, **attention_inputs)
 
         layer = nn.remat(run) if self.runtime.remat else run
-        every_seen = []
-        for index in range(self.spec.layers):
-            block = Block(self.spec, self.runtime, name=f"block_{index}")
-            x, seen = layer(block, x, None if past is None else past[index])
-            every_seen.append(seen)
-        return x, every_seen
+        x, key_values = x.astype(self.runtime.dtype), []
+        for index in range(self.layers):
+            block = Block(
+                self.heads,
+                self.mlp_width,
+                self.activation,
+                self.norm_eps,
+                self.post_norm,
+                self.dropout,
+                self.runtime.attention,
+                name=f"block_{index}",
+            )
+            x, of_layer = layer(block, x, None if past is None else past[index])
+            key_values.append(of_layer)
+        return x, key_values
+
+
+@dataclass(frozen=True)
+class StackSpec:
+    """A `Transformer`'s shape as data, which is how pretrained towers and exports describe it."""
+
+    width: int
+    layers: int
+    heads: int
+    mlp_width: int
+    activation: str = "gelu"
+    norm_eps: float = 1e-6
+    post_norm: bool = False
+
+    def build(self, runtime: Runtime, dropout: float = 0.0, name: str | None = None) -> Transformer:
+        return Transformer(**asdict(self), dropout=dropout, runtime=runtime, name=name)

@@ -1,40 +1,85 @@
-"""Matrix products that stay on a processor's fast path, in both passes."""
+"""Matrix products that are as exact as their type says, and fast in both passes.
+
+A float32 product is an einsum at full precision. A bfloat16 one is a primitive of its own, since
+JAX's gradient of an einsum with a float32 result multiplies in float32, at half the speed or less.
+A `custom_vjp` would fix that too, but would rule out `jax.jvp`.
+"""
 
 import functools
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax.extend.core import Primitive
+from jax.interpreters import ad, batching, mlir
 
 
-@functools.partial(jax.custom_vjp, nondiff_argnums=(0, 3))
 def product(subscripts: str, x: jax.Array, y: jax.Array, result: Any = jnp.float32) -> jax.Array:
     """An einsum in x's type, whose result has the type `result`.
 
-    JAX's own gradient of a float32 result would multiply in float32, at half the speed or less.
+    Every axis is named by a letter, and occurs in at least two of the three arrays.
     """
-    return _einsum(subscripts, x, y.astype(x.dtype), result)
+    mesh = jax.sharding.get_abstract_mesh()
+    if x.dtype == jnp.bfloat16 and not (mesh.manual_axes or mesh.explicit_axes):
+        return _bind(*subscripts.replace("->", ",").split(","), x, y, jnp.dtype(result))
+    # Accelerators round the inputs of a float32 product unless they are told not to.
+    precision = None if x.dtype == jnp.bfloat16 else "highest"
+    summed_in = jnp.promote_types(x.dtype, result)
+    return jnp.einsum(
+        subscripts, x, y.astype(x.dtype), precision=precision, preferred_element_type=summed_in
+    ).astype(result)
 
 
-def _einsum(subscripts: str, x: jax.Array, y: jax.Array, result: Any) -> jax.Array:
-    # XLA uses a CPU's bfloat16 instructions only for a float32 result.
-    summed_in = jnp.float32 if jax.default_backend() == "cpu" else result
-    return jnp.einsum(subscripts, x, y, preferred_element_type=summed_in).astype(result)
+_PRODUCT = Primitive("bfloat16_product")
+Axes = tuple[str, str, str]  # of x, y and the result
 
 
-def _forward(subscripts: str, x: jax.Array, y: jax.Array, result: Any) -> tuple[jax.Array, Any]:
-    return product(subscripts, x, y, result), (x, y)
+def _bind(of_x: str, of_y: str, of_result: str, x: Any, y: Any, result: Any) -> jax.Array:
+    return _PRODUCT.bind(x, y, axes=(of_x, of_y, of_result), result=result)
 
 
-def _backward(subscripts: str, _: Any, saved: Any, gradient: jax.Array) -> tuple[Any, Any]:
-    (x, y), (of_x, of_y, of_result) = saved, subscripts.replace("->", ",").split(",")
-    gradient = gradient.astype(x.dtype)
-    to_x = _einsum(f"{of_result},{of_y}->{of_x}", gradient, y.astype(x.dtype), x.dtype)
-    if x.dtype == jnp.bfloat16 and jax.default_backend() == "cpu":
-        # The kernel for a transposed operand has no bfloat16. With one more axis to sum over, XLA
-        # transposes first.
-        x, gradient, of_x, of_result = x[None], gradient[None], f"Z{of_x}", f"Z{of_result}"
-    return to_x, _einsum(f"{of_x},{of_result}->{of_y}", x, gradient, y.dtype)
+def _einsum(x: jax.Array, y: jax.Array, axes: Axes, result: Any) -> jax.Array:
+    x, y = x.astype(jnp.bfloat16), y.astype(jnp.bfloat16)
+    return jnp.einsum("{},{}->{}".format(*axes), x, y, preferred_element_type=result)
 
 
-product.defvjp(_forward, _backward)
+def _einsum_on_cpu(x: jax.Array, y: jax.Array, axes: Axes, result: Any) -> jax.Array:
+    """XLA uses a CPU's bfloat16 instructions only for a float32 result, and x not transposed."""
+    of_x, of_y, of_result = axes
+    if of_x[-1] in of_result:  # with one more axis to sum over, XLA transposes first
+        extra = _unused_letter(axes)
+        x, y, axes = x[None], y[None], (extra + of_x, extra + of_y, of_result)
+    return _einsum(x, y, axes, jnp.float32).astype(result)
+
+
+def _unused_letter(axes: Axes) -> str:
+    return next(letter for letter in "ZYXWVUTSRQ" if letter not in "".join(axes))
+
+
+def _shape(x: Any, y: Any, axes: Axes, result: Any) -> Any:
+    return jax.make_jaxpr(functools.partial(_einsum, axes=axes, result=result))(x, y).out_avals[0]
+
+
+def _gradient_of_x(gradient: jax.Array, x: Any, y: jax.Array, axes: Axes, result: Any) -> jax.Array:
+    return _bind(axes[2], axes[1], axes[0], gradient, y, x.aval.dtype)
+
+
+def _gradient_of_y(gradient: jax.Array, x: jax.Array, y: Any, axes: Axes, result: Any) -> jax.Array:
+    return _bind(axes[0], axes[2], axes[1], x, gradient, y.aval.dtype)
+
+
+def _batched(arrays: Any, mapped: Any, axes: Axes, result: Any) -> tuple[jax.Array, int]:
+    new = _unused_letter(axes)
+    of_x, of_y = (
+        names if at is None else names[:at] + new + names[at:]
+        for names, at in zip(axes, mapped, strict=False)
+    )
+    return _bind(of_x, of_y, new + axes[2], arrays[0], arrays[1], result), 0
+
+
+_PRODUCT.def_impl(_einsum)
+_PRODUCT.def_abstract_eval(_shape)
+ad.defbilinear(_PRODUCT, _gradient_of_x, _gradient_of_y)
+batching.primitive_batchers[_PRODUCT] = _batched
+mlir.register_lowering(_PRODUCT, mlir.lower_fun(_einsum, multiple_results=False))
+mlir.register_lowering(_PRODUCT, mlir.lower_fun(_einsum_on_cpu, multiple_results=False), "cpu")

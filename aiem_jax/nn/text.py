@@ -8,31 +8,31 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from aiem_jax.nn.layers import (
-    Dense,
-    KeyValues,
-    Norm,
-    Runtime,
-    Stack,
-    StackSpec,
-    weight,
-)
+from aiem_jax.nn.layers import Dense, KeyValues, Norm, StackSpec, weight
 from aiem_jax.nn.products import product
+from aiem_jax.nn.runtime import Runtime
 from aiem_jax.nn.sharding import constrain
+
+CLIP_LARGE_TEXT = StackSpec(768, 12, 12, 3072, norm_eps=1e-5)
 
 
 @dataclass(frozen=True)
 class TextSpec:
-    family: str  # clip, siglip, bert or fresh
-    stack: StackSpec
-    vocabulary_size: int
-    positions: int
+    """The defaults are those of the paper's text tower, CLIP ViT-L/14's."""
+
+    family: str = "clip"  # where the weights come from, or "fresh"
+    stack: StackSpec = CLIP_LARGE_TEXT
+    vocabulary_size: int = 49408
+    positions: int = 77
     pooled_width: int = 0
 
 
 class TextTransformer(nn.Module):
-    spec: TextSpec
-    runtime: Runtime
+    """`embed` tokens, call it on those, and take the `logits` of the result."""
+
+    spec: TextSpec = TextSpec()
+    dropout: float = 0.0
+    runtime: Runtime = Runtime()
 
     def setup(self) -> None:
         spec, width = self.spec, self.spec.stack.width
@@ -40,7 +40,7 @@ class TextTransformer(nn.Module):
         shape = (spec.vocabulary_size, width)
         self.embedding = weight(self, "embedding", shape, ("vocabulary", "embed"), std)
         self.positions = weight(self, "positions", (spec.positions, width), (None, "embed"), std)
-        self.stack = Stack(spec.stack, self.runtime)
+        self.stack = spec.stack.build(self.runtime, self.dropout)
         self.norm = Norm(spec.stack.norm_eps)
 
     def embed(self, tokens: jax.Array, positions: jax.Array) -> jax.Array:
@@ -49,10 +49,11 @@ class TextTransformer(nn.Module):
         x = constrain(self.embedding, "vocabulary")[tokens] + constrain(self.positions)[positions]
         return constrain(x.astype(self.runtime.dtype), "batch")
 
-    def __call__(self, x: jax.Array, **seeing: Any) -> tuple[jax.Array, list[KeyValues]]:
+    def __call__(self, x: jax.Array, **inputs: Any) -> tuple[jax.Array, list[KeyValues]]:
+        """x [B, T, D]. The other inputs and the results are those of `Transformer`."""
         if self.spec.stack.post_norm:
-            return self.stack(self.norm(x), **seeing)
-        x, seen = self.stack(x, **seeing)
+            return self.stack(self.norm(x), **inputs)
+        x, seen = self.stack(x, **inputs)
         return self.norm(x), seen
 
     def logits(self, x: jax.Array) -> jax.Array:
@@ -69,7 +70,7 @@ class TextEmbedder(nn.Module):
     def __call__(self, tokens: jax.Array, lengths: jax.Array) -> jax.Array:
         """Ids [B, T], of which the first `lengths` [B] are text -> one embedding each [B, E]."""
         spec, length = self.spec, tokens.shape[1]
-        text = TextTransformer(spec, self.runtime, name="text")
+        text = TextTransformer(spec, runtime=self.runtime, name="text")
         x = text.embed(tokens, jnp.arange(length))
         if spec.family == "bert":
             real = jnp.arange(length) < lengths[:, None]

@@ -7,17 +7,8 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from aiem_jax.nn.layers import (
-    Attention,
-    Dense,
-    Mlp,
-    Norm,
-    Params,
-    Runtime,
-    Stack,
-    StackSpec,
-    weight,
-)
+from aiem_jax.nn.layers import Attention, Dense, Mlp, Norm, Params, StackSpec, weight
+from aiem_jax.nn.runtime import Runtime
 
 
 @dataclass(frozen=True)
@@ -57,7 +48,7 @@ class Vit(nn.Module):
         x += weight(self, "positions", x.shape[1:], (None, "embed")).astype(x.dtype)
         if spec.family == "clip":
             x = Norm(eps, name="first_norm")(x)
-        x, _ = Stack(spec.stack, self.runtime, name="stack")(x)
+        x, _ = spec.stack.build(self.runtime, name="stack")(x)
         last_norm = Norm(eps, name="last_norm")
         if spec.family == "clip":  # normalises and projects the class token alone
             projection = Dense(spec.pooled_width, ("embed", None), name="projection")
@@ -78,7 +69,9 @@ class AttentionPool(nn.Module):
         probe = weight(self, "probe", (self.spec.width,)).astype(tokens.dtype)
         probe = jnp.broadcast_to(probe, (len(tokens), 1, self.spec.width))
         x, _ = Attention(self.spec.heads, name="attention")(probe, context=tokens)
-        x += Mlp(self.spec, name="mlp")(Norm(self.spec.norm_eps, name="norm")(x))
+        x += Mlp(self.spec.mlp_width, self.spec.activation, name="mlp")(
+            Norm(self.spec.norm_eps, name="norm")(x)
+        )
         return x[:, 0]
 
 

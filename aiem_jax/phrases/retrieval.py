@@ -28,7 +28,7 @@ class PhraseIndex:
 class Retrieved(NamedTuple):
     rows: jax.Array  # [B, S, k], best first
     tokens: jax.Array  # [B, S, prefix_k, phrase_tokens], -1 where there is none
-    fused: jax.Array  # [B, S, E]: the mean of the top fusion_k, or zeros
+    fused: jax.Array | None  # [B, S, E]: the mean of the top fusion_k, or zeros; None if that is 0
 
 
 def normalize(x: jax.Array) -> jax.Array:
@@ -101,4 +101,4 @@ def retrieve(
     shares = found[..., fusing] / jnp.maximum(found[..., fusing].sum(-1, keepdims=True), 1)
     fused = (index.embeddings[rows[..., fusing]] * shares[..., None]).sum(2)
     tokens = jnp.where(found[..., prefixing, None], index.tokens[rows[..., prefixing]], -1)
-    return Retrieved(jnp.where(found, rows, -1), tokens, fused)
+    return Retrieved(jnp.where(found, rows, -1), tokens, fused if settings.fusion_k else None)

@@ -16,7 +16,16 @@ ROWS = 1009
 CALLS = {"jit", "pjit", "closed_call", "checkpoint", "remat", "remat2"}
 CALLS |= {"custom_jvp_call", "custom_vjp_call"}
 # These read and write whole arrays. A compiler can fuse any other operation into its readers.
-KERNELS = {"dot_general", "cond", "while", "scan", "pallas_call", "sort", "top_k"}
+KERNELS = {
+    "dot_general",
+    "bfloat16_product",
+    "cond",
+    "while",
+    "scan",
+    "pallas_call",
+    "sort",
+    "top_k",
+}
 STORED = {"gather", "scatter", "scatter-add", "argmax", "cumsum", "random_bits", "concatenate"}
 STORED |= {"exp", "erf", "tanh", "logistic", "div", "reduce_sum", "reduce_max", "transpose"}
 

@@ -15,7 +15,7 @@ from aiem_jax.backbones import pretrained
 from aiem_jax.data.footage import image_count
 from aiem_jax.data.token_store import bytes_per_image
 from aiem_jax.errors import AiemError
-from aiem_jax.nn.layers import Runtime
+from aiem_jax.nn.runtime import Runtime
 from aiem_jax.nn.sharding import MESH_AXES
 from aiem_jax.phrases.retrieval import PhraseIndex
 from aiem_jax.plan import activations
@@ -23,7 +23,7 @@ from aiem_jax.plan.topology import Topology
 from aiem_jax.settings import Settings
 from aiem_jax.systems.aiem import flops, sizing
 from aiem_jax.systems.aiem.batch import Batch
-from aiem_jax.systems.aiem.model import Aiem
+from aiem_jax.systems.aiem.configured import ConfiguredModel
 from aiem_jax.systems.aiem.objective import Captioning, Frozen
 from aiem_jax.text.time_tokens import time_format
 from aiem_jax.text.tokens import Packed, TokenIds
@@ -75,7 +75,7 @@ class Plan:
         longest = min(decoder.max_tokens, workload.target_tokens)
         self.sizes = sizing.sizes_of(settings, ids, longest, workload.target_tokens)
         self.vit_spec = sizing.vit_spec(settings)
-        self.runtime = Runtime.of(settings.compute, topology.platform)
+        self.runtime = Runtime.of(settings.compute, topology.device)
         self.objective = self._objective(Runtime())  # for shapes, which no runtime changes
         self.shape = self._mesh_shape(settings)
         self.mesh = abstract_mesh(self.shape)
@@ -85,7 +85,7 @@ class Plan:
 
     def _objective(self, runtime: Runtime) -> Captioning:
         in_step = None if self.settings.data.store_tokens else self.vit_spec
-        return Captioning(Aiem(self.settings, self.sizes, runtime), in_step)
+        return Captioning(ConfiguredModel(self.settings, self.sizes, runtime), in_step)
 
     def _mesh_shape(self, settings: Settings) -> Shape:
         return mesh_shape(settings, self.topology.devices, *self.objective.divided_sizes())

@@ -4,16 +4,11 @@ import re
 from dataclasses import dataclass
 
 from aiem_jax.errors import AiemError
+from aiem_jax.platform.devices import CHIPS, Device
 
 MOST_DEVICES = 65_536
-# JAX's name for each, and its memory in GB, from the makers' data sheets.
-TPUS = {
-    "v4": ("TPU v4", 32),
-    "v5e": ("TPU v5 lite", 16),
-    "v5p": ("TPU v5", 95),
-    "v6e": ("TPU v6 lite", 32),
-}
-GPUS = {"A100": 80, "H100": 80, "H200": 141, "L40S": 48, "L4": 24}
+TPUS = {"v4": "TPU v4", "v5e": "TPU v5 lite", "v5p": "TPU v5", "v6e": "TPU v6 lite"}
+GPUS = [name for name in CHIPS if " " not in name]
 COUNTED_IN_CORES = ("v4", "v5p")  # two to a chip, which JAX sees as one device
 # JAX takes 75% of a GPU unless told otherwise. On a TPU, the rest is a margin for error.
 USABLE_SHARE = {"gpu": 0.75, "tpu": 0.8}
@@ -27,6 +22,10 @@ class Topology:
     memory: float  # bytes of each device
 
     @property
+    def device(self) -> Device:
+        return Device("cpu") if self.platform == "cpu" else Device.named(self.kind)
+
+    @property
     def usable(self) -> float:
         return self.memory * USABLE_SHARE[self.platform]
 
@@ -38,13 +37,13 @@ def parse_topology(text: str) -> Topology:
     models = "|".join(GPUS).lower()
     gpu = re.fullmatch(rf"(?:(\d{{1,6}}) *[x*]? *)?({models})s?(?:[ -](\d{{1,4}}) ?gb)?", name)
     if tpu:
-        (kind, gigabytes), cores = TPUS[tpu[1]], 1 + (tpu[1] in COUNTED_IN_CORES)
+        kind, cores = TPUS[tpu[1]], 1 + (tpu[1] in COUNTED_IN_CORES)
         if int(tpu[2]) % cores:
             raise AiemError(f"{text}: a {tpu[1]} slice is named by its cores, two to a chip")
-        found = Topology("tpu", kind, int(tpu[2]) // cores, gigabytes * 1e9)
+        found = Topology("tpu", kind, int(tpu[2]) // cores, CHIPS[kind].gigabytes * 1e9)
     elif gpu:
         kind = gpu[2].upper()
-        found = Topology("gpu", kind, int(gpu[1] or 1), int(gpu[3] or GPUS[kind]) * 1e9)
+        found = Topology("gpu", kind, int(gpu[1] or 1), int(gpu[3] or CHIPS[kind].gigabytes) * 1e9)
     else:
         raise AiemError(
             f"unknown topology {text!r}: give a TPU slice such as v5p-32 ({', '.join(TPUS)}), or "

@@ -1,19 +1,79 @@
 """What each kind of accelerator can do."""
 
-# Dense bfloat16 FLOP/s of one device as JAX counts devices, from the makers' data sheets.
-PEAK_FLOPS = {
-    "TPU v4": 275e12,
-    "TPU v5 lite": 197e12,
-    "TPU v5": 459e12,
-    "TPU v6 lite": 918e12,
-    "A100": 312e12,
-    "H100 PCIe": 756e12,
-    "H100": 989e12,
-    "H200": 989e12,
-    "L40S": 362e12,
-    "L4": 121e12,
+import re
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+
+class Chip(NamedTuple):
+    """One device as JAX counts devices, from its maker's data sheet."""
+
+    peak_flops: float  # dense, in bfloat16; in float32 where there is no bfloat16
+    gigabytes: int
+    capability: str = ""  # NVIDIA's compute capability, or AMD's architecture
+
+
+# By the words that occur in JAX's `device_kind`. A longer name comes before the one that it holds.
+CHIPS = {
+    "TPU v4": Chip(275e12, 32),
+    "TPU v5 lite": Chip(197e12, 16),
+    "TPU v5": Chip(459e12, 95),
+    "TPU v6 lite": Chip(918e12, 32),
+    "T4": Chip(8.1e12, 16, "7.5"),
+    "V100": Chip(15.7e12, 16, "7.0"),
+    "A100": Chip(312e12, 80, "8.0"),
+    "H100 PCIe": Chip(756e12, 80, "9.0"),
+    "H100 NVL": Chip(835e12, 94, "9.0"),
+    "H100": Chip(989e12, 80, "9.0"),
+    "H200 NVL": Chip(835e12, 141, "9.0"),
+    "H200": Chip(989e12, 141, "9.0"),
+    "L40S": Chip(362e12, 48, "8.9"),
+    "L40": Chip(181e12, 48, "8.9"),
+    "L4": Chip(121e12, 24, "8.9"),
+    "MI300X": Chip(1307e12, 192, "gfx942"),
 }
 
 
+@dataclass(frozen=True)
+class Device:
+    platform: str  # cpu, cuda, rocm or tpu
+    kind: str = ""
+    capability: str = ""
+
+    @classmethod
+    def of(cls, device: Any) -> "Device":
+        """From one of `jax.devices()`, which calls both makers' cards "gpu"."""
+        if device.platform != "gpu":
+            return cls(device.platform, device.device_kind)
+        maker = "rocm" if "rocm" in device.client.platform_version.lower() else "cuda"
+        return cls(maker, device.device_kind, str(device.compute_capability))
+
+    @classmethod
+    def named(cls, kind: str) -> "Device":
+        """One of `CHIPS`, which need not be here."""
+        capability = CHIPS[kind].capability
+        maker = "rocm" if capability.startswith("gfx") else "cuda"
+        return cls(maker if capability else "tpu", kind, capability)
+
+    @property
+    def fast_bfloat16(self) -> bool:
+        if self.platform == "cuda":
+            return float(self.capability) >= 8  # Ampere
+        if self.platform == "rocm":
+            return not self.capability.startswith(("gfx8", "gfx900", "gfx906", "gfx10"))
+        return self.platform == "tpu"
+
+    @property
+    def attention_kernel(self) -> str | None:
+        """The fused attention that runs on it."""
+        if self.platform == "cuda" and self.fast_bfloat16:
+            return "cudnn"
+        if self.platform == "tpu" and self.kind not in ("TPU v2", "TPU v3"):
+            return "splash"
+        return None
+
+
 def peak_flops(device_kind: str) -> float | None:
-    return next((peak for kind, peak in PEAK_FLOPS.items() if kind in device_kind), None)
+    """A v5p calls itself "TPU v5" or "TPU v5p"."""
+    known = (chip for name, chip in CHIPS.items() if re.search(rf"\b{name}p?\b", device_kind))
+    return next((chip.peak_flops for chip in known), None)

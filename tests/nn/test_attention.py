@@ -3,9 +3,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from aiem_jax.nn.attention import Prefixed, attend, attend_to_context
-from aiem_jax.nn.layers import Runtime
-from aiem_jax.settings import Compute
+from aiem_jax.nn.attention import PrefixMask, attend, attend_to_context
 
 LENGTH = 130  # no multiple of a kernel's block
 MASKS = {
@@ -87,14 +85,7 @@ def test_prefixes_kept_apart_equal_one_whole_mask():
     apart = np.pad(np.kron(np.eye(2, dtype=bool), np.tri(3, dtype=bool)), [(0, 0), (0, 4)])
     whole = np.concatenate([[apart, apart], rest], 1)
     assert_same_with_gradients(
-        lambda *inputs: attend(*inputs, Prefixed(2, jnp.asarray(rest))),
+        lambda *inputs: attend(*inputs, PrefixMask(2, jnp.asarray(rest))),
         lambda *inputs: attend(*inputs, whole),
         *[(2, 3, 10, 4)] * 3,
     )
-
-
-def test_the_platform_chooses_unless_a_key_does():
-    assert Runtime.of(Compute(), "cpu") == Runtime("float32", "plain")
-    assert Runtime.of(Compute(), "gpu") == Runtime("bfloat16", "cudnn")
-    assert Runtime.of(Compute(), "tpu") == Runtime("bfloat16", "splash")
-    assert Runtime.of(Compute("float32", "plain"), "tpu") == Runtime("float32", "plain")

@@ -33,6 +33,25 @@ def test_a_product_and_its_gradients_are_those_of_einsum(subscripts, dtype, tole
         np.testing.assert_allclose(mine.astype("float32"), theirs, atol=tolerance)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_a_product_works_under_jvp_vmap_and_second_derivatives(dtype):
+    random = np.random.default_rng(0)
+    x, y = (jnp.asarray(random.normal(size=shape), dtype) for shape in [(4, 3, 5), (5, 6, 3)])
+
+    def transformed(multiply):
+        def one(x, y):
+            return jnp.sin(multiply("ni,io->no", x, y).astype("float32") / 4).sum()
+
+        mapped = jax.vmap(one, (1, 2))
+        shared = jax.vmap(one, (1, None))(x, y[..., 0])
+        return shared, *jax.jvp(mapped, (x, y), (x, y)), jax.hessian(one)(x[:, 0], y[..., 0])
+
+    for mine, theirs in zip(
+        *(jax.jit(lambda f=f: transformed(f))() for f in (product, jnp.einsum)), strict=True
+    ):
+        np.testing.assert_allclose(mine.astype("f4"), theirs.astype("f4"), atol=0.05)
+
+
 def test_dropout_keeps_its_share_independently():
     class Twice(nn.Module):
         def __call__(self, x):

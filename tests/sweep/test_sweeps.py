@@ -22,7 +22,7 @@ from aiem_jax.sweep.file import load_sweep, sweep_names
 from aiem_jax.sweep.plan import WITH, WITHOUT, Plan, Sources
 from aiem_jax.sweep.report import Report
 from aiem_jax.systems.aiem import sizing
-from aiem_jax.systems.aiem.model import Aiem
+from aiem_jax.systems.aiem.configured import ConfiguredModel
 from aiem_jax.systems.aiem.prepare_images import Images
 from aiem_jax.text.time_tokens import time_format
 from aiem_jax.text.tokens import TokenIds
@@ -65,7 +65,9 @@ def test_every_point_of_every_sweep_builds(plan):
     anonymous |= {"start.model": "", "start.parts": "all"}
     for settings in {run.settings.override(anonymous) for run in runs.values()}:
         ids = TokenIds(49408, time_format(settings.time).bins)
-        model = Aiem(settings, sizing.sizes_of(settings, ids, settings.decoder.max_tokens, 256))
+        model = ConfiguredModel(
+            settings, sizing.sizes_of(settings, ids, settings.decoder.max_tokens, 256)
+        )
         params = jax.eval_shape(model.initial_params, jax.random.key(0))
         assert ("fuse" in params) == (settings.retrieval.fusion_k > 0)
 

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 from aiem_jax.config import load_settings
-from aiem_jax.nn.layers import Runtime
+from aiem_jax.nn.runtime import Runtime
 from aiem_jax.phrases.retrieval import PhraseIndex
 from aiem_jax.systems.aiem import sizing
 from aiem_jax.systems.aiem.batch import Batch
-from aiem_jax.systems.aiem.model import Aiem
+from aiem_jax.systems.aiem.configured import ConfiguredModel
 from aiem_jax.systems.aiem.objective import Captioning, Frozen
 from aiem_jax.text.tokens import Packed, TokenIds, pack
 from aiem_jax.train import mesh as meshes
@@ -21,7 +21,7 @@ IDS = TokenIds(49_408, 33)
 
 def paper(*overrides, runtime=None):
     settings = load_settings("youcook2", overrides)
-    model = Aiem(
+    model = ConfiguredModel(
         settings, sizing.sizes_of(settings, IDS, 56, 288), runtime or Runtime.of(settings.compute)
     )
     return Captioning(model, sizing.vit_spec(settings))

@@ -10,12 +10,12 @@ from etils import epath
 from aiem_jax.annotations.ids import bare_id
 from aiem_jax.data.reads import Reads
 from aiem_jax.errors import AiemError
-from aiem_jax.nn.layers import Runtime
+from aiem_jax.nn.runtime import Runtime
 from aiem_jax.phrases.retrieval import SHARED, PhraseIndex
 from aiem_jax.phrases.table import PhraseTable
 from aiem_jax.platform import files
 from aiem_jax.settings import Settings, from_dict
-from aiem_jax.systems.aiem.model import Aiem, Sizes
+from aiem_jax.systems.aiem.configured import ConfiguredModel, Sizes
 from aiem_jax.text.time_tokens import time_format
 from aiem_jax.text.vocabulary import Vocabulary
 
@@ -32,8 +32,8 @@ class Assets:
     table: PhraseTable | None
     maps: np.ndarray | None  # see `PhraseIndex`
 
-    def model(self) -> Aiem:
-        return Aiem(self.settings, self.sizes, Runtime.of(self.settings.compute))
+    def model(self) -> ConfiguredModel:
+        return ConfiguredModel(self.settings, self.sizes, Runtime.of(self.settings.compute))
 
     def phrase_index(self, numbers: Mapping[str, int] | None = None) -> PhraseIndex | None:
         """As NumPy arrays. `numbers` are the training videos', for masking their own phrases."""

@@ -11,7 +11,7 @@ import numpy as np
 
 from aiem_jax.media.grids import chunks
 from aiem_jax.systems.aiem.batch import Batch, Example
-from aiem_jax.systems.aiem.model import Sizes
+from aiem_jax.systems.aiem.configured import Sizes
 from aiem_jax.text.tokens import Packed
 
 if TYPE_CHECKING:  # gathering needs no video reader, so benchmarks can run without one

@@ -11,9 +11,8 @@ from aiem_jax.decode.beam_search import Beams, beam_search, in_groups
 from aiem_jax.decode.grammar import Rules, allowed_tokens
 from aiem_jax.nn.layers import Params
 from aiem_jax.phrases.retrieval import NO_VIDEO, PhraseIndex, retrieve
-from aiem_jax.systems.aiem.decoder import Cache
-from aiem_jax.systems.aiem.frames import by_segment
-from aiem_jax.systems.aiem.model import Aiem, Clip, Memory
+from aiem_jax.systems.aiem.configured import ConfiguredModel
+from aiem_jax.systems.aiem.model import Cache, Clip, Memory
 from aiem_jax.text.tokens import TokenIds
 
 
@@ -30,7 +29,7 @@ class Decoded(NamedTuple):
 
 @dataclass(frozen=True)
 class Decoding:
-    model: Aiem
+    model: ConfiguredModel
     ids: TokenIds
     retrieves: bool = True
 
@@ -50,10 +49,9 @@ class Decoding:
             retrieved = retrieve(
                 weights.phrases, self.model.settings.retrieval, clip.pooled, videos, enabled
             )
-        model, time = self.model.bind({"params": weights.params}), self.model.settings.time
-        prefix, memory = model.read(clip, retrieved, memory)
-        frames = by_segment(prefix.frames, time.frames_per_segment, time.window_frames)
-        beams = self.search(weights, model.decoder.start(prefix._replace(frames=frames)), rules)
+        model = self.model.module.bind({"params": weights.params})
+        prefix, memory = model.encode(clip, retrieved, memory)
+        beams = self.search(weights, model.decoder.start(prefix), rules)
         rows = None if retrieved is None else retrieved.rows
         return Decoded(beams, rows), memory
 
@@ -64,7 +62,7 @@ class Decoding:
         return in_groups(search, (cache, rules, speaks), speaks, self.group)
 
     def _step(self, params: Params, *arguments: Any) -> tuple[jax.Array, Cache]:
-        return self.model.bind({"params": params}).decoder.step(*arguments)
+        return self.model.module.bind({"params": params}).decoder.step(*arguments)
 
     def _speaks(self, weights: Weights, cache: Cache, rules: Rules) -> jax.Array:
         """bool [rows].
@@ -72,7 +70,7 @@ class Decoding:
         Silence is one short hypothesis against many long ones, so a beam search would nearly always
         choose it. Its own probability decides instead.
         """
-        rows = len(cache.visible)
+        rows = len(rules.longest)
         tokens, ancestry = jnp.full((rows, 1), self.ids.bos), jnp.ones((rows, 1, 1), bool)
         logits, _ = self._step(weights.params, cache.add_slots(1), tokens, jnp.int32(0), ancestry)
         silence = jax.nn.softmax(logits[:, 0])[:, self.ids.eos]
@@ -93,6 +91,6 @@ class Decoding:
             length=length,
             finish_all=decode.pool_beams,
             rules=rules,
-            add_slots=Cache.add_slots,
+            add_slots=type(cache).add_slots,
             late_group=self.group // 2,
         )

@@ -6,7 +6,7 @@ A multiply-add is 2 FLOPs. Only matrix products count, and of attention only the
 from aiem_jax.nn.layers import StackSpec
 from aiem_jax.nn.vit import VitSpec
 from aiem_jax.settings import Settings
-from aiem_jax.systems.aiem.model import Sizes
+from aiem_jax.systems.aiem.configured import Sizes
 
 
 def _layer(spec: StackSpec, queries: float, keys: float, seen: float) -> float:

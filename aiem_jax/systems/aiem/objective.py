@@ -14,7 +14,8 @@ from aiem_jax.nn.sharding import spec
 from aiem_jax.nn.vit import Vit, VitSpec, encode_images
 from aiem_jax.phrases.retrieval import PADDING, PhraseIndex, retrieve
 from aiem_jax.systems.aiem.batch import Batch
-from aiem_jax.systems.aiem.model import Aiem, Clip
+from aiem_jax.systems.aiem.configured import ConfiguredModel
+from aiem_jax.systems.aiem.model import Clip
 from aiem_jax.train.mesh import shardings
 
 
@@ -27,7 +28,7 @@ class Frozen(NamedTuple):
 
 @dataclass(frozen=True)
 class Captioning:
-    model: Aiem
+    model: ConfiguredModel
     vit_spec: VitSpec | None = None  # only where batches hold pixels
 
     @property
@@ -47,7 +48,7 @@ class Captioning:
             retrieved = retrieve(
                 frozen.phrases, settings, clip.pooled, batch.videos, batch.retrieves
             )
-        logits: Any = self.model.apply(
+        logits: Any = self.model.module.apply(
             {"params": params}, clip, retrieved, batch.targets, rngs={"dropout": key}
         )
         losses = -log_probs_of(jnp.asarray(batch.targets.labels), logits)

@@ -11,7 +11,7 @@ from aiem_jax.nn.layers import Params, StackSpec
 from aiem_jax.nn.text import TextSpec
 from aiem_jax.nn.vit import VitSpec
 from aiem_jax.settings import Settings
-from aiem_jax.systems.aiem.model import Sizes
+from aiem_jax.systems.aiem.configured import Sizes
 from aiem_jax.text.tokens import TokenIds
 
 

@@ -13,7 +13,8 @@ from aiem_jax.errors import AiemError
 from aiem_jax.events import Event
 from aiem_jax.media import video
 from aiem_jax.media.grids import grids
-from aiem_jax.nn.layers import Params, for_inference
+from aiem_jax.nn.layers import Params
+from aiem_jax.nn.runtime import for_inference
 from aiem_jax.nn.sharding import to_device
 from aiem_jax.phrases.swapping import table_for
 from aiem_jax.platform import files

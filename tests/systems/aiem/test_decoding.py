@@ -62,7 +62,7 @@ def test_cached_decoding_equals_uncached(variant, monkeypatch):
             batch.retrieves,
         )
         return jax.nn.log_softmax(
-            model.apply({"params": weights.params}, clip_of(batch), found, targets)
+            model.module.apply({"params": weights.params}, clip_of(batch), found, targets)
         )
 
     for segment in (0, 2, 5):  # in the first and in the second group of rows

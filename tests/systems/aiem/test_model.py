@@ -18,7 +18,7 @@ def logits_function(model):
         found = retrieve(
             index, model.settings.retrieval, batch.pooled, batch.videos, batch.retrieves
         )
-        return model.apply({"params": params}, clip_of(batch), found, batch.targets)
+        return model.module.apply({"params": params}, clip_of(batch), found, batch.targets)
 
     return lambda batch, index=index: np.asarray(logits(batch, index))
 
@@ -115,14 +115,17 @@ def test_reading_segment_by_segment_equals_reading_all_at_once(variant):
         found = retrieve(
             index, model.settings.retrieval, clip.pooled, batch.videos, batch.retrieves
         )
-        return model.apply({"params": params}, clip, found, memory, method="read")
+        return model.module.apply({"params": params}, clip, found, memory, method="encode")
 
     whole, _ = read(clip_of(batch), model.empty_memory(1, cached=False))
     memory = start = model.empty_memory(1, cached=True)
     for segment in range(6):  # twice the stream's window
         one, memory = read(clip_of(batch, slice(segment, segment + 1)), memory)
-        for mine, theirs in zip(jax.tree.leaves(one[:2]), jax.tree.leaves(whole[:2]), strict=True):
+        prefixes, frames = [(one, whole), ((), ())]
+        if variant == "stream":
+            prefixes, frames = zip(one, whole, strict=True)
+        for mine, theirs in zip(*prefixes, strict=True):
             np.testing.assert_allclose(mine[0], theirs[segment], atol=1e-4)
-        for mine, theirs in zip(one.frames or (), whole.frames or (), strict=True):
+        for mine, theirs in zip(*frames, strict=True):
             np.testing.assert_allclose(mine, theirs[:, 2 * segment :][:, :6], atol=1e-4)
         assert jax.tree.map(np.shape, memory) == jax.tree.map(np.shape, start)

@@ -1,0 +1,61 @@
+"""How a module's arithmetic is done, and the choice of that for a device."""
+
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import jax
+
+from aiem_jax.errors import AiemError
+from aiem_jax.platform.devices import Device
+
+
+class Wishes(Protocol):
+    """The fields of a `Runtime`, where "auto" leaves one to the device."""
+
+    @property
+    def dtype(self) -> str: ...
+    @property
+    def attention(self) -> str: ...
+    @property
+    def remat(self) -> bool: ...
+
+
+@dataclass(frozen=True)
+class Runtime:
+    """None of it changes the weights. The default works on every device."""
+
+    dtype: str = "float32"  # or bfloat16; weights are float32 in both
+    attention: str = "plain"  # or cudnn or splash, which have no forward-mode derivative
+    remat: bool = False  # recompute each block in the backward pass
+
+    @classmethod
+    def fastest(cls, device: Device | None = None) -> "Runtime":
+        """For a device, or for this host's."""
+        return cls.of(cls("auto", "auto"), device)
+
+    @classmethod
+    def of(cls, wishes: Wishes, device: Device | None = None) -> "Runtime":
+        device = device or Device.of(jax.local_devices()[0])
+        dtype, attention, kernel = wishes.dtype, wishes.attention, device.attention_kernel
+        if dtype == "auto":
+            dtype = "bfloat16" if device.fast_bfloat16 else "float32"
+        if attention == "auto":  # the kernels do not multiply at float32's precision
+            attention = kernel if kernel and dtype == "bfloat16" else "plain"
+        interpreted = (attention, device.platform) == ("splash", "cpu")
+        if attention not in ("plain", kernel) and not interpreted:
+            raise AiemError(
+                f"compute.attention is {attention}, which does not run on this device "
+                f"({device.kind}): use --config.compute.attention=auto"
+            )
+        return cls(dtype, attention, wishes.remat)
+
+
+def for_inference(params: dict[str, Any], runtime: Runtime) -> dict[str, Any]:
+    """With the large matrices already in the type that they are multiplied in."""
+    dtype = jax.numpy.dtype(runtime.dtype)
+
+    def cast(path: Any, array: jax.Array) -> jax.Array:
+        large = path[-1].key in ("kernel", "embedding")
+        return array.astype(dtype) if large and array.dtype != dtype else array
+
+    return jax.tree.map_with_path(cast, params)

@@ -1,0 +1,91 @@
+"""The model that a config describes, and the shapes of what it reads."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from aiem_jax.nn.layers import Params
+from aiem_jax.nn.runtime import Runtime
+from aiem_jax.nn.text import TextSpec
+from aiem_jax.phrases.retrieval import Retrieved
+from aiem_jax.settings import Settings
+from aiem_jax.systems.aiem.aids import AidedAiem
+from aiem_jax.systems.aiem.model import Aiem, Clip
+from aiem_jax.text.tokens import Packed
+
+
+@dataclass(frozen=True)
+class Sizes:
+    """What the data and the pretrained parts decide about a model."""
+
+    pooled_width: int
+    patches: int  # 0 where only each image's pooled embedding is kept
+    token_width: int
+    phrase_width: int
+    decoder: TextSpec
+    target_length: int  # the most tokens of one segment's target
+    packed_length: int  # the most of one training example's targets together
+
+
+@dataclass(frozen=True)
+class ConfiguredModel:
+    settings: Settings
+    sizes: Sizes
+    runtime: Runtime = field(default_factory=Runtime)
+
+    @property
+    def module(self) -> Aiem:
+        model, time = self.settings.model, self.settings.time
+        streams = time.format == "stream"
+        paper: dict[str, Any] = {
+            "width": model.width,
+            "heads": model.heads,
+            "mlp_width": model.mlp_width,
+            "queries": model.queries,
+            "reducer_layers": model.reducer_layers,
+            "segment_layers": model.segment_layers,
+            "window": time.window if streams else time.segments,
+            "relative": streams,
+            "online": time.online,
+            "text": self.sizes.decoder,
+            "dropout": model.dropout,
+            "input_dropout": model.input_dropout,
+            "runtime": self.runtime,
+        }
+        if not (model.similarity_lags or model.point_at_frames):
+            return Aiem(**paper)
+        return AidedAiem(
+            **paper,
+            similarity_lags=model.similarity_lags,
+            point_at_frames=model.point_at_frames,
+            read_spans=model.read_spans,
+            frames_per_segment=time.frames_per_segment,
+            coarse_bins=time.bins,
+        )
+
+    def clip_shapes(self, videos: int, segments: int) -> Clip:
+        sizes, lead = self.sizes, (videos, segments, self.settings.images_per_segment)
+        array: Any = jax.ShapeDtypeStruct
+        tokens = array((*lead, sizes.patches, sizes.token_width), np.float16)
+        pooled = array((*lead, sizes.pooled_width), np.float16)
+        return Clip(pooled, tokens if sizes.patches else None, array(lead, bool))
+
+    def empty_memory(self, batch: int, cached: bool) -> Any:
+        """For videos' start. Without a cache, each must be read all at once."""
+        return self.module.empty_memory(
+            self.clip_shapes(batch, 1), self.settings.segment_tokens * cached
+        )
+
+    def initial_params(self, key: jax.Array) -> Params:
+        """Fresh parameters, boxed with their logical axes."""
+        retrieval = self.settings.retrieval
+        clip = jax.tree.map(jnp.ones_like, self.clip_shapes(1, 1))
+        phrases = jnp.zeros((1, 1, retrieval.prefix_k, retrieval.phrase_tokens), jnp.int32)
+        fused = jnp.zeros((1, 1, self.sizes.phrase_width)) if retrieval.fusion_k else None
+        inputs = clip, Retrieved(phrases[..., 0], phrases, fused), Packed(*np.zeros((4, 1, 1), int))
+        # No mesh: these one-video inputs would not divide among devices.
+        with jax.sharding.use_abstract_mesh(jax.sharding.AbstractMesh((), ())):
+            return self.module.init({"params": key}, *inputs)["params"]
