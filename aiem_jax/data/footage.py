@@ -1,8 +1,8 @@
 """Turns a video into what the trained part of the model reads."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -11,6 +11,7 @@ from aiem_jax.backbones.towers import VisionEncoder
 from aiem_jax.errors import AiemError
 from aiem_jax.media import video
 from aiem_jax.media.grids import chunks, grids
+from aiem_jax.nn.sharding import spec
 from aiem_jax.nn.vit import encode_images
 from aiem_jax.settings import Settings
 from aiem_jax.text.time_tokens import time_format
@@ -31,8 +32,7 @@ class Footage(NamedTuple):
 
 
 def image_count(settings: Settings, duration: float) -> int:
-    frames = sum(1 for _ in time_format(settings.time).frame_times(duration))
-    return math.ceil(frames / settings.vision.grid**2)
+    return math.ceil(time_format(settings.time).frame_count(duration) / settings.vision.grid**2)
 
 
 def images_of(
@@ -41,13 +41,30 @@ def images_of(
     return grids(source.frames(times, settings.vision.frame_size), settings.vision.grid)
 
 
+def every_image(
+    path: str, duration: float, settings: Settings
+) -> Generator[np.ndarray, None, None]:
+    count = 0
+    with video.Video(path) as source:
+        for image in images_of(source, settings, time_format(settings.time).frame_times(duration)):
+            count += 1
+            yield image
+    if count != image_count(settings, duration):
+        raise AiemError(f"{path} cannot be decoded to its end at {duration:.2f} s")
+
+
 def encode(
     encoder: VisionEncoder, images: Sequence[np.ndarray], batch: int, patches: bool
 ) -> Footage:
-    """At most `batch` images. They are padded to that many, so the ViT is compiled once."""
-    padded = np.zeros((batch, encoder.spec.image_size, encoder.spec.image_size, 3), np.uint8)
+    """At most `batch` images. They are padded to that many, so the ViT is compiled once.
+
+    Under `jax.set_mesh`, the mesh's devices share them.
+    """
+    padded: Any = np.zeros((batch, encoder.spec.image_size, encoder.spec.image_size, 3), np.uint8)
     for index, image in enumerate(images):
         padded[index] = image
+    if not jax.sharding.get_abstract_mesh().empty:
+        padded = jax.device_put(padded, spec("batch"))
     tokens, pooled = encode_images(encoder.vit, patches, encoder.params, padded)
     return jax.device_get(Footage(pooled, tokens)).take(slice(len(images)))
 
@@ -59,11 +76,7 @@ def batch_size(encoder: VisionEncoder) -> int:
 def read_video(
     path: str, duration: float, settings: Settings, encoder: VisionEncoder, patches: bool
 ) -> Footage:
-    batch = batch_size(encoder)
-    with video.Video(path) as source:
-        images = images_of(source, settings, time_format(settings.time).frame_times(duration))
-        parts = [encode(encoder, chunk, batch, patches) for chunk in chunks(images, batch)]
-    if sum(len(part.pooled) for part in parts) != image_count(settings, duration):
-        raise AiemError(f"{path} cannot be decoded to its end at {duration:.2f} s")
+    batch, images = batch_size(encoder), every_image(path, duration, settings)
+    parts = [encode(encoder, chunk, batch, patches) for chunk in chunks(images, batch)]
     parts = parts or [encode(encoder, [], batch, patches)]
     return jax.tree.map(lambda *arrays: np.concatenate(arrays), *parts)

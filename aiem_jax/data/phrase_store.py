@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+import zlib
 from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
@@ -10,6 +11,7 @@ from etils import epath
 from aiem_jax.annotations.ids import bare_id
 from aiem_jax.backbones import pretrained
 from aiem_jax.backbones.towers import TextEncoder, unit
+from aiem_jax.data import checksums
 from aiem_jax.data.splits import Item
 from aiem_jax.data.token_store import TokenStore
 from aiem_jax.errors import AiemError
@@ -42,18 +44,36 @@ def phrase_table(
     if not captions:
         raise AiemError("every training video is also a validation video: hold some out")
     folder = store / "phrases" / files.digest(VERSION, captions, settings.max_phrases, identity)
+    note = folder.with_suffix(".json")
 
     def make() -> None:
-        files.remove_if_half_moved(folder)
-        if not folder.exists():
+        if not _is_sound(folder, note):
+            files.remove(folder)
             written = ((video, action_phrases(sentence)) for video, sentence in captions)
             phrases = collect(written, settings.max_phrases)
             log.info("Embedding %d action phrases", len(phrases))
             encoder = TextEncoder.load(settings.embedder)
             PhraseTable.embed(phrases, encoder, (video for video, _ in captions)).save(folder)
+            checksums.write_note(note, _digest(PhraseTable.load(folder)))
 
     hosts.on_first(make)
     return PhraseTable.load(folder)
+
+
+def _is_sound(folder: epath.Path, note: epath.Path) -> bool:
+    try:
+        table = PhraseTable.load(folder)
+    except (AiemError, *checksums.HEADER_ERRORS):
+        return False
+    if note.exists():
+        return checksums.read_note(note) == _digest(table)
+    # Format version 1 has no note. Every row was written with a length of 1.
+    return np.allclose(np.linalg.norm(table.embeddings, axis=1), 1, atol=1e-4)
+
+
+def _digest(table: PhraseTable) -> str:
+    described = [table.embedder_identity, [vars(p) for p in table.phrases], sorted(table.videos)]
+    return files.digest(described, zlib.crc32(table.embeddings.tobytes()))
 
 
 def subsample(table: PhraseTable, share: float, seed: int) -> PhraseTable:
@@ -77,15 +97,15 @@ def retrieval_maps(
     settings = tokens.settings
     inputs = [(item.entry.content, item.annotation_digest) for item in items]
     shape = [settings.images_per_segment, settings.retrieval.folds]
-    key = files.digest(VERSION, inputs, tokens.key, shape, table.embedder_identity)
+    key = files.digest(VERSION, inputs, tokens.store.key, shape, table.embedder_identity)
     path = store / "maps" / f"{key}.npy"
 
     def make() -> None:
-        if not path.exists():
+        if checksums.load_array(path) is None:
             log.info("Fitting the map from features to phrases")
             width = tokens.array(items[0].entry, "pooled").shape[1]
             pairs = _pairs(items, numbers, table, tokens)
-            files.save_array(
+            checksums.save_array(
                 path, fit_maps(pairs, settings.retrieval.folds, width, table.embeddings.shape[1])
             )
 

@@ -12,12 +12,14 @@ import logging
 import os
 import struct
 import tarfile
+import zlib
 from collections import defaultdict
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import fsspec
+import numpy as np
 from etils import epath
 
 from aiem_jax.data.image_source import MOST_IMAGE_BYTES, Sample
@@ -28,7 +30,8 @@ from aiem_jax.platform import files, hosts
 from aiem_jax.platform.progress import progress
 from aiem_jax.text.vocabulary import one_line
 
-FORMAT, VERSION = "shard index", 1
+FORMAT, VERSION = "shard index", 2
+SCANNING = 1  # is part of each index's name, and rises only when stored indices become wrong
 OFFSETS = struct.Struct("<4Q")  # of one sample: where its image starts, its size, then its caption
 MOST_CAPTION_BYTES = 1 << 16
 log = logging.getLogger(__name__)
@@ -72,15 +75,16 @@ class Shards:
         return Sample(f"{path}, sample {row}", _read_range(path, *where[:2]), usable)
 
     def _index(self, path: str) -> Index:
-        key = files.digest(VERSION, stamp(path))
-        note = self.folder / f"{key}.json"
-        if not note.exists():  # it is written last, so it vouches for the offsets
-            offsets, content, left_out, damage = _scan(path)
-            with files.replacing(self.folder / f"{key}.offsets") as scratch:
-                scratch.write_bytes(offsets)
-            index = Index(key, len(offsets) // OFFSETS.size, content, left_out, damage)
-            files.write_text(note, json.dumps(index))
-        return Index(*json.loads(note.read_bytes()))
+        key = files.digest(SCANNING, stamp(path))
+        note, stored = self.folder / f"{key}.json", self.folder / f"{key}.offsets"
+        if index := _sound_index(key, note, stored):
+            return index
+        offsets, content, left_out, damage = _scan(path)
+        with files.whole_file(stored) as file:
+            file.write(offsets)
+        index = Index(key, len(offsets) // OFFSETS.size, content, left_out, damage)
+        files.write_text(note, json.dumps([*index, files.digest(index, zlib.crc32(offsets))]))
+        return index
 
     def _report(self) -> None:
         named = zip(self.paths, self.indices, strict=True)
@@ -96,6 +100,19 @@ class Shards:
             log.warning("Read only up to the damage: %s", some_of(damaged))
         if left_out := sum(index.left_out for index in self.indices):
             log.warning("%d samples lack an image or a caption, or are too large", left_out)
+
+
+def _sound_index(key: str, note: epath.Path, stored: epath.Path) -> Index | None:
+    """None if it is absent or damaged."""
+    try:
+        noted, offsets = json.loads(note.read_bytes()), stored.read_bytes()
+        index, checksum = Index(*noted[: len(Index._fields)]), noted[len(Index._fields) :]
+        starts = np.frombuffer(offsets, "<u8").reshape(index.samples, 4)[:, ::2]
+    except (FileNotFoundError, ValueError, TypeError, KeyError):
+        return None
+    # Format version 1 has no checksum. A tar file starts with a header, so no member starts at 0.
+    matches = checksum in ([], [files.digest(index, zlib.crc32(offsets))])
+    return index if matches and index.key == key and starts.all() else None
 
 
 def _scan(path: str) -> tuple[bytes, str, int, str]:

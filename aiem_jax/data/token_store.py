@@ -1,37 +1,25 @@
-"""Frozen tokens, stored once for each video and shared by steps, runs and sweeps.
-
-A folder is named by every setting that changes its tokens, and a video's arrays by the content of
-its files. So nothing stale is ever found, and a video that only moved is not encoded again.
-"""
+"""Each video's tokens, or its feature rows, in the store."""
 
 import dataclasses
-import functools
-import json
-import logging
+import math
 import os
-import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from etils import epath
-from tqdm import tqdm
 
-from aiem_jax.backbones import pretrained
-from aiem_jax.backbones.towers import VisionEncoder
-from aiem_jax.backbones.weight_import import load_vit
-from aiem_jax.data import feature_rows, footage
+from aiem_jax.data import checksums, feature_rows, footage
+from aiem_jax.data.encoding import Encoding
 from aiem_jax.data.footage import Footage
+from aiem_jax.data.store import Made, Shapes, Store
 from aiem_jax.errors import AiemError
 from aiem_jax.media import video
 from aiem_jax.platform import files, hosts
 from aiem_jax.platform.progress import progress
 from aiem_jax.settings import Settings
 from aiem_jax.text.time_tokens import time_format
-
-FORMAT, VERSION = "token store", 1
-log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -45,8 +33,7 @@ class Entry:
 
 
 def bytes_per_image(settings: Settings, patches: bool) -> int:
-    spec = pretrained.vit_spec(settings.vision.name, settings.image_size)
-    return 2 * (spec.pooled_width + patches * spec.patches * spec.stack.width)
+    return 2 * sum(map(math.prod, Encoding(settings, patches).shapes().values()))
 
 
 class TokenStore:
@@ -64,27 +51,15 @@ class TokenStore:
         }
         if from_features and settings.system == "two_stage":
             key["rows"] = "equal shares"
+        self.encoding = Encoding(settings, self.has_patches)
         if not from_features:
-            vision = settings.vision
-            pixels = pretrained.read_json(vision.name, "preprocessor_config.json")
-            key |= {"vit": pretrained.identity(vision.name), "grid": vision.grid}
-            key |= {
-                "size": vision.frame_size,
-                "pixels": [pixels["image_mean"], pixels["image_std"]],
-            }
-        self.key = key
-        self.folder = root / "tokens" / files.digest(VERSION, key)
-
-    @functools.cached_property
-    def encoder(self) -> VisionEncoder:
-        settings = self.settings
-        return VisionEncoder(*load_vit(settings.vision.name, settings.image_size), settings.compute)
-
-    def path(self, entry: Entry, part: str) -> epath.Path:
-        return self.folder / f"{entry.content}.{part}.npy"
+            key |= self.encoding.key
+            key |= {"grid": settings.vision.grid, "size": settings.vision.frame_size}
+        self.store = Store(root / "tokens", key)
 
     def array(self, entry: Entry, part: str) -> np.ndarray:
-        return files.load_array(self.path(entry, part))
+        """float16 "pooled" [images, E] or "tokens" [images, patches, D], mapped from the disk."""
+        return self.store.array(entry.content, part)
 
     def footage(self, entry: Entry) -> Footage:
         """From the store if it is there, else from the video."""
@@ -94,16 +69,15 @@ class TokenStore:
                 self.array(entry, "pooled"), self.array(entry, "tokens") if patches else None
             )
         return footage.read_video(
-            entry.files[0], entry.duration, self.settings, self.encoder, patches
+            entry.files[0], entry.duration, self.settings, self.encoding.encoder, patches
         )
 
     def pixels(self, entry: Entry, images: np.ndarray) -> np.ndarray:
         """uint8 [images, H, W, 3], for a run that does not store tokens."""
         settings, tiles = self.settings, self.settings.vision.grid**2
-        every_time = list(time_format(settings.time).frame_times(entry.duration))
-        times = [
-            time for image in images for time in every_time[image * tiles : (image + 1) * tiles]
-        ]
+        clock, duration = time_format(settings.time), entry.duration
+        frames = (images[:, None] * tiles + np.arange(tiles)).ravel().tolist()
+        times = [clock.frame_time(n, duration) for n in frames if n < clock.frame_count(duration)]
         with video.Video(entry.files[0]) as source:
             return np.stack(list(footage.images_of(source, settings, times)))
 
@@ -125,73 +99,53 @@ class TokenStore:
     def _inspect(self, paths: tuple[str, ...], annotated: float | None) -> Entry:
         # Reading every file at every start would be slow, so the result is noted by its stamp.
         timing = [annotated, self.settings.data.features_per_second] if self.from_features else []
-        note = (
-            self.folder.parent / "seen" / f"{files.digest([stamp(p) for p in paths], timing)}.json"
-        )
-        if note.exists():
-            content, duration, widths = json.loads(note.read_bytes())
+        name = files.digest([stamp(path) for path in paths], timing)
+        note = self.store.folder.parent / "seen" / f"{name}.json"
+        if noted := checksums.read_note(note):
+            content, duration, widths = noted
             return Entry(paths, content, duration, tuple(widths))
         if self.from_features:
             _, duration, widths = feature_rows.read_features(paths, annotated, self.settings)
         else:
             duration, widths = video.duration(paths[0]), []
         content = files.digest([files.file_digest(path) for path in paths], duration)
-        files.write_text(note, json.dumps([content, duration, widths]))
+        checksums.write_note(note, [content, duration, widths])
         return Entry(paths, content, duration, tuple(widths))
 
     def fill(self, entries: Mapping[str, Entry]) -> dict[str, str]:
-        """Stores what is not there yet, and says which videos turned out to be unreadable."""
+        """Stores what is absent or damaged, and says which videos turned out to be unreadable."""
         if not self.has_pooled:
             return {}
-        parts = ["tokens", "pooled"] if self.has_patches else ["pooled"]
-        todo = [
-            name
-            for name in hosts.share(sorted(entries))
-            if not all(self.path(entries[name], part).exists() for part in parts)
-        ]
-        if any(hosts.gather(bool(todo))):  # a bucket takes one write a second to the same name
-            hosts.on_first(
-                lambda: files.write_manifest(self.folder / "store.json", FORMAT, VERSION, self.key)
-            )
-        if todo:
-            self._check_space([entries[name] for name in todo])
-        problems = {}
-        for name in progress(todo, "encoding", "video"):
-            try:
-                made = self._make(entries[name])
-            except AiemError as error:
-                problems[name] = str(error)
-                continue
-            for part in parts:
-                files.save_array(self.path(entries[name], part), getattr(made, part))
-        return hosts.merge(problems)
-
-    def _make(self, entry: Entry) -> Footage:
-        if self.from_features:
-            return feature_rows.read_features(entry.files, entry.duration, self.settings)[0]
-        return footage.read_video(
-            entry.files[0], entry.duration, self.settings, self.encoder, self.has_patches
+        by_content = {entry.content: entry for entry in entries.values()}
+        problems = self.store.fill(
+            {content: self._shapes(entry) for content, entry in by_content.items()},
+            lambda contents: self._make([by_content[content] for content in contents]),
+            "video",
         )
+        return {name: problems[e.content] for name, e in entries.items() if e.content in problems}
 
-    def _check_space(self, entries: Sequence[Entry]) -> None:
-        images = sum(footage.image_count(self.settings, entry.duration) for entry in entries)
+    def _shapes(self, entry: Entry) -> Shapes:
         if self.from_features:
-            size = images * 2 * sum(entries[0].widths)
-        else:
-            size = images * bytes_per_image(self.settings, self.has_patches)
-            _ = self.encoder  # a bad model must stop the run, and not count against each video
-        log.info("Storing tokens of %d videos: %s in %s", len(entries), _size(size), self.folder)
-        if not files.is_remote(self.folder) and size > (
-            free := shutil.disk_usage(self.folder).free
-        ):
-            raise AiemError(
-                f"{self.folder} has {_size(free)} free and needs {_size(size)}: choose another "
-                "--config.data.store, or set --config.data.store_tokens=false"
+            rows = footage.image_count(self.settings, entry.duration)
+            if "rows" in self.store.key:
+                rows = max(1, round(entry.duration / self.settings.time.frame_seconds))
+            return {"pooled": (rows, sum(entry.widths))}
+        return self.encoding.shapes(footage.image_count(self.settings, entry.duration))
+
+    def _make(self, entries: Sequence[Entry]) -> Made:
+        settings = self.settings
+        if not self.from_features:
+            yield from self.encoding.run(
+                {e.content: footage.every_image(e.files[0], e.duration, settings) for e in entries}
             )
-
-
-def _size(count: int) -> str:
-    return tqdm.format_sizeof(count, "B")
+            return
+        for entry in entries:
+            try:
+                rows = feature_rows.read_features(entry.files, entry.duration, settings)[0]
+            except AiemError as error:
+                yield entry.content, error
+            else:
+                yield entry.content, rows
 
 
 def stamp(path: str) -> list[Any]:

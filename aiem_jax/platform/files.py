@@ -134,7 +134,7 @@ def remove_scratch(folder: epath.Path, depth: int = 0, idle_seconds: float = 0) 
 
 
 @contextmanager
-def _whole_file(path: PathLike) -> Iterator[IO[bytes]]:
+def whole_file(path: PathLike) -> Iterator[IO[bytes]]:
     if is_remote(path):  # an object appears only once all of it is uploaded
         yield (content := io.BytesIO())
         epath.Path(path).write_bytes(content.getvalue())
@@ -144,12 +144,12 @@ def _whole_file(path: PathLike) -> Iterator[IO[bytes]]:
 
 
 def write_text(path: PathLike, text: str) -> None:
-    with _whole_file(path) as file:
+    with whole_file(path) as file:
         file.write(text.encode())
 
 
 def save_array(path: PathLike, array: np.ndarray) -> None:
-    with _whole_file(path) as file:
+    with whole_file(path) as file:
         np.save(file, array)
 
 

@@ -34,10 +34,15 @@ class VideoTime:
         self.frames = time.segments * time.frames_per_segment
         self.bins = time.bins + 1
 
-    def frame_times(self, duration: float) -> Iterable[float]:
+    def frame_count(self, duration: float) -> int:
+        return self.frames
+
+    def frame_time(self, frame: int, duration: float) -> float:
         # The last frame is asked for a moment early, since nothing is on display at the very end.
-        last = duration - min(1e-3, duration / 2)
-        return [min((index + 1) * duration / self.frames, last) for index in range(self.frames)]
+        return min((frame + 1) * duration / self.frames, duration - min(1e-3, duration / 2))
+
+    def frame_times(self, duration: float) -> Iterable[float]:
+        return [self.frame_time(frame, duration) for frame in range(self.frames)]
 
     def segment_count(self, duration: float) -> int:
         return self.segments
@@ -77,9 +82,15 @@ class StreamTime:
         self.edges = np.r_[:fine, np.maximum(coarse.round(), fine + np.arange(time.bins + 1))]
         self.bins = len(self.edges) - 1
 
+    def frame_count(self, duration: float) -> int:
+        return self.frame_of(duration)
+
+    def frame_time(self, frame: int, duration: float) -> float:
+        return (frame + 1) * self.step
+
     def frame_times(self, duration: float) -> Iterable[float]:
         frames = itertools.count() if duration == math.inf else range(self.frame_of(duration))
-        return ((frame + 1) * self.step for frame in frames)
+        return (self.frame_time(frame, duration) for frame in frames)
 
     def frame_of(self, time: float) -> int:
         """The first frame at or after a time: the first that shows what starts then."""

@@ -7,7 +7,7 @@ import pytest
 from etils import epath
 
 from aiem_jax.config import load_settings
-from aiem_jax.data import footage
+from aiem_jax.data import checksums, footage
 from aiem_jax.data.order import Positions
 from aiem_jax.data.prepare import Dataset
 from aiem_jax.data.splits import Inputs
@@ -38,21 +38,25 @@ def edit(path, change):
 def test_a_video_is_encoded_once_and_again_only_if_it_or_the_settings_change(
     data, towers, monkeypatch
 ):
-    encoded, read = [], footage.read_video
+    encoded, every_image, save = [], footage.every_image, checksums.save_array
 
     def counting(path, *arguments):
-        if encoded == ["train_0", "train_1"]:
-            encoded.append("interrupted")
-            raise KeyboardInterrupt
         encoded.append(epath.Path(path).stem)
-        return read(path, *arguments)
+        return every_image(path, *arguments)
 
-    monkeypatch.setattr(footage, "read_video", counting)
+    def save_two(path, array):
+        if len(list(path.parent.glob("*.npy"))) == 2:
+            raise KeyboardInterrupt
+        save(path, array)
+
+    monkeypatch.setattr(footage, "every_image", counting)
     values = stream_config(towers)
-    with pytest.raises(KeyboardInterrupt):
+    with monkeypatch.context() as interrupted, pytest.raises(KeyboardInterrupt):
+        interrupted.setattr(checksums, "save_array", save_two)
         run(data, values)
+    encoded.clear()
     first = run(data, values)
-    assert encoded == ["train_0", "train_1", "interrupted", "train_2", "train_3", "val_0"]
+    assert len(encoded) == 3
 
     encoded.clear()
     os.utime(data / "videos/train_0.mp4")

@@ -95,7 +95,7 @@ class SimulatedVideos:
         duration = events[-1].end
         example = self.examples.make(events, duration, self.assets.sizes.packed_length, random)
         # A stream has no frame at its very end.
-        frames = frames[: sum(1 for _ in time_format(settings.time).frame_times(duration))]
+        frames = frames[: time_format(settings.time).frame_count(duration)]
         shown = example.images.reshape(settings.time.segments, settings.images_per_segment)
         seen = {}
         for part in frames[0]:

@@ -150,13 +150,15 @@ def test_the_pool_is_shared_by_seeds_and_stages_and_holds_each_images_own_frames
     monkeypatch.setattr(views, "IMAGES_A_FILE", 5)
     folder = write_folder(tmp_path / "photos")
     prepare("small", folder)
-    monkeypatch.setattr(views.Pool, "_write", None)
+    monkeypatch.setattr(views.Pool, "_make", None)
     videos = prepare("small", folder, seed=1, pretrain__stage="captions").videos
 
     for index in (0, 7, 11):
         sample = videos.source.read(index)
         pixels = views.Pixels(16).of(index, sample)
         random = np.random.default_rng(index)
-        fresh = videos.views._encoder.embed(np.stack([pixels(random)["pixels"] for _ in range(2)]))
+        fresh = videos.views.encoding.encoder.embed(
+            np.stack([pixels(random)["pixels"] for _ in range(2)])
+        )
         stored = videos.views.of(index, sample)(random)["pooled"].astype("f4")
         assert np.abs(fresh - stored / np.linalg.norm(stored)).max(1).min() < 1e-3

@@ -1,0 +1,161 @@
+"""The encode-once store: the frozen ViT's output, shared by steps, runs and sweeps.
+
+A folder is named by every setting that changes its arrays, and an array by the content that it was
+made from. So nothing stale is ever found, and a video that only moved is not encoded again.
+"""
+
+import logging
+import math
+import os
+import shutil
+import tempfile
+import threading
+from collections.abc import Callable, Generator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from typing import IO, Any
+
+import numpy as np
+from etils import epath
+from tqdm import tqdm
+
+from aiem_jax.data import checksums
+from aiem_jax.data.footage import Footage
+from aiem_jax.errors import AiemError
+from aiem_jax.platform import files, hosts
+from aiem_jax.platform.progress import progress
+
+FORMAT, VERSION = "token store", 2
+ENCODING = 1  # is part of each folder's name, and rises only when stored arrays become wrong
+CHECKING_THREADS = 8
+SPARE_DISK_BYTES = 10 << 30  # that copies of a bucket's arrays leave free
+log = logging.getLogger(__name__)
+
+Shapes = Mapping[str, tuple[int, ...]]  # of one video's float16 arrays, by the field of `Footage`
+Made = Generator[tuple[str, Footage | AiemError], None, None]
+
+
+class Store:
+    def __init__(self, parent: epath.Path, key: Mapping[str, Any]) -> None:
+        self.key, self.folder = key, parent / files.digest(ENCODING, key)
+        self._downloads = Downloads() if files.is_remote(parent) else None
+
+    def path(self, name: str, part: str) -> epath.Path:
+        return self.folder / f"{name}.{part}.npy"
+
+    def array(self, name: str, part: str) -> np.ndarray:
+        """Mapped, so only the rows that are used are read."""
+        path = self.path(name, part)
+        raw = self._downloads.get(path) if self._downloads else checksums.read_bytes(path)
+        if raw is None or (array := checksums.as_array(raw)) is None:
+            raise AiemError(f"{path} was damaged during the run. The same command makes it again")
+        return array
+
+    def fill(
+        self, wanted: Mapping[str, Shapes], make: Callable[[Sequence[str]], Made], unit: str
+    ) -> dict[str, str]:
+        """Stores what is absent or damaged, and says why the rest could not be made.
+
+        Hosts share the work, and all of them must call this.
+        """
+        mine = hosts.share(sorted(wanted))
+        pool = ThreadPoolExecutor(CHECKING_THREADS)
+        try:
+            checks = pool.map(lambda name: self._holds(name, wanted[name]), mine)
+            held = list(progress(checks, "checking the store", unit, total=len(mine)))
+        finally:
+            pool.shutdown(cancel_futures=True)
+        todo = [name for name, whole in zip(mine, held, strict=True) if not whole]
+        size = sum(2 * math.prod(shape) for name in todo for shape in wanted[name].values())
+        totals = np.sum(hosts.gather([len(todo), held.count(False), size]), 0).tolist()
+        count, damaged, size = totals
+        if not count:
+            return {}
+        if damaged:
+            log.warning(
+                "The stored tokens of %d %ss are damaged, and are made again", damaged, unit
+            )
+        log.info("Storing tokens of %d %ss: %s in %s", count, unit, _size(size), self.folder)
+        hosts.on_first(lambda: self._begin(size))  # a bucket takes one write a second to a name
+        problems = {}
+        with closing(make(todo)) as results:
+            for name, made in progress(results, "encoding", unit, total=len(todo)):
+                if isinstance(made, AiemError):
+                    problems[name] = str(made)
+                    continue
+                for part in wanted[name]:
+                    checksums.save_array(self.path(name, part), getattr(made, part))
+        return hosts.merge(problems)
+
+    def _holds(self, name: str, shapes: Shapes) -> bool | None:
+        """True if its arrays are sound, False if one is damaged, and None if one is absent."""
+        for part, shape in shapes.items():
+            if not (path := self.path(name, part)).exists():
+                return None
+            if self._downloads:
+                raw = self._downloads.get(path)
+                array = None if raw is None else checksums.as_array(raw)
+            else:
+                array = checksums.load_array(path)
+            if array is None or (array.shape, array.dtype) != (shape, np.float16):
+                if self._downloads:
+                    self._downloads.forget(path)
+                return False
+        return True
+
+    def _begin(self, size: int) -> None:
+        """`size` is that of all hosts' shares, since they write to the same disk."""
+        files.write_manifest(self.folder / "store.json", FORMAT, VERSION, self.key)
+        if not files.is_remote(self.folder) and size > (free := _free(self.folder)):
+            raise AiemError(
+                f"{self.folder} has {_size(free)} free and needs {_size(size)}: choose another "
+                "--config.data.store, or set --config.data.store_tokens=false"
+            )
+
+
+class Downloads:
+    """A bucket's files, each downloaded and checked once, for as long as the local disk has room.
+
+    They are kept in one file without a name, so even a killed run leaves nothing behind.
+    """
+
+    def __init__(self) -> None:
+        self._folder = files.cache_folder()
+        self._folder.mkdir(parents=True, exist_ok=True)
+        self._file: IO[bytes] = tempfile.TemporaryFile(dir=self._folder)  # noqa: SIM115
+        self._places: dict[epath.Path, tuple[int, int]] = {}  # offset and size
+        self._writing, self._full = threading.Lock(), False
+
+    def get(self, path: epath.Path) -> np.ndarray | None:
+        """uint8 [size], or None if it is damaged."""
+        if place := self._places.get(path):
+            with self._writing:  # mapping moves the file's position
+                return np.asarray(np.memmap(self._file, mode="r", offset=place[0], shape=place[1]))
+        if not checksums.is_sound(raw := checksums.read_bytes(path)):
+            return None
+        with self._writing:
+            if _free(self._folder) > len(raw) + SPARE_DISK_BYTES:
+                end = self._file.seek(0, os.SEEK_END)
+                start = self._file.seek(end + -end % np.lib.format.ARRAY_ALIGN)
+                self._file.write(raw.data)
+                self._file.flush()
+                self._places[path] = start, len(raw)
+            elif not self._full:
+                self._full = True
+                log.warning(
+                    "%s has no room for more of the bucket's tokens, so the rest is downloaded at "
+                    "each use. XDG_CACHE_HOME chooses another disk",
+                    self._folder,
+                )
+        return raw
+
+    def forget(self, path: epath.Path) -> None:
+        self._places.pop(path, None)
+
+
+def _free(folder: epath.Path) -> int:
+    return shutil.disk_usage(folder).free
+
+
+def _size(count: int) -> str:
+    return tqdm.format_sizeof(count, "B")
