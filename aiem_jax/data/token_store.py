@@ -1,16 +1,20 @@
 """Each video's tokens, or its feature rows, in the store."""
 
 import dataclasses
+import logging
 import math
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import jax
 import numpy as np
 from etils import epath
+from tqdm import tqdm
 
 from aiem_jax.data import checksums, feature_rows, footage
+from aiem_jax.data.device_tokens import DeviceTable
 from aiem_jax.data.encoding import Encoding
 from aiem_jax.data.footage import Footage
 from aiem_jax.data.store import Made, Shapes, Store
@@ -20,6 +24,8 @@ from aiem_jax.platform import files, hosts
 from aiem_jax.platform.progress import progress
 from aiem_jax.settings import Settings
 from aiem_jax.text.time_tokens import time_format
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -60,6 +66,22 @@ class TokenStore:
     def array(self, entry: Entry, part: str) -> np.ndarray:
         """float16 "pooled" [images, E] or "tokens" [images, patches, D], mapped from the disk."""
         return self.store.array(entry.content, part)
+
+    def on_devices(self, entries: Sequence[Entry], spare_bytes: int) -> dict[str, DeviceTable]:
+        """A table for each part of these videos, or none if they are to be read on the host."""
+        choice = "auto"
+        if choice == "never" or not (self.from_features or self.settings.data.store_tokens):
+            return {}
+        images = {entry.content: self._shapes(entry)["pooled"][0] for entry in entries}
+        tables = {
+            part: DeviceTable(self.store, part, images, shape[1:])
+            for part, shape in self._shapes(entries[0]).items()
+        }
+        size = sum(table.bytes_a_device(jax.device_count()) for table in tables.values())
+        if choice == "auto" and size > spare_bytes:
+            return {}
+        log.info("Keeping the tokens on the devices: %s on each", tqdm.format_sizeof(size, "B"))
+        return tables
 
     def footage(self, entry: Entry) -> Footage:
         """From the store if it is there, else from the video."""

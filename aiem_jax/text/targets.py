@@ -30,6 +30,10 @@ def usable(events: Iterable[Event], duration: float) -> list[Event]:
     ]
 
 
+def tokenized(events: Iterable[Event], vocabulary: Vocabulary) -> list[Span]:
+    return [Span(event.start, event.end, vocabulary.encode(event.sentence)) for event in events]
+
+
 def segment_targets(
     spans: Iterable[Span], duration: float, times: TimeFormat, ids: TokenIds, max_tokens: int
 ) -> tuple[list[list[int]], int]:

@@ -6,6 +6,8 @@ import time
 from collections.abc import Iterable
 from typing import Any, Generic, Self, TypeVar
 
+import jax
+
 T = TypeVar("T")
 
 
@@ -43,4 +45,12 @@ class Prefetch(Generic[T]):
         self.waited += time.perf_counter() - asked
         if error is not None:
             raise error
-        return item
+        return jax.tree.map(lambda x: x.resolve() if _defers(x) else x, item, is_leaf=_defers)
+
+
+def _defers(value: Any) -> bool:
+    """Whether the devices are to make it, as `data.device_tokens.Deferred` has them do.
+
+    That is started here and not in the thread, since all devices must start programs in one order.
+    """
+    return hasattr(value, "resolve")

@@ -1,63 +1,66 @@
-"""Gathers each example's tokens or pixels by index. Big arrays would be slow through tf.data."""
+"""Joins examples into batches, and fetches the tokens or pixels that they name."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+import jax
 import numpy as np
 
+from aiem_jax.data.host_tokens import Buffers, read_rows
 from aiem_jax.media.grids import chunks
 from aiem_jax.systems.aiem.batch import Batch, Example
 from aiem_jax.systems.aiem.configured import Sizes
-from aiem_jax.text.tokens import Packed
 
 if TYPE_CHECKING:  # gathering needs no video reader, so benchmarks can run without one
+    from aiem_jax.data.device_tokens import DeviceTable
     from aiem_jax.data.token_store import Entry, TokenStore
 
 
 def batches(
-    examples: Iterable[tuple[Entry, int, Example]], rows: int, store: TokenStore, sizes: Sizes
+    examples: Iterable[tuple[Entry, int, Example]],
+    rows: int,
+    store: TokenStore,
+    sizes: Sizes,
+    on_devices: Mapping[str, DeviceTable] | None = None,
 ) -> Iterator[Batch]:
-    """Batches of `rows` examples, each given with its video's entry and number."""
-    settings = store.settings
+    """Batches of `rows` examples, each given with its video's entry and number.
+
+    Parts that are `on_devices` are not read here: `Prefetch` has the devices look them up.
+    """
+    settings, buffers = store.settings, Buffers()
+    shapes = {"pixels": (settings.image_size, settings.image_size, 3)}
+    if store.from_features or settings.data.store_tokens:
+        tokens = {"tokens": (sizes.patches, sizes.token_width)} if store.has_patches else {}
+        shapes = {"pooled": (sizes.pooled_width,), **tokens}  # type: ignore[dict-item]
     with ThreadPoolExecutor(settings.data.readers) as readers:
         for chunk in chunks(examples, rows):
             entries, numbers, made = zip(*chunk, strict=True)
-            images = np.stack([example.images for example in made])
-            lead = (
-                rows,
-                images.shape[1] // settings.images_per_segment,
-                settings.images_per_segment,
-            )
-            batch = Batch(
-                valid=images.reshape(lead) >= 0,
-                videos=np.array(numbers, np.int32),
-                retrieves=np.array([example.retrieves for example in made]),
-                targets=Packed(*np.stack([example.targets for example in made], 1)),
-            )
-            if store.from_features or settings.data.store_tokens:
-                batch = batch._replace(pooled=np.zeros((*lead, sizes.pooled_width), np.float16))
-                if store.has_patches:
-                    batch = batch._replace(
-                        tokens=np.zeros((*lead, sizes.patches, sizes.token_width), np.float16)
-                    )
-            else:
-                batch = batch._replace(
-                    pixels=np.zeros((*lead, *[settings.image_size] * 2, 3), np.uint8)
-                )
-            list(readers.map(functools.partial(_fill, batch, store), range(rows), entries, images))
-            yield batch
+            images, targets, retrieves = jax.tree.map(lambda *each: np.stack(each), *made)
+            shown = images.reshape(rows, -1, settings.images_per_segment)
+            parts: dict[str, Any] = {}
+            for part, shape in shapes.items():
+                if on_devices:
+                    parts[part] = on_devices[part].deferred([e.content for e in entries], shown)
+                    continue
+                array = buffers.empty((*images.shape, *shape), "u1" if part == "pixels" else "f2")
+                read_rows(functools.partial(_read, store, entries, part), images, array, readers)
+                parts[part] = array.reshape(*shown.shape, *shape)
+            yield Batch(shown >= 0, np.array(numbers, np.int32), retrieves, targets, **parts)
 
 
-def _fill(batch: Batch, store: TokenStore, row: int, entry: Entry, images: np.ndarray) -> None:
-    images = images[images >= 0]  # the invalid ones come last
-    for part in ("pooled", "tokens", "pixels"):
-        if (array := getattr(batch, part)) is not None and len(images):
-            into = array[row].reshape(-1, *array.shape[3:])[: len(images)]
-            if part == "pixels":
-                into[...] = store.pixels(entry, images)
-            else:
-                np.take(store.array(entry, part), images, 0, into, "clip")
+def _read(
+    store: TokenStore,
+    entries: Sequence[Entry],
+    part: str,
+    row: int,
+    images: np.ndarray,
+    into: np.ndarray,
+) -> None:
+    if part == "pixels":
+        into[...] = store.pixels(entries[row], images)
+    else:
+        np.take(store.array(entries[row], part), images, 0, into, "clip")  # "raise" copies twice

@@ -11,7 +11,7 @@ from aiem_jax.data.footage import image_count
 from aiem_jax.events import Event
 from aiem_jax.settings import Settings
 from aiem_jax.systems.aiem.batch import Example
-from aiem_jax.text.targets import Span, most_tokens, segment_targets
+from aiem_jax.text.targets import Span, most_tokens, segment_targets, tokenized
 from aiem_jax.text.time_tokens import SAME_TIME, time_format
 from aiem_jax.text.tokens import pack
 from aiem_jax.text.vocabulary import Vocabulary
@@ -25,6 +25,21 @@ class Lengths(NamedTuple):
     target: int  # the most tokens that any segment's target can have
     packed: int  # of an example's targets together
     dropped: int  # events that do not fit decoder.max_tokens
+    segments: list[list[int]]  # for the video format: the length of each video's every target
+
+
+class Timeline:
+    """A video's events. Finding those of a crop costs the same however long the video is."""
+
+    def __init__(self, events: Sequence[Event], duration: float) -> None:
+        self.events, self.duration = events, duration
+        ends = np.array([event.end for event in events])
+        self._by_end = np.argsort(ends)
+        self._ends = ends[self._by_end]
+
+    def ending_within(self, first: float, last: float) -> list[Event]:
+        found = self._by_end[slice(*np.searchsorted(self._ends, [first, last]))]
+        return [self.events[index] for index in np.sort(found)]
 
 
 @dataclass(frozen=True)
@@ -32,61 +47,61 @@ class Examples:
     settings: Settings
     vocabulary: Vocabulary
 
-    def spans(self, events: Iterable[Event]) -> list[Span]:
-        return [Span(e.start, e.end, self.vocabulary.encode(e.sentence)) for e in events]
-
     def _targets(self, spans: Iterable[Span], duration: float) -> tuple[list[list[int]], int]:
         times, most = time_format(self.settings.time), self.settings.decoder.max_tokens
         return segment_targets(spans, duration, times, self.vocabulary.ids, most)
 
-    def lengths(self, videos: Iterable[tuple[Sequence[Event], float]]) -> Lengths:
-        """Over videos given as events and duration."""
+    def lengths(self, videos: Sequence[Timeline]) -> Lengths:
         time, most = self.settings.time, self.settings.decoder.max_tokens
-        videos = list(videos)
-        target, packed, dropped = 4, 1, 0
-        for events, duration in videos:
-            spans = self.spans(events)
-            targets, lost = self._targets(spans, duration)
+        target, packed, dropped, segments = 4, 1, 0, []
+        for video in videos:
+            spans = tokenized(video.events, self.vocabulary)
+            targets, lost = self._targets(spans, video.duration)
             longest = max(map(len, targets))
             if time.format == "stream":
                 # A sped-up crop covers more of the video, and its frames round to stored ones.
                 seconds = time.segment_seconds * self.settings.data.speed_change
                 longest = min(most, 1 + most_tokens(spans, seconds + 2 * time.frame_seconds))
+            else:
+                segments.append([len(own) for own in targets])
             target, dropped = max(target, longest), dropped + lost
             packed = max(packed, sum(map(len, targets)))
         if time.format == "stream":
             packed = max(self._usual_crop_length(videos), target + time.segments)
-        return Lengths(target, packed + -packed % PACKED_MULTIPLE, dropped)
+        return Lengths(target, packed + -packed % PACKED_MULTIPLE, dropped, segments)
 
-    def _usual_crop_length(self, videos: Sequence[tuple[Sequence[Event], float]]) -> int:
+    def _usual_crop_length(self, videos: Sequence[Timeline]) -> int:
         """Every example is padded to this, and the fullest crop can be twice as long."""
         random, totals = np.random.default_rng(0), []
         for number in random.integers(len(videos), size=min(SURVEYED_CROPS, 20 * len(videos))):
-            events, duration = videos[number]
-            _, spans, duration = self._crop(self.spans(events), duration, random)
+            _, spans, duration = self._crop(videos[number], random)
             totals.append(sum(map(len, self._targets(spans, duration)[0])))
         return math.ceil(np.quantile(totals, WHOLE_CROPS))
 
-    def make(
-        self, events: Iterable[Event], duration: float, length: int, random: np.random.Generator
-    ) -> Example:
-        retrieves = random.random() < self.settings.retrieval.chance
-        spans = self.spans(events)
-        images = np.arange(self.settings.time.segments * self.settings.images_per_segment)
-        if self.settings.time.format == "stream":
-            images, spans, duration = self._crop(spans, duration, random)
-        targets = self._targets(spans, duration)[0]
-        while sum(map(len, targets)) > length:
+    def draw(
+        self, video: Timeline, random: np.random.Generator
+    ) -> tuple[np.ndarray, list[list[int]], bool]:
+        """The fields of an `Example`, with each segment's target not packed yet."""
+        retrieves, time = random.random() < self.settings.retrieval.chance, self.settings.time
+        if time.format == "stream":
+            images, spans, duration = self._crop(video, random)
+        else:
+            images = np.arange(time.segments * self.settings.images_per_segment)
+            spans, duration = tokenized(video.events, self.vocabulary), video.duration
+        return images.astype(np.int32), self._targets(spans, duration)[0], retrieves
+
+    def make(self, video: Timeline, length: int, random: np.random.Generator) -> Example:
+        images, targets, retrieves = self.draw(video, random)
+        while sum(map(len, targets)) > length:  # only a crop can be this full
             targets[random.integers(len(targets))] = []  # no target, so no loss: it is not silence
-        packed = pack(targets, self.vocabulary.ids, length)
-        return Example(images.astype(np.int32), packed, retrieves)
+        return Example(images, pack(targets, self.vocabulary.ids, length), retrieves)
 
     def _crop(
-        self, spans: Sequence[Span], duration: float, random: np.random.Generator
+        self, video: Timeline, random: np.random.Generator
     ) -> tuple[np.ndarray, list[Span], float]:
         """A stretch at a random place and speed, as if it were a video of its own."""
         time, per_segment = self.settings.time, self.settings.images_per_segment
-        interval = time.segment_seconds / per_segment
+        interval, duration = time.segment_seconds / per_segment, video.duration
         available, count = image_count(self.settings, duration), time.segments * per_segment
         speed = self.settings.data.speed_change ** random.uniform(-1, 1)
         # Drawn past both edges and then clipped, so that ends are seen as often as the middle.
@@ -108,6 +123,7 @@ class Examples:
         seen_from = (
             0 if first == 0 else interval
         )  # an event that is over by the first image is unseen
+        spans = tokenized(video.ending_within(shown[0], shown[-1] + interval), self.vocabulary)
         warped = (Span(warp(span.start), warp(span.end), span.words) for span in spans)
         inside = [span for span in warped if seen_from < span.end <= end]
         return np.where(images < available, images, -1), inside, end

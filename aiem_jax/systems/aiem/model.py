@@ -17,6 +17,7 @@ from aiem_jax.nn.runtime import Runtime
 from aiem_jax.nn.sharding import constrain
 from aiem_jax.nn.text import TextSpec, TextTransformer
 from aiem_jax.phrases.retrieval import Retrieved
+from aiem_jax.text.packing import Balanced, group_size
 from aiem_jax.text.tokens import Packed, TokenIds
 
 # CLIP's text tower, with rows for BOS, EOS and the 33 edges of the paper's 32 time bins.
@@ -148,6 +149,18 @@ class Prefix(NamedTuple):
     embedded: jax.Array  # [rows, P, D]
     visible: jax.Array  # [rows, P], false on the padding after the phrases
 
+    def dealt(self, prefixes: Any) -> "Prefix":
+        """In the order of `Balanced` targets, whose `prefixes` are [B, S]."""
+        by_group = prefixes.reshape(len(prefixes) // group_size(len(prefixes)), -1)
+
+        def take(rows: jax.Array) -> jax.Array:
+            taken = jax.vmap(lambda own, index: own[index])(
+                rows.reshape(*by_group.shape, *rows.shape[1:]), by_group
+            )
+            return constrain(taken.reshape(rows.shape), "batch")
+
+        return jax.tree.map(take, self)
+
 
 class Cache(NamedTuple):
     """A prefix's keys and values, with slots for those of a search."""
@@ -204,6 +217,8 @@ class TextDecoder(nn.Module):
         """
         batch, (rows, slots) = len(x), prefix.visible.shape
         segments = rows // batch
+        if isinstance(targets, Balanced):
+            prefix = prefix.dealt(targets.prefixes)
         own = jnp.asarray(targets.segments)[..., None] == jnp.arange(segments)  # [B, T, S]
         sees_prefix = jnp.repeat(own, slots, -1) & prefix.visible.reshape(batch, 1, -1)
         mask = PrefixMask(segments, jnp.concatenate([sees_prefix, own_target_so_far(targets)], -1))

@@ -10,8 +10,9 @@ from etils import epath
 
 from aiem_jax.backbones import pretrained
 from aiem_jax.data import phrase_store
-from aiem_jax.data.order import Positions, random_at
-from aiem_jax.data.prepare import Dataset, Gathered, gather
+from aiem_jax.data.order import Positions
+from aiem_jax.data.prepare import Dataset, gather
+from aiem_jax.data.read_ahead import read_ahead
 from aiem_jax.data.splits import Item
 from aiem_jax.data.token_store import Entry, TokenStore
 from aiem_jax.events import Event
@@ -20,9 +21,10 @@ from aiem_jax.platform import files
 from aiem_jax.settings import Settings
 from aiem_jax.systems.aiem import sizing
 from aiem_jax.systems.aiem.assets import Assets
-from aiem_jax.systems.aiem.batch import Batch, Example
+from aiem_jax.systems.aiem.batch import Batch
 from aiem_jax.systems.aiem.batches import batches
 from aiem_jax.systems.aiem.examples import Examples
+from aiem_jax.systems.aiem.sampler import Sampler
 from aiem_jax.text.time_tokens import time_format
 from aiem_jax.text.vocabulary import Vocabulary
 
@@ -36,21 +38,24 @@ class Prepared:
     tokens: TokenStore
     entries: dict[str, Entry]  # of all readable videos
     numbers: dict[str, int]  # of the training videos
-    data: Gathered
+    sampler: Sampler
     sentences: set[str]  # of all training events
     references: list[dict[str, Sequence[Event]]]  # for validation
     fingerprint: dict[str, str]  # digests of the data, by the argument or key that gave it
 
-    def batches(self, positions: Positions) -> Iterator[Batch]:
-        settings, sizes = self.assets.settings, self.assets.sizes
-        examples = Examples(settings, self.assets.vocabulary)
-
-        def located(position: int) -> tuple[Entry, int, Example]:
-            item, random = self.data.item_at(position), random_at(settings.seed, position)
-            example = examples.make(item.events, item.entry.duration, sizes.packed_length, random)
-            return item.entry, self.numbers[item.id], example
-
-        return batches(map(located, positions), len(positions.slots), self.tokens, sizes)
+    def batches(self, positions: Positions, spare_bytes: int = 0) -> Iterator[Batch]:
+        """`spare_bytes` of each device's memory may hold stored tokens."""
+        items = self.sampler.items
+        steps = read_ahead(
+            lambda step: self.sampler.rows(step, positions.batch_size, positions.slots),
+            positions.steps,
+            threads=1,
+        )
+        located = (
+            (item.entry, self.numbers[item.id], example) for rows in steps for item, example in rows
+        )
+        tables = self.tokens.on_devices([item.entry for item in items], spare_bytes)
+        return batches(located, len(positions.slots), self.tokens, self.assets.sizes, tables)
 
 
 def prepare(
@@ -72,7 +77,8 @@ def prepare(
     if table is not None:
         table = phrase_store.subsample(table, settings.retrieval.share, settings.seed)
     vocabulary = _vocabulary(settings, items, table, tokenizer)
-    lengths = Examples(settings, vocabulary).lengths((i.events, i.entry.duration) for i in items)
+    sampler = Sampler(Examples(settings, vocabulary), items, data.order)
+    lengths = sampler.lengths
     if lengths.dropped:
         log.warning("%d events do not fit decoder.max_tokens and are left out", lengths.dropped)
     sizes = sizing.sizes_of(
@@ -92,7 +98,9 @@ def prepare(
     }
     sentences = {event.sentence for item in items for event in item.events}
     assets = Assets(settings, sizes, reads, vocabulary, table, maps)
-    return Prepared(assets, tokens, data.entries, numbers, data, sentences, references, fingerprint)
+    return Prepared(
+        assets, tokens, data.entries, numbers, sampler, sentences, references, fingerprint
+    )
 
 
 def _fit_window(settings: Settings, items: Sequence[Item]) -> Settings:

@@ -6,7 +6,6 @@ Image captioning is the case of one image and one frame.
 import logging
 import threading
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import jax
@@ -14,6 +13,7 @@ import numpy as np
 
 from aiem_jax.data.image_text import ImageText
 from aiem_jax.data.order import Positions, random_at
+from aiem_jax.data.read_ahead import read_ahead
 from aiem_jax.data.views import Camera, Frame, Views
 from aiem_jax.errors import AiemError
 from aiem_jax.events import Event
@@ -22,7 +22,7 @@ from aiem_jax.media.images import BrokenImageError
 from aiem_jax.phrases.retrieval import NO_VIDEO
 from aiem_jax.systems.aiem.assets import Assets
 from aiem_jax.systems.aiem.batch import Batch
-from aiem_jax.systems.aiem.examples import Examples
+from aiem_jax.systems.aiem.examples import Examples, Timeline
 from aiem_jax.text.time_tokens import time_format
 
 BLEND = (0.1, 0.9)  # the earlier image's share of a frame at a boundary
@@ -74,9 +74,9 @@ class SimulatedVideos:
         self._counting = threading.Lock()
 
     def batches(self, positions: Positions) -> Iterator[Batch]:
-        with ThreadPoolExecutor(self.settings.data.readers) as readers:
-            for chunk in chunks(positions, len(positions.slots)):
-                yield jax.tree.map(lambda *rows: np.stack(rows), *readers.map(self.row, chunk))
+        made = read_ahead(self.row, positions, self.settings.data.readers)
+        for chunk in chunks(made, len(positions.slots)):
+            yield jax.tree.map(lambda *rows: np.stack(rows), *chunk)
 
     def video(self, position: int, random: np.random.Generator) -> tuple[list[Frame], list[Event]]:
         time, pretrain = self.settings.time, self.settings.pretrain
@@ -93,7 +93,9 @@ class SimulatedVideos:
         settings, random = self.settings, random_at(self.settings.seed, position)
         frames, events = self.video(position, random)
         duration = events[-1].end
-        example = self.examples.make(events, duration, self.assets.sizes.packed_length, random)
+        example = self.examples.make(
+            Timeline(events, duration), self.assets.sizes.packed_length, random
+        )
         # A stream has no frame at its very end.
         frames = frames[: time_format(settings.time).frame_count(duration)]
         shown = example.images.reshape(settings.time.segments, settings.images_per_segment)

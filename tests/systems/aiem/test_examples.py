@@ -1,10 +1,13 @@
+import cProfile
+import pstats
+
 import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
 from aiem_jax.config import load_settings
 from aiem_jax.events import Event
-from aiem_jax.systems.aiem.examples import Examples
+from aiem_jax.systems.aiem.examples import Examples, Timeline
 from aiem_jax.text.time_tokens import time_format
 from aiem_jax.text.vocabulary import Vocabulary
 
@@ -17,8 +20,8 @@ EXAMPLES = Examples(SETTINGS, Vocabulary.learn([], 256, TIMES.bins))
 def test_a_crops_targets_name_the_images_that_it_shows(eighths, seed):
     edges = np.r_[0, np.cumsum(eighths)] / 8
     events = [Event(edges[n], edges[n + 1], "abcdefghi"[n]) for n in range(len(eighths))]
-    lengths = EXAMPLES.lengths([(events, edges[-1])])
-    images, targets, _ = EXAMPLES.make(events, edges[-1], 64, np.random.default_rng(seed))
+    lengths = EXAMPLES.lengths([Timeline(events, edges[-1])])
+    images, targets, _ = EXAMPLES.make(Timeline(events, edges[-1]), 64, np.random.default_rng(seed))
     shows = [
         int(np.searchsorted(edges, (image + 1) / 2, "right")) - 1 if image >= 0 else None
         for image in images
@@ -40,7 +43,7 @@ def test_a_crops_targets_name_the_images_that_it_shows(eighths, seed):
 def test_a_crop_that_is_too_full_keeps_some_segments_whole(seed):
     events = [Event(n, n + 1, "abc") for n in range(30)]
     whole, cut = (
-        EXAMPLES.make(events, 30.0, length, np.random.default_rng(seed)).targets
+        EXAMPLES.make(Timeline(events, 30.0), length, np.random.default_rng(seed)).targets
         for length in (256, 32)
     )
     kept = set(cut.segments) - {-1}
@@ -48,3 +51,14 @@ def test_a_crop_that_is_too_full_keeps_some_segments_whole(seed):
     for segment in kept:
         mine, theirs = (part.labels[part.segments == segment].tolist() for part in (cut, whole))
         assert mine == theirs
+
+
+def test_a_crop_of_a_three_hour_video_takes_no_more_work_than_one_of_a_short_one():
+    def calls(seconds):
+        video = Timeline([Event(n, n + 4, "abc") for n in range(0, seconds, 4)], seconds)
+        with cProfile.Profile() as profile:
+            for seed in range(20):
+                EXAMPLES.make(video, 64, np.random.default_rng(seed))
+        return pstats.Stats(profile).total_calls
+
+    assert calls(3 * 3600) < 1.1 * calls(60)
