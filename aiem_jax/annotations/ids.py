@@ -2,7 +2,7 @@
 
 Extensions, ActivityNet's `v_`, the slant of slashes and the way accents are stored do not matter.
 Letter case does. Folders matter as far as both sides have them: `val/001` matches `001` and
-`data/val/001.mp4`, and never `train/001`.
+`data/val/001.mp4`, and never `train/001`. A download such as `Title [ID].mp4` also goes by its id.
 """
 
 import re
@@ -21,6 +21,8 @@ VIDEO_SUFFIXES = frozenset(f".{ending}" for ending in _ENDINGS.split())
 # A table may also name a video by its features, or by its ELAN document.
 _SUFFIXES = VIDEO_SUFFIXES | {".npy", ".npz", ".eaf"}
 _PREFIX = re.compile(r"(?:^|(?<=/))(?:v_)+(?=[^/]+$)")
+# As yt-dlp and youtube-dl name a file, perhaps with the number of its format.
+_DOWNLOAD = re.compile(r"(?:\[([^][/]+)\]|-([\w-]{11}))(?:\.f[\w-]+)?$")
 _MOST_FOLDERS = 32  # compared from the end of a path
 
 
@@ -43,6 +45,12 @@ def as_path(name: str) -> str:
 def bare_id(name: str) -> str:
     """The same for every spelling of an id, so that data sets can be compared. Folders are kept."""
     return _PREFIX.sub("", _stem(name))
+
+
+def download_id(name: str) -> str:
+    """The id in a name such as `Title [ID].mp4`, or "" if it has none."""
+    match = _DOWNLOAD.search(_stem(name))
+    return bare_id(match[1] or match[2]) if match else ""
 
 
 def match_ids(wanted: Iterable[str], available: Iterable[str]) -> dict[str, str]:
@@ -92,6 +100,8 @@ def find_matches(wanted: Iterable[str], available: Iterable[str], folder: str = 
     pair(free(), lambda option: [_stem(option)], lambda name: [_stem(name)])
     pair(free(), lambda option: [bare_id(option)], lambda name: [bare_id(name)])
     pair(free(), ends_of_option, ends_of_name)
+    pair(free(), lambda option: [download_id(option)], lambda name: [bare_id(name)])
+    pair(free(), lambda option: [bare_id(option)], lambda name: [download_id(name)])
     return matches
 
 

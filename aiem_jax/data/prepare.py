@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from etils import epath
 
 from aiem_jax.backbones import pretrained
-from aiem_jax.data import splits
+from aiem_jax.data import feature_rows, splits
 from aiem_jax.data.order import Order
 from aiem_jax.data.reads import Reads
 from aiem_jax.data.splits import AnnotationFile, Inputs, Item
@@ -86,8 +86,9 @@ def gather(settings: Settings, dataset: Dataset, workdir: epath.Path) -> Gathere
     trained_on = {item.id for source in sources for item in source}
     if both := sorted({name for videos in references for name in videos} & trained_on):
         log.warning("%d validation videos are also trained on: %s", len(both), some_of(both))
-    reads = Reads("", stream_names, sources[0][0].entry.widths)
-    if not from_features:
+    if from_features:
+        reads = feature_rows.reads_of(stream_names, tokens.layouts, list(entries.values()))
+    else:
         reads = Reads(pretrained.identity(settings.vision.name))
     return Gathered(store, tokens, entries, sources, references, reads)
 
@@ -113,7 +114,7 @@ def _readable_videos(
     found = inputs.find(list(durations))
     splits.require_most(annotations, found.problems, inputs)
     entries, problems = tokens.inspect(found.files, durations)
-    problems |= found.problems | splits.odd_widths(entries)
+    problems |= found.problems | feature_rows.cut_short(entries)
     splits.require_most(annotations, problems, inputs)
     problems |= tokens.fill({name: e for name, e in entries.items() if name not in problems})
     splits.require_most(annotations, problems, inputs)

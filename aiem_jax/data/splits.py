@@ -1,7 +1,6 @@
 """Joins annotations with the videos that are really there, and says which are left out."""
 
 import logging
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -11,7 +10,7 @@ from aiem_jax.data.annotations import AnnotatedVideo, Split, read_annotations
 from aiem_jax.data.token_store import Entry
 from aiem_jax.errors import AiemError
 from aiem_jax.events import Event
-from aiem_jax.media import library
+from aiem_jax.media import feature_library, library
 from aiem_jax.media.video import duration as video_duration
 from aiem_jax.platform import files
 from aiem_jax.text.targets import usable
@@ -26,12 +25,13 @@ class Inputs:
     """Where the pictures are: a folder of videos, or folders of feature files."""
 
     videos: str | None = None
-    features: Sequence[str] = ()
+    features: Sequence[str] = ()  # each may also be one file of many videos
+    fps: float | None = None  # of folders of frames, and of raw streams
 
     def find(self, ids: Sequence[str]) -> library.Found:
         if self.videos is not None:
-            return library.find_videos(self.videos, ids)
-        return library.find_features(self.features, ids)
+            return library.find_videos(self.videos, ids, self.fps)
+        return feature_library.find_features(self.features, ids)
 
     def __str__(self) -> str:
         return self.videos or ", ".join(self.features)
@@ -115,19 +115,6 @@ def references(
     return [dict(videos) for videos in sets if videos]
 
 
-def odd_widths(
-    entries: Mapping[str, Entry], usual: tuple[int, ...] | None = None
-) -> dict[str, str]:
-    """The videos whose feature streams are not as wide as expected, or as most are."""
-    if usual is None and entries:
-        usual = Counter(entry.widths for entry in entries.values()).most_common(1)[0][0]
-    return {
-        name: f"{', '.join(entry.files)}: widths {list(entry.widths)}, not {list(usual or ())}"
-        for name, entry in entries.items()
-        if entry.widths != usual
-    }
-
-
 def require_most(
     annotations: Sequence[AnnotationFile], problems: Mapping[str, str], inputs: Inputs
 ) -> None:
@@ -135,10 +122,13 @@ def require_most(
     for file in annotations:
         lost = [name for name in file.ids if name in problems]
         if 2 * len(lost) > len(file.ids):
+            faults = [name for name in lost if not problems[name].startswith(library.NO_FILE)]
+            absent = 2 * len(faults) < len(lost)
+            example = lost[0] if absent else faults[0]
             raise AiemError(
                 f"{len(lost):,} of the {len(file.ids):,} videos of {file.path} are missing or "
-                f"unreadable, so {inputs} is probably the wrong path. For example {lost[0]}: "
-                f"{problems[lost[0]]}"
+                f"unreadable{f', so {inputs} is probably the wrong path' * absent}. For example "
+                f"{example}: {problems[example]}"
             )
 
 

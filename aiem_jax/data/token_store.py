@@ -19,10 +19,11 @@ from aiem_jax.data.encoding import Encoding
 from aiem_jax.data.footage import Footage
 from aiem_jax.data.store import Made, Shapes, Store
 from aiem_jax.errors import AiemError
-from aiem_jax.media import video
+from aiem_jax.media import contents, video
+from aiem_jax.media.features import Layout
 from aiem_jax.platform import files, hosts
 from aiem_jax.platform.progress import progress
-from aiem_jax.settings import Settings
+from aiem_jax.settings import Settings, from_dict
 from aiem_jax.text.time_tokens import time_format
 
 log = logging.getLogger(__name__)
@@ -36,6 +37,7 @@ class Entry:
     content: str  # a digest of its files
     duration: float
     widths: tuple[int, ...] = ()  # of its feature streams
+    rows: tuple[int, ...] = ()  # of each stream, over the whole duration
 
 
 def bytes_per_image(settings: Settings, patches: bool) -> int:
@@ -62,6 +64,7 @@ class TokenStore:
             key |= self.encoding.key
             key |= {"grid": settings.vision.grid, "size": settings.vision.frame_size}
         self.store = Store(root / "tokens", key)
+        self.layouts: list[Layout] = []  # of the feature streams, as `inspect` finds them
 
     def array(self, entry: Entry, part: str) -> np.ndarray:
         """float16 "pooled" [images, E] or "tokens" [images, patches, D], mapped from the disk."""
@@ -107,32 +110,42 @@ class TokenStore:
         self, found: Mapping[str, tuple[str, ...]], durations: Mapping[str, float | None]
     ) -> tuple[dict[str, Entry], dict[str, str]]:
         """The readable videos, and what is wrong with the others. Hosts share the work."""
+        if self.from_features:
+            self.layouts = feature_rows.survey(found, durations, self.settings)
         entries, problems = {}, {}
         for name in progress(hosts.share(sorted(found)), "checking", "video"):
             try:
                 entries[name] = dataclasses.asdict(self._inspect(found[name], durations[name]))
             except AiemError as error:
                 problems[name] = str(error)
-        return {
-            name: Entry(tuple(e["files"]), e["content"], e["duration"], tuple(e["widths"]))
-            for name, e in hosts.merge(entries).items()
-        }, hosts.merge(problems)
+        return {name: from_dict(Entry, e) for name, e in hosts.merge(entries).items()}, hosts.merge(
+            problems
+        )
 
     def _inspect(self, paths: tuple[str, ...], annotated: float | None) -> Entry:
         # Reading every file at every start would be slow, so the result is noted by its stamp.
         timing = [annotated, self.settings.data.features_per_second] if self.from_features else []
-        name = files.digest([stamp(path) for path in paths], timing)
+        stamps = [stamp(file) for path in paths for file in contents.files_of(path)]
+        name = files.digest(paths, stamps, timing, self.layouts)
         note = self.store.folder.parent / "seen" / f"{name}.json"
-        if noted := checksums.read_note(note):
-            content, duration, widths = noted
-            return Entry(paths, content, duration, tuple(widths))
+        if not (noted := checksums.read_note(note)):
+            noted = self._read(paths, annotated)
+            checksums.write_note(note, noted)
+        content, duration, rows = noted
+        widths = tuple(layout.width for layout in self.layouts)
+        return Entry(paths, content, duration, widths, tuple(rows))
+
+    def _read(self, paths: tuple[str, ...], annotated: float | None) -> list[Any]:
+        """A digest of the files and of any corrections to them, the duration, and the rows."""
+        corrections: list[Any]
         if self.from_features:
-            _, duration, widths = feature_rows.read_features(paths, annotated, self.settings)
+            streams = feature_rows.read_streams(paths, annotated, self.settings, self.layouts)
+            duration, rows = streams.duration, list(map(len, streams.rows))
+            corrections = [] if streams.as_stored else [(a.width, a.axis) for a in self.layouts]
         else:
-            duration, widths = video.duration(paths[0]), []
-        content = files.digest([files.file_digest(path) for path in paths], duration)
-        checksums.write_note(note, [content, duration, widths])
-        return Entry(paths, content, duration, tuple(widths))
+            (duration, corrections), rows = video.scan(paths[0]), []
+        content = files.digest(list(map(contents.digest, paths)), duration, *corrections)
+        return [content, duration, rows]
 
     def fill(self, entries: Mapping[str, Entry]) -> dict[str, str]:
         """Stores what is absent or damaged, and says which videos turned out to be unreadable."""
@@ -141,16 +154,14 @@ class TokenStore:
         by_content = {entry.content: entry for entry in entries.values()}
         problems = self.store.fill(
             {content: self._shapes(entry) for content, entry in by_content.items()},
-            lambda contents: self._make([by_content[content] for content in contents]),
+            lambda missing: self._make([by_content[content] for content in missing]),
             "video",
         )
         return {name: problems[e.content] for name, e in entries.items() if e.content in problems}
 
     def _shapes(self, entry: Entry) -> Shapes:
         if self.from_features:
-            rows = footage.image_count(self.settings, entry.duration)
-            if "rows" in self.store.key:
-                rows = max(1, round(entry.duration / self.settings.time.frame_seconds))
+            rows = feature_rows.row_count(self.settings, entry.duration)
             return {"pooled": (rows, sum(entry.widths))}
         return self.encoding.shapes(footage.image_count(self.settings, entry.duration))
 
@@ -163,11 +174,13 @@ class TokenStore:
             return
         for entry in entries:
             try:
-                rows = feature_rows.read_features(entry.files, entry.duration, settings)[0]
+                streams = feature_rows.read_streams(
+                    entry.files, entry.duration, settings, self.layouts
+                )
             except AiemError as error:
                 yield entry.content, error
             else:
-                yield entry.content, rows
+                yield entry.content, feature_rows.footage_of(streams, settings)
 
 
 def stamp(path: str) -> list[Any]:

@@ -2,6 +2,7 @@
 
 import logging
 import math
+import re
 from collections import deque
 from collections.abc import Iterator
 from typing import Any
@@ -12,9 +13,10 @@ from av.container import InputContainer
 from av.stream import Discard
 
 from aiem_jax.errors import AiemError
+from aiem_jax.media.filters import is_hdr
 from aiem_jax.media.pictures import Display
 from aiem_jax.media.skipping import Step, Wanted, needed_steps
-from aiem_jax.media.sources import MAX_PIXELS, check_size, main_stream, naming_errors
+from aiem_jax.media.sources import MAX_PIXELS, Opener, check_size, main_stream, naming_errors
 from aiem_jax.media.waiting import Watchdog
 
 log = logging.getLogger(__name__)
@@ -23,18 +25,38 @@ MAX_FILE_HOURS = 100
 MAX_GAP_HOURS = 1  # between two frames; more is a broken timestamp, and hours of futile work
 _CLOCK_RESET_SECONDS = 60  # in broadcast formats, a longer jump is a new clock and not a pause
 _LONE_FRAME_SECONDS = 0.04
+_LEAST_LEAD_SECONDS = 0.2  # encoders start sound a little early, and nobody sees that
+# Codecs that never write long runs of zeros, as uncompressed and constant-rate ones do.
+_DENSE = re.compile(
+    "h26[34]|hevc|vp[89]|libdav1d|mpeg4|wm[av]|theora|flv|aac|mp3|opus|vorbis|e?ac3"
+)
+_MOST_BLANK_PACKETS = 10  # so many are damage; more are a part that is missing
 
-Timed = tuple[float, av.VideoFrame]  # seconds from the first frame
+Timed = tuple[float, av.VideoFrame]  # seconds from the start
+
+
+class CutOffError(AiemError):
+    def __init__(self, name: str, seconds: float) -> None:
+        super().__init__(
+            f"{name} is cut off at {seconds:.1f} s: its download or copy is unfinished"
+        )
 
 
 class Decoder:
     """One pass over a container's video."""
 
     def __init__(
-        self, container: InputContainer, name: str, live: bool, watchdog: Watchdog | None
+        self,
+        container: InputContainer,
+        opener: Opener,
+        live: bool,
+        watchdog: Watchdog | None,
+        fps: float | None,
     ) -> None:
         self.display = Display()
-        self._name, self._live = name, live
+        self.corrections: list[str] = []  # what its first frame needs, beyond a plain conversion
+        self._live = live
+        self._name = name = opener.name
         self._stream = stream = main_stream(container, name)
         self._codec = stream.codec_context
         self._codec.options = {"max_pixels": str(MAX_PIXELS)}
@@ -50,9 +72,20 @@ class Decoder:
         )
         if self._unordered:
             container.flags &= ~av.container.Flags.gen_pts.value  # type: ignore[operator]
+        raw = av.format.Flags.no_timestamps in flags or container.format.name.endswith("_pipe")
+        if raw and not fps and not self._codec.framerate:  # FFmpeg would take it for 25
+            raise AiemError(f"{name} is a still, or a raw stream with no frame rate: give --fps")
+        self._counts_frames = bool(raw and fps)
+        if raw and fps:
+            self._tick, self._clock_may_reset = 1 / fps, False
+        starts = [s.start_time * s.time_base for s in container.streams.audio if _is_timed(s)]  # type: ignore[operator]
+        self._sound_start = float(min(starts, default=math.inf))
         self._is_mp4 = "mp4" in container.format.name
-        self.can_skip = not live and not self._unordered  # skipping has to look ahead
-        self._first: int | None = None  # all four in ticks
+        self.can_skip = not (live or self._unordered or raw)  # skipping has to look ahead
+        coded = [s.codec_context for s in (*container.streams.video, *container.streams.audio)]
+        dense = self._clock_may_reset or all(c and _DENSE.match(c.name) for c in coded)
+        self._holes = opener.holes if dense and not self._is_mp4 else []
+        self._first: int | None = None  # time 0; all four in ticks
         self._last: int | None = None
         self._last_length = 0
         self._slots: deque[int] = deque()  # if unordered: the times not yet given to a frame
@@ -69,6 +102,16 @@ class Decoder:
         """When the last frame read so far stops being shown."""
         return self._seconds((self._last or 0) + self._last_length) or 0.0
 
+    @property
+    def reached(self) -> float:
+        """How far the packets so far go, even if none has been decoded yet."""
+        return max(self.end, self._spanned)
+
+    @property
+    def origin(self) -> float:
+        """Time 0, in seconds on the container's clock."""
+        return (self._first or 0) * self._tick
+
     def frames(self, wanted: Wanted | None = None) -> Iterator[Timed]:
         """Frames in order of display: all, or at least those on display at the wanted times."""
         if wanted is None:
@@ -80,9 +123,10 @@ class Decoder:
             if pts is None:
                 continue
             if self._first is None:
-                self._first = pts
-                self.display = Display.of(frame, float(self._stream.sample_aspect_ratio or 1))
-            yield (pts - self._first) * self._tick, frame
+                self._start(pts, frame)
+                yield 0.0, frame  # it also stands for any time in which there is only sound
+            else:
+                yield (pts - self._first) * self._tick, frame
         if self._first is None:
             raise AiemError(f"{self._name} holds no picture that can be decoded{self._hint()}")
 
@@ -92,6 +136,16 @@ class Decoder:
         next(self.frames())
         deque(self._packets, maxlen=0)
         return self.end
+
+    def _start(self, pts: int, frame: av.VideoFrame) -> None:
+        """Time 0 is where a player starts: at the first picture, or at sound before it."""
+        lead = pts * self._tick - self._sound_start
+        most = _CLOCK_RESET_SECONDS if self._clock_may_reset else MAX_GAP_HOURS * 3600
+        late = _LEAST_LEAD_SECONDS <= lead <= most
+        self._first = pts - round(lead / self._tick) if late else pts
+        self.display = Display.of(frame, float(self._stream.sample_aspect_ratio or 1))
+        needs = {"late": late, "hdr": is_hdr(frame), "interlaced": frame.interlaced_frame}
+        self.corrections = [name for name, needed in needs.items() if needed]
 
     def _hint(self) -> str:
         if self._live and self._is_mp4 and self._first is None:
@@ -105,11 +159,11 @@ class Decoder:
         """The packets, each with a timestamp on one unbroken clock."""
         rate = self._stream.guessed_rate
         usual_length = max(1, round((1 / rate if rate else _LONE_FRAME_SECONDS) / self._tick))
-        shift, last_dts, cut_off = 0, None, False
+        shift, last_dts = 0, None
         with naming_errors(self._name, self._hint):
-            for packet in packets:
-                if not packet.size:
-                    continue
+            for packet in self._whole(packet for packet in packets if packet.size):
+                if self._counts_frames:
+                    packet.pts, packet.dts, packet.duration = None, None, 1
                 end = (self._last or 0) + self._last_length
                 dts = packet.dts
                 pts = dts if self._unordered or packet.pts is None else packet.pts
@@ -123,10 +177,34 @@ class Decoder:
                     packet.dts = pts
                 if not packet.is_discard:
                     self._extend(pts, packet.duration or usual_length)
-                cut_off = packet.is_corrupt
                 yield packet
-        if cut_off and not self._live:  # a stream may end anywhere
-            raise AiemError(f"{self._name} is cut off: it ends in the middle of a frame")
+
+    def _whole(self, packets: Iterator[av.Packet]) -> Iterator[av.Packet]:
+        """Refuses a file with a part missing, which a downloader leaves as zeros."""
+        if self._live:  # a stream may end anywhere
+            yield from packets
+            return
+        hole, blank, reached, broken = None, 0, 0.0, False
+        for packet in packets:
+            place = packet.pos or 0
+            if hole is None:  # a header may reserve room with zeros
+                hole = min((at for at in self._holes if at > place), default=math.inf)
+            if broken := self._is_blank(packet):
+                blank += 1
+            elif not blank and (hole == math.inf or 0 < place <= hole):
+                reached = self.reached
+            if place > hole or blank > _MOST_BLANK_PACKETS:
+                raise CutOffError(self._name, reached)
+            broken |= packet.is_corrupt
+            yield packet
+        if broken or (hole or math.inf) < math.inf:
+            raise CutOffError(self._name, reached)
+
+    def _is_blank(self, packet: av.Packet) -> bool:
+        """Only MP4 is read by its index, and so gives zeros as if they were frames."""
+        if not self._is_mp4 or self._codec.name == "rawvideo":
+            return False
+        return not any(memoryview(packet))
 
     def _extend(self, pts: int, length: int) -> None:
         if self._last is not None and pts < self._last:
@@ -206,6 +284,10 @@ class Arrays:
             )
         check_size(pixels.shape[1], pixels.shape[0], self._name)
         return seconds, pixels
+
+
+def _is_timed(stream: av.stream.Stream) -> bool:
+    return stream.start_time is not None and stream.time_base is not None
 
 
 def _check_gap(seconds: float, name: str) -> None:

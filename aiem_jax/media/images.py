@@ -21,19 +21,25 @@ class BrokenImageError(AiemError):
 def decode(data: bytes, size: int) -> Image.Image:
     """Upright RGB, no larger than frames of `size` pixels a side need."""
     most = 2 * size
+    image = upright(data, most)
+    return image.resize((min(image.width, most), min(image.height, most)), Image.Resampling.BICUBIC)
+
+
+def upright(data: bytes, enough: int | None = None) -> Image.Image:
+    """RGB. A JPEG is decoded smaller, and so faster, as long as `enough` pixels a side remain."""
     try:
         image: Image.Image = Image.open(io.BytesIO(data), formats=FORMATS)
         if image.width * image.height > MOST_PIXELS:
             raise ValueError(f"it has over {MOST_PIXELS:,} pixels")
-        image.draft("RGB", (most, most))
-        image = ImageOps.exif_transpose(image).convert("RGB")
+        if enough:
+            image.draft("RGB", (enough, enough))
+        return ImageOps.exif_transpose(image).convert("RGB")
     except Image.UnidentifiedImageError:
         raise BrokenImageError("it is not an image") from None
     except MemoryError:
         raise
     except Exception as error:  # Pillow's decoders raise many kinds
         raise BrokenImageError(str(error)) from None
-    return image.resize((min(image.width, most), min(image.height, most)), Image.Resampling.BICUBIC)
 
 
 def augmented(image: Image.Image, size: int, random: np.random.Generator) -> np.ndarray:

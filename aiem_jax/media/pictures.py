@@ -7,6 +7,8 @@ import av
 import numpy as np
 from av.video.reformatter import Interpolation, VideoReformatter
 
+from aiem_jax.media import filters
+
 # Bicubic, widened when shrinking (so antialiased), and the same on every processor.
 _RESIZE = (
     Interpolation.BICUBIC
@@ -28,6 +30,9 @@ class Display:
     row_step: int = 1  # -1 flips, after any transposition
     column_step: int = 1
     _scaler: VideoReformatter = field(default_factory=VideoReformatter)
+    _fields: filters.Chain = field(default_factory=filters.Chain)
+    _tones: filters.Chain = field(default_factory=filters.Chain)
+    _hdr_scaler: VideoReformatter = field(default_factory=VideoReformatter)
 
     @classmethod
     def of(cls, first: av.VideoFrame, pixel_aspect: float) -> Self:
@@ -52,6 +57,13 @@ class Display:
         height, width = shape[::-1] if self.transposed else shape
         if frame.colorspace not in _CONVERTIBLE_COLORSPACES:
             frame.colorspace = 2
+        if frame.interlaced_frame:
+            frame = self._fields(frame, filters.ONE_FIELD)
+        if filters.is_hdr(frame):  # after shrinking, which leaves little to do
+            small = self._hdr_scaler.reformat(
+                frame, width, height, filters.HDR_FORMAT, interpolation=_RESIZE, threads=1
+            )
+            frame = self._tones(small, filters.tone_mapping(frame))
         pixels = self._scaler.reformat(
             frame, width, height, "rgb24", interpolation=_RESIZE, threads=1
         ).to_ndarray()

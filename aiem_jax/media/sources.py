@@ -18,7 +18,8 @@ from av.video.stream import VideoStream
 from etils import epath
 
 from aiem_jax.errors import AiemError
-from aiem_jax.media.truncation import is_cut_off
+from aiem_jax.media.rates import split_rate
+from aiem_jax.media.truncation import holes, is_cut_off
 from aiem_jax.media.waiting import Pipe
 from aiem_jax.platform.files import is_remote
 
@@ -49,7 +50,7 @@ def name_of(source: Source) -> str:
     if is_url(source):
         return re.sub(r"(?<=://)[^/]*@|[?#].*", "", str(source))
     if isinstance(source, str | os.PathLike):
-        return "standard input" if source == "-" else os.fsdecode(source)
+        return "standard input" if source == "-" else split_rate(source)[0]
     if hasattr(source, "read"):
         name = getattr(source, "name", None)
         return name if isinstance(name, str) else "the stream"
@@ -89,6 +90,8 @@ class Opener:
         self.source, self.name, self.timeout = source, name_of(source), timeout
         self._opened = ExitStack()
         self._pipe: Pipe | None = None
+        self.cut_off = False  # both are known once it is open
+        self.holes: list[int] = []
 
     def open(self) -> InputContainer:
         with naming_errors(self.name):
@@ -129,9 +132,13 @@ class Opener:
             target = self._pipe = Pipe(file)
             options |= _START_AT_ONCE
         else:
-            self._check_whole(file)
+            file.seek(0)
+            if not file.read(1):
+                raise AiemError(f"{self.name} is empty")
+            self.cut_off = is_cut_off(file)
             if is_local_file(self.source):  # the prefix keeps "a:b.mp4" from naming a protocol
                 target = "file:" + os.path.abspath(self.name)
+                self.holes = holes(file)
         try:
             return _open(target, options)
         except av.error.ArgumentError:
@@ -149,13 +156,6 @@ class Opener:
         if not self.name.startswith("gs://"):
             raise AiemError(f"{self.name}: a URL must start with gs, {', '.join(URL_SCHEMES)}")
         return cast(BinaryIO, self._opened.enter_context(epath.Path(self.name).open("rb")))
-
-    def _check_whole(self, file: BinaryIO) -> None:
-        file.seek(0)
-        if not file.read(1):
-            raise AiemError(f"{self.name} is empty")
-        if is_cut_off(file):
-            raise AiemError(f"{self.name} is cut off: it ends in the middle of its data")
 
 
 # PyAV 18, the last for Python 3.11, fails on a tag that is not UTF-8 unless it is told otherwise.

@@ -7,23 +7,57 @@ _EBML_MAGIC = b"\x1a\x45\xdf\xa3"
 _EBML_MEDIA = (b"\x18\x53\x80\x67", b"\x1f\x43\xb6\x75", b"\xa3", b"\xa0")  # segment to block
 _MP4_FIRST_BOXES = (b"ftyp", b"moov", b"mdat", b"wide", b"free", b"styp")
 _TS_PACKET, _TS_SYNC = 188, b"\x47"
+_PS_PACK = b"\0\0\1\xba"
+_ASF_MAGIC, _ASF_PROPERTIES = b"\x30\x26\xb2\x75", b"\xa1\xdc\xab\x8c\x47\xa9\xcf\x11"
+_LONGEST_PACKET = 1 << 17  # of Ogg and MPEG-PS, with room to spare
+_BLANK_BYTES = 1 << 15  # more zeros in a row than padding or a block of silence has
+_PROBES = 64
 
 
 def is_cut_off(file: BinaryIO) -> bool:
-    """Whether a seekable file ends inside a part whose size it states. Leaves it at its start."""
+    """Whether a seekable file ends inside a part whose size it states, or in the zeros that a
+    downloader reserves. Leaves it at its start."""
     file.seek(0, os.SEEK_END)
     size = file.tell()
-    head = _read(file, 0, 3 * _TS_PACKET)
+    head = _read(file, 0, 4096)
     try:
         if head[4:8] in _MP4_FIRST_BOXES:
             return _mp4_overruns(file, size)
+        tail = _read(file, max(0, size - _LONGEST_PACKET), _LONGEST_PACKET)
+        if len(tail) - len(tail.rstrip(b"\0")) > min(_BLANK_BYTES, size // 8):
+            return True
         if head.startswith(_EBML_MAGIC):
             return _matroska_overruns(file, size)
         if head.startswith(b"RIFF"):
             return _riff_overruns(file, size)
-        return head[::_TS_PACKET] == 3 * _TS_SYNC and size % _TS_PACKET != 0
+        if head.startswith(_PS_PACK):
+            return _program_stream_overruns(tail[max(0, tail.rfind(_PS_PACK)) :])
+        if head.startswith(b"OggS"):
+            return _ogg_overruns(tail[max(0, tail.rfind(b"OggS\0")) :])
+        if head.startswith(b"FLV"):  # each tag is followed by its size
+            last = int.from_bytes(tail[-4:])
+            return last + 4 > size or int.from_bytes(_read(file, size - 3 - last, 3)) + 11 != last
+        if head.startswith(_ASF_MAGIC) and (at := head.find(_ASF_PROPERTIES)) > 0:
+            is_broadcast = head[at + 88 : at + 89] == b"\1"  # and then it knows no size
+            return not is_broadcast and int.from_bytes(head[at + 40 : at + 48], "little") > size
+        return any(  # camcorders put a time of 4 bytes before each packet
+            head[extra :: _TS_PACKET + extra][:3] == 3 * _TS_SYNC and size % (_TS_PACKET + extra)
+            for extra in (0, 4)
+        )
     finally:
         file.seek(0)
+
+
+def holes(file: BinaryIO) -> list[int]:
+    """Places, of a sample over the whole file, where a long run of zeros starts."""
+    size = file.seek(0, os.SEEK_END)
+    count = min(_BLANK_BYTES, size // 8)
+    places = range(0, size - count, size // _PROBES + 1) if count >= 512 else ()
+    found = [
+        at for at in places if not any(_read(file, at, 64)) and not any(_read(file, at, count))
+    ]
+    file.seek(0)
+    return found
 
 
 def _read(file: BinaryIO, offset: int, count: int) -> bytes:
@@ -32,9 +66,12 @@ def _read(file: BinaryIO, offset: int, count: int) -> bytes:
 
 
 def _mp4_overruns(file: BinaryIO, size: int) -> bool:
-    offset = 0
+    offset, fragmented = 0, False
     while offset + 8 <= size:
         header = _read(file, offset, 16)
+        fragmented |= header[4:8] == b"moof"
+        if fragmented and not any(header):
+            return True
         length = int.from_bytes(header[:4])
         if length == 1:
             length = int.from_bytes(header[8:])
@@ -71,3 +108,16 @@ def _riff_overruns(file: BinaryIO, size: int) -> bool:
             break
         offset += 8 + length
     return offset > size
+
+
+def _program_stream_overruns(last_pack: bytes) -> bool:
+    mpeg2 = len(last_pack) > 13 and last_pack[4] >> 6 == 1
+    offset = 14 + (last_pack[13] & 7) if mpeg2 else 12
+    while last_pack[offset : offset + 3] == b"\0\0\1" and last_pack[offset + 3 :][:1] != b"\xb9":
+        offset += 6 + int.from_bytes(last_pack[offset + 4 : offset + 6])
+    return offset > len(last_pack)
+
+
+def _ogg_overruns(last_page: bytes) -> bool:
+    parts = int.from_bytes(last_page[26:27])
+    return 27 + parts + sum(last_page[27 : 27 + parts]) > len(last_page)

@@ -2,15 +2,19 @@
 
 import itertools
 import math
+import os
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, Self
+from contextlib import suppress
+from typing import Any, Self, cast
 
 import av
 import numpy as np
 
 from aiem_jax.errors import AiemError
-from aiem_jax.media.decoding import Arrays, Decoder
+from aiem_jax.media.decoding import Arrays, CutOffError, Decoder
+from aiem_jax.media.frame_folders import FrameFolder
 from aiem_jax.media.pictures import Display
+from aiem_jax.media.rates import checked, split_rate, with_rate
 from aiem_jax.media.skipping import Wanted
 from aiem_jax.media.sources import (
     Opener,
@@ -23,20 +27,30 @@ from aiem_jax.media.sources import (
     naming_errors,
 )
 from aiem_jax.media.waiting import Pace, StalledError, Watchdog
-from aiem_jax.platform.files import PathLike
+from aiem_jax.platform.files import PathLike, absolute
 
-__all__ = ["Source", "StalledError", "Video", "duration"]
+__all__ = ["Source", "StalledError", "Video", "duration", "scan"]
 
 TOLERANCE = 1e-4  # seconds; absorbs rounding in timestamps, and is far less than any frame lasts
+
+Reader = Decoder | Arrays | FrameFolder
 
 
 class Video:
     """An open source: a path, "-" for standard input, a URL, a binary file, or an iterable of
-    (seconds, uint8 [H, W, 3]) pairs. Waiting `timeout` seconds for it raises StalledError."""
+    (seconds, uint8 [H, W, 3]) pairs. Waiting `timeout` seconds for it raises StalledError.
 
-    def __init__(self, source: Source, timeout: float = 30.0) -> None:
+    `fps` is the rate of a folder of frames or of a raw stream. Other sources have their own times.
+    """
+
+    def __init__(self, source: Source, timeout: float = 30.0, fps: float | None = None) -> None:
         if not timeout > 0:
             raise AiemError(f"the timeout must be more than 0 seconds, not {timeout}")
+        self._fps = None if fps is None else checked(fps)
+        if is_path(source):
+            path, own = split_rate(cast(PathLike, source))
+            self._fps = self._fps or own
+            source = with_rate(path, self._fps) if self._fps else source
         self.source, self.timeout = source, timeout
         self.name = name_of(source)
         self.live = is_live(source)  # anything but a seekable file
@@ -52,18 +66,34 @@ class Video:
         self._opener = Opener(source, self.timeout)
         self._watchdog = None if is_local_file(source) else Watchdog(self.name, self.timeout)
         self._used = False
-        self._reader: Decoder | Arrays
+        self._reader: Reader
         try:
-            if self._watchdog is None:
-                self._reader = Decoder(self._opener.open(), self.name, self.live, None)
+            if is_path(source) and _is_folder(self.name, self._fps):
+                self._reader = FrameFolder(self.name, self._fps)
             elif source == "-" or is_path(source) or is_url(source) or hasattr(source, "read"):
-                container = self._watchdog.call(self._opener.open)
-                self._reader = Decoder(container, self.name, self.live, self._watchdog)
+                self._reader = self._decoder()
             else:
+                assert self._watchdog
                 self._reader = Arrays(self._watchdog.each(iter(source)), self.name)
         except BaseException:
             self.close()
             raise
+
+    def _decoder(self) -> Decoder:
+        opener, watchdog = self._opener, self._watchdog
+        container = watchdog.call(opener.open) if watchdog else opener.open()
+        if not opener.cut_off:
+            return Decoder(container, opener, self.live, watchdog, self._fps)
+        decoder = None
+        with suppress(AiemError):  # whatever else is wrong with it follows from that
+            decoder = Decoder(container, opener, self.live, watchdog, self._fps)
+            decoder.scan()
+        raise CutOffError(self.name, decoder.reached if decoder else 0)
+
+    @property
+    def origin(self) -> float:
+        """Time 0, in seconds on the container's clock. Known once a picture has been read."""
+        return self._reader.origin if isinstance(self._reader, Decoder) else 0.0
 
     def close(self) -> None:
         self._used = True
@@ -82,7 +112,7 @@ class Video:
     def frames(self, times: Iterable[float], size: int | None) -> Iterator[np.ndarray]:
         """The upright picture on display at each time: uint8 [size, size, 3], or at display size.
 
-        Times are seconds from the first frame. They increase and may be endless; the pictures stop
+        Times are seconds from the start. They increase and may be endless; the pictures stop
         at the first time that is not before the end of the video, and `end` is then set. Each
         call reads a file from its start. A live source can be read once.
         """
@@ -94,11 +124,11 @@ class Video:
     def on_display(self, times: Iterable[float]) -> Iterator[tuple[av.VideoFrame, Display]]:
         """As `frames`, but not yet converted."""
         reader = self._unread()
-        if isinstance(reader, Decoder) and reader.can_skip:
+        if isinstance(reader, Arrays) or (isinstance(reader, Decoder) and not reader.can_skip):
+            decoded = reader.frames()
+        else:
             times, planned = itertools.tee(times)
             decoded = reader.frames(Wanted(max(time, 0) + TOLERANCE for time in planned))
-        else:
-            decoded = reader.frames()
         pace = Pace(self.name)
         shown: av.VideoFrame | None = None
         shown_at, previous = -math.inf, -math.inf
@@ -128,7 +158,7 @@ class Video:
                 pace.reached(time, self._watchdog.waited)
             yield shown, reader.display
 
-    def _unread(self) -> Decoder | Arrays:
+    def _unread(self) -> Reader:
         if self._used:
             if self.live:
                 raise AiemError(f"{self.name} is live, and can be read only once")
@@ -138,9 +168,20 @@ class Video:
         return self._reader
 
 
+def _is_folder(path: str, fps: float | None) -> bool:
+    """Asking a bucket takes time, and is of no use without a rate."""
+    return absolute(path).is_dir() if fps and path.startswith("gs://") else os.path.isdir(path)
+
+
 def duration(path: PathLike) -> float:
-    """The end of a file's video, in seconds from its first frame, whatever its header says."""
+    """The end of a file's video, in seconds from its start, whatever its header says."""
+    return scan(path)[0]
+
+
+def scan(path: PathLike) -> tuple[float, list[str]]:
+    """The duration, and the corrections that the pictures get, such as "hdr"."""
     with Video(path) as video:
         reader = video._unread()
-        assert isinstance(reader, Decoder)
-        return reader.scan()
+        return (
+            (reader.scan(), reader.corrections) if isinstance(reader, Decoder) else (reader.end, [])
+        )

@@ -85,7 +85,7 @@ class Preview:
                 if self._pictures is None:
                     self._add_picture_stream(display.shape(frame))
                     if is_path(video.source) and seconds <= MAX_SOUND_SECONDS:
-                        self._sound = _Sound.of(video, frame.time or 0.0, self._container)
+                        self._sound = _Sound.of(video, video.origin, self._container)
                 self._offer(video.position, frame, display, video.position / max(seconds, 1e-3))
                 if self._sound:
                     self._mux(self._sound.until(video.position))
@@ -150,7 +150,7 @@ class _Sound:
 
 
 def _samples(video: Video, origin: float) -> Iterator[np.ndarray]:
-    """int16 [1, samples] with no holes, from the video's first frame, which is at `origin`."""
+    """int16 [1, samples] with no holes, from the video's start, which is at `origin`."""
     with closing(Opener(video.source, video.timeout)) as opener:
         container = opener.open()
         if not container.streams.audio:

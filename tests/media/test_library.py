@@ -1,9 +1,6 @@
-import numpy as np
 import pytest
 
-from aiem_jax.errors import AiemError
-from aiem_jax.media.features import read_streams, resample
-from aiem_jax.media.library import find_features, find_videos
+from aiem_jax.media.library import find_videos
 
 
 def touch(folder, *names):
@@ -22,7 +19,7 @@ def test_videos_are_found_however_they_are_named(tmp_path):
     touch(
         tmp_path, "v_abcdefghijk.MP4", "101/-bcdefghijk.mkv", "a.b.webm", "._gone.mp4", "gone.txt"
     )
-    touch(tmp_path, "twice.mp4", "old/twice.mov")
+    touch(tmp_path, "new/twice.mp4", "old/twice.mov")
     found = find_videos(
         tmp_path, ["abcdefghijk", "v_-bcdefghijk", "a.b", "gone", "twice", "twice.mov"]
     )
@@ -36,45 +33,35 @@ def test_videos_are_found_however_they_are_named(tmp_path):
     assert "more than one" in found.problems["twice"]
 
 
-def test_feature_streams_come_from_name_endings_and_from_folders(tmp_path):
-    touch(
-        tmp_path / "a",
-        *(f"v_{video}_{stream}.npy" for video in ("x_1", "y", "z") for stream in ("rgb", "flow")),
-    )
-    touch(tmp_path / "a", "v_y_old.npy", "v_w_rgb.npy")
-    touch(tmp_path / "b", "x_1.npz", "y.npz", "w.npz")
-    found = find_features([tmp_path / "a", tmp_path / "b"], ["x_1", "y", "z", "w"])
-    assert found.streams == ("_flow", "_rgb", "")
-    assert names(found)["x_1"] == ["v_x_1_flow.npy", "v_x_1_rgb.npy", "x_1.npz"]
-    assert sorted(found.problems) == ["w", "z"]
-    assert "ends in _flow" in found.problems["w"]
+def test_a_path_means_that_file_and_no_other(tmp_path):
+    touch(tmp_path, "train/001.mp4", "val/001.mp4", "train/002.mp4")
+    found = find_videos(tmp_path, ["train/001", "val\\001.mp4", "val/002"])
+    assert found.files == {
+        "train/001": (f"{tmp_path}/train/001.mp4",),
+        "val\\001.mp4": (f"{tmp_path}/val/001.mp4",),
+    }
+    assert "no file" in found.problems["val/002"]
 
 
-def test_streams_of_different_rates_line_up_in_time():
-    slow, fast = np.eye(2), np.repeat(np.eye(2), 8, 0) * 100
-    rows = resample([slow, fast], 8.0, [1, 3, 5, 7])
-    np.testing.assert_allclose(
-        rows[[0, 1, 3]],
-        np.sqrt(2) * np.array([[1, 0, 1, 0], [1, 0, 1, 0], [0, 1, 0, 1]]),
-        atol=1e-3,
-    )
-
-
+@pytest.mark.parametrize("video", ["aB3dE5gH7-K", "v_aB3dE5gH7-K"])
 @pytest.mark.parametrize(
-    ("array", "cause"),
+    "files",
     [
-        (np.array([{}], object), "not a whole NumPy file of numbers"),
-        (np.ones(5), r"float64\[5\], and no \[rows, width\]"),
-        (np.ones((0, 4)), r"no \[rows, width\]"),
-        (np.array([[1, np.nan]]), "NaN"),
+        ["Tea, part 1.5 [HD] [aB3dE5gH7-K].mp4"],
+        ["Tea [aB3dE5gH7-K].f137.mp4"],
+        ["Tea [aB3dE5gH7-K].mkv", "Tea [aB3dE5gH7-K].f137.mp4", "Tea [aB3dE5gH7-K].f251.webm"],
+        ["Tea-aB3dE5gH7-K.webm"],
+        ["aB3dE5gH7-K.mp4", "Tea [aB3dE5gH7-K].mp4"],
     ],
 )
-def test_bad_feature_files_are_named(tmp_path, array, cause):
-    np.save(tmp_path / "bad.npy", array)
-    with pytest.raises(AiemError, match=rf"bad\.npy .*{cause}"):
-        read_streams(tmp_path / "bad.npy")
+def test_downloads_are_found_by_the_id_in_their_names(tmp_path, video, files):
+    touch(tmp_path, *files, "Toast [Z1x2C3v4B5n].mp4")
+    assert names(find_videos(tmp_path, [video])) == {video: files[:1]}
 
 
-def test_an_archive_gives_its_matrices_by_name(tmp_path):
-    np.savez(tmp_path / "a.npz", rgb=np.ones((3, 2, 1, 1)), flow=np.ones((6, 4)), fps=25)
-    assert [stream.shape for stream in read_streams(tmp_path / "a.npz")] == [(6, 4), (3, 2)]
+def test_an_unfinished_download_and_frames_without_a_rate_say_so(tmp_path):
+    touch(tmp_path, "Tea [aB3dE5gH7jK].mp4.part", "kitchen/0001.jpg", "hall/0001.jpg", "hall.mp4")
+    found = find_videos(tmp_path, ["aB3dE5gH7jK", "kitchen", "hall"])
+    assert "has not finished" in found.problems["aB3dE5gH7jK"]
+    assert "folder of frames" in found.problems["kitchen"] and "--fps" in found.problems["kitchen"]
+    assert names(found) == {"hall": ["hall.mp4"]}
