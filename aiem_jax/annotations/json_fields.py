@@ -2,12 +2,19 @@
 
 import json
 import math
+import re
+import unicodedata
 from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
+from aiem_jax.annotations.records import MOST_EVENTS
+from aiem_jax.annotations.tables import lines_of
 from aiem_jax.errors import AiemError
+from aiem_jax.events import Event
 
 T = TypeVar("T")
+Records = Iterator[tuple[str, Any]]  # each with its place in the file
 
 _KINDS: dict[type, str] = {dict: "an object", list: "a list", str: "text"}
 
@@ -21,6 +28,8 @@ def parse_json(text: str, name: str, first_line: int = 1) -> Any:
 
     if not text or text.isspace():
         raise AiemError(f"{name} is empty")
+    if text.count("[") + text.count("{") > 2 * MOST_EVENTS:  # each would take 20 times its bytes
+        raise AiemError(f"{name} is over the limit of {2 * MOST_EVENTS:,} lists and objects")
     try:
         return json.loads(text, object_pairs_hook=without_repeats)
     except json.JSONDecodeError as error:
@@ -67,3 +76,55 @@ def span(value: Any, place: str) -> tuple[float, float]:
     if not isinstance(value, list) or len(value) != 2:
         raise AiemError(f"{place}: the times should be [start, end], not {_shown(value)}")
     return number(value[0], f"{place}: the start"), number(value[1], f"{place}: the end")
+
+
+def duration_of(video: Mapping[str, Any], place: str) -> float | None:
+    if video.get("duration") is None:
+        return None
+    duration = number(video["duration"], f"{place}: the duration")
+    return duration if duration > 0 else None  # converters write 0 or -1 for "unknown"
+
+
+def event_of(times: Any, sentence: Any, place: str) -> Event:
+    return Event(*span(times, place), expect(sentence, str, f"{place}: the sentence").strip())
+
+
+def events_of(times: list[Any], sentences: list[Any], place: str) -> list[Event]:
+    """From a list of spans, and a list of their sentences."""
+    if len(times) != len(sentences):
+        raise AiemError(f"{place} has {len(times)} timestamps and {len(sentences)} sentences")
+    pairs = enumerate(zip(times, sentences, strict=True), 1)
+    return [event_of(*pair, f"{place}, event {count}") for count, pair in pairs]
+
+
+def listed_events(records: Any, times: str, texts: Sequence[str], place: str) -> list[Event]:
+    """From objects with a span under `times`, and a sentence under the first of `texts` there."""
+    events = []
+    for count, record in enumerate(expect(records, list, place), 1):
+        at = f"{place}, event {count}"
+        text = next((key for key in texts if key in expect(record, dict, at)), texts[0])
+        events.append(event_of(field(record, times, at), field(record, text, at), at))
+    return events
+
+
+def id_of(record: Any, key: str, place: str) -> str:
+    value = field(record, key, place)
+    text = str(value) if type(value) is int else typed_field(record, key, str, place)
+    if not text.strip():
+        raise AiemError(f'{place}: the "{key}" is empty')
+    return unicodedata.normalize("NFC", text.strip())
+
+
+def is_json_lines(text: str) -> bool:
+    """Whether a whole object on the first line is followed by another."""
+    return bool(re.match(r"\s*\{[^\r\n]*\}[ \t]*[\r\n]\s*\{", text))
+
+
+def json_lines(text: str, name: str) -> Records:
+    for count, line in enumerate(lines_of(text), 1):
+        if not line.isspace():
+            yield f"{name}, line {count}", parse_json(line.rstrip(), name, count)
+
+
+def listed_records(records: list[Any], name: str) -> Records:
+    return ((f"{name}, record {count}", record) for count, record in enumerate(records, 1))

@@ -1,131 +1,126 @@
-"""Events from a spreadsheet's CSV or TSV of video, start, end and sentence."""
+"""A table with a row for each event: typed by hand, or from EPIC-Kitchens, ELAN or BORIS."""
 
 import logging
-import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterator
+from dataclasses import replace
 
-from aiem_jax.annotations.tables import Row, parse_table
+from aiem_jax.annotations import headings
+from aiem_jax.annotations.clock import decimal_mark_of, is_time, parse_seconds
+from aiem_jax.annotations.headings import Chosen, Places
+from aiem_jax.annotations.ids import without_extension
+from aiem_jax.annotations.records import Contents, Entry, contents, warn_of_near_twins
+from aiem_jax.annotations.tables import NoHeaderError, Table, from_text_cell, plain
 from aiem_jax.errors import AiemError
 from aiem_jax.events import Event
 
+NO_TEXT = "\u2060"  # an invisible word joiner, which `aiem caption` writes for an empty sentence
+
 log = logging.getLogger(__name__)
 
-_UNITS = ("", "s", "sec", "secs", "seconds", "in seconds", "mm:ss", "hh:mm:ss", "h:mm:ss")
 
-
-def _time_headings(*words: str) -> list[str]:
-    return [f"{w} {kind} {unit}" for w in words for kind in ("", "time") for unit in _UNITS]
-
-
-REQUIRED = {
-    "video": (
-        *("video id", "video name", "video file", "video path", "file name", "file", "path"),
-        *("youtube id", "vid", "clip", "clip id", "clip name", "id", "name"),
-    ),
-    "start": _time_headings("start", "begin", "from", "in"),
-    "end": _time_headings("end", "stop", "finish", "to", "out"),
-    "sentence": ("caption", "description", "text", "sentences", "captions", "narration", "label"),
-}
-# A bare "duration" column is as often the event's as the video's, so it is not read.
-OPTIONAL = {"video duration": _time_headings("video duration", "video length")}
-
-_FILE_NAME = re.compile(
-    r"(?:.*[/\\])?(.+)\.(?:mp4|m4v|mov|mkv|webm|avi|mpe?g|m2?ts|ts|flv|wmv|ogv|3gp|gif|np[yz])",
-    re.IGNORECASE,
-)
-_CLOCK = re.compile(r"(?:(\d{1,4}):(?=[0-5]?\d:))?(\d{1,6}):([0-5]?\d(?:[.,]\d+)?)")
-_NUMBER = re.compile(r"[+-]?(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d{1,2})?", re.IGNORECASE)
-_EITHER_MARK = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")  # 1,234 is 1.234 or 1234
-_GROUPED = re.compile(r"[1-9]\d{0,2}([.,' \xa0\u202f])\d{3}(?!\1)(?:[.,]\d+)?")
-
-
-def parse_spreadsheet(text: str, name: str) -> dict[str, tuple[float | None, list[Event]]]:
-    """Each video's duration, if a column gives it, and its events in file order."""
-    rows = parse_table(text, name, REQUIRED, OPTIONAL, is_data=_has_times)
-    mark = _decimal_mark(row[column] for row in rows for column in ("start", "end"))
-    videos: dict[str, tuple[float | None, list[Event]]] = {}
-    files: dict[str, str] = {}
-    for row in rows:
-        place = f"{name}, line {row.line}"
-        for column in REQUIRED:
-            if not row[column]:
-                raise AiemError(f"{place}: the {column} is empty")
-        video = unicodedata.normalize("NFC", row["video"])
-        if len(video) > 4096:
-            raise AiemError(f"{place}: the video's name is longer than 4,096 characters")
-        if file := _FILE_NAME.fullmatch(video):
-            video = file[1]
-            if files.setdefault(video, file[0]).casefold() != file[0].casefold():
-                raise AiemError(f"{place}: {file[0]} and {files[video]} would share the id {video}")
-        duration, events = videos.get(video, (None, []))
-        if row["video duration"]:
-            duration = _time(row, "video duration", mark, place)
-        start, end = (_time(row, column, mark, place) for column in ("start", "end"))
-        events.append(Event(start, end, row["sentence"]))
-        videos[video] = duration, events
-    warn_of_near_twins(videos, name)
-    return videos
-
-
-def folded(word: str) -> str:
-    """Without the differences that typing brings: case, width, spaces and a final full stop."""
-    return unicodedata.normalize("NFKC", word).casefold().strip().rstrip(".")
-
-
-def warn_of_near_twins(ids: Iterable[str], name: str) -> None:
-    seen: dict[str, str] = {}
-    for id in ids:
-        twin = seen.setdefault(folded(id), id)
-        if twin != id:
-            log.warning("%s: %r and %r are read as two different videos", name, twin, id)
-
-
-def parse_seconds(text: str, decimal_mark: str | None = ".") -> float:
-    """Seconds from `75.5`, `75,5 s`, `1:15.5` or `00:01:15,500`. Raises ValueError otherwise.
-
-    `decimal_mark` settles `1,234` and `1.234`; with None, the first is refused.
-    """
-    if len(text) > 40:
-        raise ValueError("is not a time")
-    if clock := _CLOCK.fullmatch(text):
-        whole, _, fraction = clock[3].replace(",", ".").partition(".")
-        return float(f"{int(clock[1] or 0) * 3600 + int(clock[2]) * 60 + int(whole)}.{fraction}")
-    number = _without_unit(text)
-    if _EITHER_MARK.fullmatch(number):
-        if decimal_mark is None and "," in number:
-            raise ValueError(
-                f"may mean {number.replace(',', '.')} or {number.replace(',', '')} seconds; "
-                "write one of those"
-            )
-        number = number.replace("." if decimal_mark == "," else ",", "")
-    elif grouped := _GROUPED.fullmatch(number):
-        number = number.replace(grouped[1], "")
-    if not _NUMBER.fullmatch(number := number.replace(",", ".")):
-        raise ValueError("is not a time; write seconds, mm:ss or hh:mm:ss")
-    return float(number)
-
-
-def _without_unit(text: str) -> str:
-    return re.sub(r"\s?(?:s|secs?|seconds?)$", "", text, flags=re.IGNORECASE)
-
-
-def _time(row: Row, column: str, mark: str | None, place: str) -> float:
+def open_table(text: str, name: str, chosen: Chosen) -> Table:
+    required = {column: headings.headings_of(column, chosen) for column in Places._fields}
     try:
-        return parse_seconds(row[column], mark)
-    except ValueError as error:
-        raise AiemError(f"{place}: the {column} {row[column][:40]!r} {error}") from None
+        return Table(text, name, required, _has_times)
+    except NoHeaderError as error:
+        try:  # the file's name may give the video, and ELAN's tiers have any heading
+            return Table(text, name, {column: required[column] for column in ("start", "end")})
+        except NoHeaderError:
+            raise error from None
 
 
-def _decimal_mark(times: Iterable[str]) -> str | None:
-    """The one mark that the table's unambiguous times use, if there is one."""
-    marks = {
-        found[1]
-        for time in map(_without_unit, times)
-        if not _EITHER_MARK.fullmatch(time) and (found := re.search(r"([.,])\d+$", time))
+def read_spreadsheet(table: Table, chosen: Chosen, own_id: str) -> Contents:
+    """`own_id` is the video of a table that has no column for it."""
+    places = headings.find_places(table, chosen)
+    has_others = len(list(filter(None, table.header))) > 3 and not headings.is_elan(table)
+    if places.video is None and (has_others or "video" in chosen):
+        raise headings.no_column(table, "video")
+    said = []
+    for column, place in zip(Places._fields, places, strict=True):
+        heading = "the file's name" if place is None else repr(table.header[place])
+        if column in chosen and plain(chosen[column]) != plain(heading):
+            log.warning("%s has no column %r, so %s is read", table.name, chosen[column], heading)
+        said.append(column if plain(heading) == column else f"{column} from {heading}")
+    layout = f"a table ({', '.join(said)})"
+    return by_file_name(layout, table.name, _entries(table, places, own_id))
+
+
+def by_file_name(layout: str, name: str, entries: Iterator[Entry]) -> Contents:
+    """Ids keep their folders, and lose their extension unless it tells two videos apart."""
+    ids: dict[str, str] = {}  # as written -> tidied
+    extensions: dict[str, str] = {}  # the first that each stem came with
+    shared: set[str] = set()  # stems that came with another too
+
+    def tidied() -> Iterator[Entry]:
+        for written, duration, events in entries:
+            if (id := ids.get(written)) is None:
+                path = unicodedata.normalize("NFC", from_text_cell(written)).replace("\\", "/")
+                id = stem = without_extension(path := path.removeprefix("./"))
+                if extension := path[len(stem) :].lower():
+                    first = extensions.setdefault(stem, extension)
+                    id = stem if extension == first else stem + extension
+                    if id != stem:
+                        shared.add(stem)
+                ids[written] = id
+            yield id, duration, events
+
+    (videos,) = contents(layout, name, tidied()).sets
+    for stem in sorted(shared):
+        videos[stem + extensions[stem]] = replace(videos.pop(stem), id=stem + extensions[stem])
+    warn_of_near_twins(videos, name)
+    return Contents(layout, [videos])
+
+
+def _entries(table: Table, places: Places, own_id: str) -> Iterator[Entry]:
+    duration_at, rate_at = (
+        next(iter(table.places(words)), None)
+        for words in (headings.VIDEO_DURATION, headings.FRAME_RATE)
+    )
+    mark = decimal_mark_of(table.sample(places.start) + table.sample(places.end))
+    units = {
+        column: headings.seconds_in(table.header[place]) if place is not None else 1.0
+        for column, place in (
+            ("start", places.start),
+            ("end", places.end),
+            ("duration", duration_at),
+        )
     }
-    return marks.pop() if len(marks) == 1 else None
+    if headings.FRAMES in units.values() and rate_at is None:
+        raise AiemError(
+            f"{table.name}, line {table.line}: the times are in frames; add an 'fps' column"
+        )
+
+    def seconds(column: str, cell: str) -> float:
+        try:
+            value, unit = parse_seconds(cell, mark), units[column]
+        except ValueError as error:
+            cause = f"{cell[:40]!r} {error}" if cell else "is empty"
+            raise AiemError(f"{table.name}, line {line}: the {column} {cause}") from None
+        if unit == 1 or ":" in cell:
+            return value
+        if unit != headings.FRAMES:
+            return round(value * unit, 6)
+        if not is_time(rate) or parse_seconds(rate, "," if "," in rate else ".") <= 0:
+            raise AiemError(f"{table.name}, line {line}: {rate[:40]!r} is not a frame rate")
+        return value / parse_seconds(rate, "," if "," in rate else ".")
+
+    other_tiers = headings.is_elan(table)
+    rows = table.rows([*places, duration_at, rate_at], places.sentence, _has_times)
+    for line, (video, start, end, sentence, duration, rate) in rows:  # noqa: B007 (for `seconds`)
+        if not sentence and other_tiers:
+            continue
+        if not video and places.video is not None:
+            raise AiemError(f"{table.name}, line {line}: the video is empty")
+        event = Event(seconds("start", start), seconds("end", end), _text(sentence))
+        if not sentence:
+            raise AiemError(f"{table.name}, line {line}: the sentence is empty")
+        yield video or own_id, seconds("duration", duration) if duration else None, (event,)
+
+
+def _text(cell: str) -> str:
+    return "" if cell == NO_TEXT else from_text_cell(cell)
 
 
 def _has_times(cells: list[str]) -> bool:
-    return all(re.fullmatch(r"[\d.,:]+", cell) for cell in cells[1:3])
+    return is_time(cells[1]) and is_time(cells[2])

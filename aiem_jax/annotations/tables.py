@@ -1,10 +1,11 @@
 """Text files and CSV tables, as people and spreadsheets save them."""
 
 import csv
-import io
 import itertools
+import operator
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from etils import epath
@@ -12,138 +13,239 @@ from etils import epath
 from aiem_jax.errors import AiemError, some_of
 from aiem_jax.platform.files import PathLike
 
-MOST_BYTES = 1 << 30
+MOST_BYTES = 200 << 20
+MOST_CELL_CHARACTERS = 1 << 24  # Vid2Seq's tables hold a video's features in one cell
 SEPARATORS = ",;\t|"
 HEADER_WITHIN_LINES = 50
+SAMPLE_ROWS = 10_000  # they settle what the header leaves open
 
 Columns = Mapping[str, Sequence[str]]  # a column's name -> other headings for it, best first
+IsData = Callable[[list[str]], bool]  # whether cells, in the order of the columns, make a row
+
+_LINE = re.compile(r"[^\r\n]+(?:\r\n?|\n)?|\r\n?|\n")
+_FORMULA = re.compile(r"'*\s*[=+\-@]")
+
+csv.field_size_limit(max(csv.field_size_limit(), MOST_CELL_CHARACTERS))
 
 
 class NoHeaderError(AiemError):
     """No line names the required columns, so the file may be something other than a table."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Row:
     line: int  # where it starts in the file, from 1
-    cells: Mapping[str, str]  # by column name, stripped; "" in an absent optional column
+    cells: Sequence[str]  # stripped
+    places: Mapping[str, int]
 
     def __getitem__(self, column: str) -> str:
-        return self.cells[column]
+        return self.cells[self.places[column]]
 
 
 def read_text(path: PathLike, most_bytes: int = MOST_BYTES) -> str:
     """A UTF-8 file's text, without its byte order mark."""
-    file = epath.Path(path)
-    if not file.exists() or file.is_dir():
-        raise AiemError(f"{path} is {'a folder, not a file' if file.exists() else 'missing'}")
-    if file.stat().length > most_bytes:
-        raise AiemError(f"{path} is larger than the limit of {most_bytes >> 20:,} MB")
     try:
-        return file.read_bytes().decode("utf-8-sig")
+        return read_bytes(path, most_bytes).decode("utf-8-sig")
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise AiemError(f"{path}, line {line}: not UTF-8 text; save it as UTF-8") from None
 
 
-def read_table(path: PathLike, required: Columns, optional: Columns | None = None) -> list[Row]:
-    """The rows under the first line that names every required column.
+def read_bytes(path: PathLike, most_bytes: int = MOST_BYTES) -> bytes:
+    file = epath.Path(path)
+    if not file.exists() or file.is_dir():
+        raise AiemError(f"{path} is {'a folder, not a file' if file.exists() else 'missing'}")
+    if file.stat().length > most_bytes:
+        raise AiemError(f"{path} is larger than the limit of {most_bytes >> 20:,} MB")
+    return file.read_bytes()
 
-    Headings match in any order, whatever their case, spaces and punctuation. Title rows, empty
-    rows, repeats of the header and other columns are left out.
+
+def lines_of(text: str) -> Iterator[str]:
+    """Each with its ending, and without a copy of the whole text."""
+    return map(operator.itemgetter(0), _LINE.finditer(text))
+
+
+def as_text_cell(text: str) -> str:
+    """With a leading apostrophe if a spreadsheet would run it as a formula."""
+    return f"'{text}" if _FORMULA.match(text) else text
+
+
+def from_text_cell(cell: str) -> str:
+    """Undoes `as_text_cell`."""
+    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
+
+
+def plain(heading: str) -> str:
+    return re.sub(r"[\W_]+", "", heading.casefold())
+
+
+class Table:
+    """A header, and rows that are read once, as they are needed.
+
+    The header is the first line that names every `required` column, whatever their order, case,
+    spaces and punctuation. It may be absent if `is_data` accepts the first row, which then holds
+    just those columns, in order. `name` stands for the file in messages.
     """
-    return parse_table(read_text(path), str(path), required, optional)
+
+    def __init__(
+        self, text: str, name: str, required: Columns, is_data: IsData | None = None
+    ) -> None:
+        self.name, lines = name, lines_of(text)
+        top = list(itertools.islice(lines, HEADER_WITHIN_LINES))
+        self.line, self._separator, self.header = _find_header(top, name, required, is_data)
+        self._records = self._read(itertools.chain(top[self.line :], lines))
+        self._first = list(itertools.islice(self._records, SAMPLE_ROWS))
+
+    def places(self, headings: Iterable[str]) -> list[int]:
+        """Of every column with one of these headings, in their order."""
+        own = [plain(cell) for cell in self.header]
+        wanted = dict.fromkeys(map(plain, headings))
+        return [place for word in wanted for place, found in enumerate(own) if found == word]
+
+    def sample(self, place: int) -> list[str]:
+        """The first cells of a column."""
+        return [cells[place].strip() if place < len(cells) else "" for _, cells, _ in self._first]
+
+    def rows(
+        self, places: Sequence[int | None], text: int, is_data: IsData | None = None
+    ) -> Iterator[tuple[int, list[str]]]:
+        """Each row's line, and its cells at `places`. None stands for an empty cell.
+
+        `text` is the place of a column of prose, where a separator may have gone unquoted.
+        """
+        width = _width(self.header)
+        lengths = Counter(len(cells) for _, cells, _ in self._first).most_common(1)
+        longest = max([len(self.header), *(length for length, _ in lengths)])
+        words_only = self._separator == "," and not all(map(str.isdigit, self.sample(text)))
+        pick = operator.itemgetter(*(-1 if place is None else place for place in places), -1)
+        for line, cells, raw in itertools.chain(self._first, self._records):
+            if len(cells) > width and any(map(str.strip, cells[width:])):
+                raise self._unquoted(line, f"{_width(cells)} cells under {width} headings")
+            is_followed = text + 1 < min(width, len(cells)) and cells[text + 1]
+            if is_followed and (len(cells) > longest or self._runs_on(cells[text], raw)):
+                raise self._unquoted(line, f"{cells[text][-40:]!r} runs on into the next cell")
+            if (
+                is_followed
+                and words_only
+                and cells[text].isdigit()
+                and f'"{cells[text]}"' not in (raw or "")
+            ):  # as after a decimal comma
+                raise self._unquoted(line, f"{cells[text][:40]!r} stands where words should")
+            if raw is None and is_data:
+                self._require_one_row(line, cells, pick, is_data)
+            cells += [""] * (max(0, width - len(cells)) + 1)
+            yield line, [cell.strip() for cell in pick(cells)[:-1]]
+
+    def _read(self, lines: Iterable[str]) -> Iterator[tuple[int, list[str], str | None]]:
+        """Each row's line, its cells, and its text unless it takes several lines."""
+        raw = ""
+
+        def watched() -> Iterator[str]:
+            nonlocal raw
+            for raw in lines:  # noqa: UP028 (the loop sets `raw`)
+                yield raw
+
+        reader = csv.reader(
+            watched(), delimiter=self._separator, skipinitialspace=True, strict=True
+        )
+        line, heading = self.line + 1, self.header[0]
+        try:
+            for cells in reader:
+                last = self.line + reader.line_num
+                first = cells[0].strip() if cells else ""
+                if (first and first != heading) or self._holds_data(cells):
+                    yield line, cells, raw if last == line else None
+                line = last + 1
+        except csv.Error as error:
+            raise AiemError(
+                f"{self.name}, line {line}: check the double quotes ({error})"
+            ) from None
+
+    def _holds_data(self, cells: list[str]) -> bool:
+        stripped = [cell.strip() for cell in cells]
+        return any(stripped) and stripped != self.header
+
+    def _runs_on(self, text: str, raw: str | None) -> bool:
+        """Whether a space follows the separator after the text, as in prose, and not every one."""
+        spaced = f"{self._separator} "
+        if raw is None or not text or text + spaced not in raw or f'"{text}' in raw:
+            return False
+        return raw.count(spaced) < raw.rstrip(f"{spaced}\r\n").count(self._separator)
+
+    def _require_one_row(
+        self,
+        line: int,
+        cells: list[str],
+        pick: Callable[[list[str]], Sequence[str]],
+        is_data: IsData,
+    ) -> None:
+        """A quote that is left open swallows rows, up to the next quote."""
+        padding = [""] * (len(self.header) + 1)
+        parts = self._separator.join(cells).splitlines()
+        found = (pick(part.split(self._separator) + padding)[:-1] for part in parts)
+        if sum(is_data([cell.strip() for cell in row]) for row in found) > 1:
+            raise AiemError(
+                f"{self.name}, line {line}: check the double quotes (one is not closed, so a cell "
+                "holds the rows below it)"
+            )
+
+    def _unquoted(self, line: int, cause: str) -> AiemError:
+        return AiemError(
+            f"{self.name}, line {line}: {cause}; put text that holds {self._separator!r} in "
+            "double quotes"
+        )
 
 
 def parse_table(
-    text: str,
-    name: str,
-    required: Columns,
-    optional: Columns | None = None,
-    is_data: Callable[[list[str]], bool] | None = None,
+    text: str, name: str, required: Columns, is_data: IsData | None = None
 ) -> list[Row]:
-    """`read_table` for text. `name` stands for the file in messages.
+    """The rows of a `Table` whose last required column is prose.
 
-    With `is_data`, a table may lack its header if `is_data` accepts its first row. It then holds
-    just the required columns, in order.
+    Title rows, empty rows, repeats of the header and other columns are left out.
     """
-    columns = {**required, **(optional or {})}
-    lines = io.StringIO(text, newline="")
-    top = list(itertools.islice(lines, HEADER_WITHIN_LINES))
-    skipped, separator, header = _find_header(top, name, required, is_data)
-    places = _places(header, columns)
-    for column, place in places.items():
-        if [_plain(cell) for cell in header].count(_plain(header[place])) > 1:
-            raise AiemError(f"{name}, line {skipped}: two columns could be the {column}")
-    rows = []
-    for line, cells in _records(itertools.chain(top[skipped:], lines), name, separator, skipped):
-        if not any(cells) or cells == header:
-            continue
-        if any(cells[_width(header) :]):
-            raise AiemError(
-                f"{name}, line {line}: {_width(cells)} cells under {_width(header)} headings; "
-                f"put text that holds {separator!r} in double quotes"
-            )
-        found = {column: cells[place] for column, place in places.items() if place < len(cells)}
-        rows.append(Row(line, dict.fromkeys(columns, "") | found))
-    return rows
+    table = Table(text, name, required, is_data)
+    places = []
+    for column, synonyms in required.items():
+        places.append(table.places([column, *synonyms])[0])
+        if len(table.places([table.header[places[-1]]])) > 1:
+            raise AiemError(f"{name}, line {table.line}: two columns could be the {column}")
+    order = {column: place for place, column in enumerate(required)}
+    return [Row(line, cells, order) for line, cells in table.rows(places, places[-1], is_data)]
 
 
 def _find_header(
-    top: list[str], name: str, required: Columns, is_data: Callable[[list[str]], bool] | None
+    top: list[str], name: str, required: Columns, is_data: IsData | None
 ) -> tuple[int, str, list[str]]:
     """The number of lines above the first row, the separator, and the headings."""
+    words = {column: set(map(plain, (column, *others))) for column, others in required.items()}
+
+    def absent(cells: list[str]) -> list[str]:
+        headings = set(map(plain, cells))
+        return [column for column in required if not words[column] & headings]
+
     candidates = [
-        (number, separator, next(_records([line[:10_000]], name, separator, strict=False))[1])
+        (number, separator, _cells(line[:10_000], separator))
         for number, line in enumerate(top, 1)
         if line.strip()
         for separator in SEPARATORS
     ]
-    headers = [found for found in candidates if len(_places(found[2], required)) == len(required)]
-    if headers:
-        return headers[0]
+    best = min(candidates, key=lambda found: len(absent(found[2])), default=(0, "", []))
+    if not absent(best[2]):
+        return best
     for number, separator, cells in candidates[: len(SEPARATORS)]:
         if is_data and _width(cells) == len(required) and is_data(cells):
             return number - 1, separator, list(required)
-    number, _, cells = max(
-        candidates, key=lambda found: len(_places(found[2], required)), default=(0, "", [])
-    )
-    if present := _places(cells, required):
-        absent = " or ".join(repr(column) for column in required if column not in present)
+    number, _, cells = best
+    if len(absent(cells)) < len(required):
+        lacking = " or ".join(map(repr, absent(cells)))
         headings = some_of((repr(cell[:40]) for cell in cells), 8)
-        raise NoHeaderError(f"{name}, line {number}: no {absent} column among {headings}")
+        raise NoHeaderError(f"{name}, line {number}: no {lacking} column among {headings}")
     raise NoHeaderError(f"{name} has no header row that names {', '.join(required)}")
 
 
-def _records(
-    lines: Iterator[str] | list[str],
-    name: str,
-    separator: str,
-    skipped: int = 0,
-    strict: bool = True,
-) -> Iterator[tuple[int, list[str]]]:
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
-    line = skipped + 1
-    try:
-        for cells in reader:
-            yield line, [cell.strip() for cell in cells]
-            line = skipped + reader.line_num + 1
-    except csv.Error as error:
-        raise AiemError(f"{name}, line {line}: check the double quotes ({error})") from None
-
-
-def _places(header: list[str], columns: Columns) -> dict[str, int]:
-    headings = [_plain(cell) for cell in header]
-    places = {}
-    for column, synonyms in columns.items():
-        if found := [word for word in map(_plain, (column, *synonyms)) if word in headings]:
-            places[column] = headings.index(found[0])
-    return places
-
-
-def _plain(heading: str) -> str:
-    return re.sub(r"[\W_]+", "", heading.casefold())
+def _cells(line: str, separator: str) -> list[str]:
+    return [c.strip() for c in next(csv.reader([line], delimiter=separator, skipinitialspace=True))]
 
 
 def _width(cells: list[str]) -> int:
-    return max((place + 1 for place, cell in enumerate(cells) if cell), default=0)
+    return max((place + 1 for place, cell in enumerate(cells) if cell.strip()), default=0)

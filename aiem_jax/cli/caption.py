@@ -2,27 +2,31 @@
 
 import argparse
 import logging
-import os
 import signal
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from types import FrameType
 from typing import TYPE_CHECKING
 
+from aiem_jax.cli import arguments
 from aiem_jax.errors import AiemError
 
 if TYPE_CHECKING:
     from aiem_jax.data.annotations import AnnotatedVideo
+    from aiem_jax.render.destinations import Source
 
 log = logging.getLogger(__name__)
 
-FORMATS = ("text", "json", "jsonl", "vtt", "srt", "chapters", "html")
+FORMATS = ("text", "json", "jsonl", "csv", "vtt", "srt", "chapters", "html")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help="an exported model folder, or zero-shot")
     parser.add_argument(
-        "videos", nargs="+", metavar="VIDEO", help="a file, a URL, or - for standard input"
+        "videos",
+        nargs="+",
+        metavar="VIDEO",
+        help="a file, a folder of videos, a URL, or - for standard input",
     )
     parser.add_argument(
         "--format",
@@ -32,9 +36,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "-o", "--out", metavar="PATH", help="a file, or a folder for one file a video"
     )
+    arguments.add_overwrite(parser)
     parser.add_argument(
         "--references", metavar="FILE", help="annotations to show beside the captions on the page"
     )
+    arguments.add_columns(parser)
     parser.add_argument(
         "--phrases", metavar="FILE", help="phrases to retrieve from: one a line, or a stored table"
     )
@@ -45,6 +51,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    from aiem_jax.platform import outputs
     from aiem_jax.render import destinations
     from aiem_jax.render.batch import Job, caption_all
 
@@ -53,11 +60,12 @@ def run(args: argparse.Namespace) -> int:
     if args.videos.count("-") > 1:
         raise AiemError("standard input (-) can be read only once")
     format = destinations.choose_format(args.format, args.out)
-    ids = destinations.video_ids(args.videos)
-    targets = destinations.plan(format, args.out, ids)
-    destinations.check_targets(filter(None, targets), _inputs(args))
-    references = _references(args, format)
-    jobs = list(map(Job, args.videos, ids, targets, references))
+    sources = destinations.sources_of(args.videos)
+    targets = destinations.plan(format, args.out, [source.id for source in sources])
+    inputs = [*(source.path for source in sources), args.model, args.references, args.phrases]
+    kind = destinations.SUFFIXES[format]
+    outputs.check_files(filter(None, targets), kind, inputs, args.overwrite)
+    jobs = list(map(Job, sources, targets, _references(args, sources, format)))
 
     from aiem_jax import Captioner
     from aiem_jax.platform import runtime
@@ -71,29 +79,23 @@ def run(args: argparse.Namespace) -> int:
     return 1 if failed else 0
 
 
-def _inputs(args: argparse.Namespace) -> list[str]:
-    paths = [*args.videos, *filter(None, [args.model, args.references, args.phrases])]
-    for folder in filter(os.path.isdir, filter(None, [args.model, args.phrases])):
-        paths += [entry.path for entry in os.scandir(folder)]
-    return paths
-
-
-def _references(args: argparse.Namespace, format: str) -> list[list["AnnotatedVideo"]]:
+def _references(
+    args: argparse.Namespace, sources: Sequence["Source"], format: str
+) -> list[list["AnnotatedVideo"]]:
     """For each video, what each set of annotators wrote."""
-    from aiem_jax.data.annotations import match_ids, read_annotations
-    from aiem_jax.media.sources import stem_of
+    from aiem_jax.annotations.ids import match_ids
+    from aiem_jax.data.annotations import read_annotations
 
-    stems = [stem_of(video) for video in args.videos]
-    found: dict[str, list[AnnotatedVideo]] = {stem: [] for stem in stems}
+    found: dict[str, list[AnnotatedVideo]] = {source.name: [] for source in sources}
     if args.references:
         if format != "html":
             raise AiemError("--references are shown on the page only: add --format html")
-        for annotations in read_annotations(args.references, "val"):
-            for stem, annotated_id in match_ids(stems, annotations).items():
-                found[stem].append(annotations[annotated_id])
-        for stem in [stem for stem in found if not found[stem]]:
-            log.warning("%s has no video named %s", args.references, stem)
-    return [found[stem] for stem in stems]
+        for annotations in read_annotations(args.references, "val", args.columns):
+            for name, annotated_id in match_ids(found, annotations).items():
+                found[name].append(annotations[annotated_id])
+        for source in [source for source in sources if not found[source.name]]:
+            log.warning("%s has no video named %s", args.references, source.id)
+    return [found[source.name] for source in sources]
 
 
 @contextmanager

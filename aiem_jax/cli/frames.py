@@ -4,11 +4,11 @@ import argparse
 import itertools
 import logging
 import math
-import os
 import re
 
 from tqdm import tqdm
 
+from aiem_jax.cli import arguments
 from aiem_jax.errors import AiemError, some_of
 
 log = logging.getLogger(__name__)
@@ -22,6 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--every", type=float, default=1.0, metavar="SECONDS", help="time between frames (1)"
     )
     parser.add_argument("--out", required=True, metavar="DIR", help="the folder for the PNG files")
+    arguments.add_overwrite(parser)
     parser.add_argument(
         "--timeout", type=float, default=30.0, metavar="S", help="give up on a stalled stream (30)"
     )
@@ -31,20 +32,21 @@ def run(args: argparse.Namespace) -> int:
     from PIL import Image
 
     from aiem_jax.media.video import Video
-    from aiem_jax.platform import files
-    from aiem_jax.render.destinations import check_writable
+    from aiem_jax.platform import files, outputs
 
     if not 0.001 <= args.every < math.inf:
         raise AiemError(f"--every must be at least 0.001 seconds, not {args.every:g}")
-    check_writable(os.path.join(args.out, _file_name(0)))
     folder = files.absolute(args.out)
     others = {path.name for path in folder.glob("*.png") if _FRAME_NAME.fullmatch(path.name)}
+    due = [name for name in sorted(others) if name == _nearest_name(name, args.every)]
+    targets = [folder / name for name in (_file_name(0), *due)]
+    outputs.check_files(targets, ".png", [args.video], args.overwrite)
     count = 0
     with Video(args.video, args.timeout) as video:
         pictures = video.frames((index * args.every for index in itertools.count()), None)
         for picture in tqdm(pictures, unit=" frames", disable=None, leave=False):
             name = _file_name(video.position)
-            with files.replacing(folder / name) as scratch, scratch.open("wb") as file:
+            with outputs.writing(folder / name, ".png") as file:
                 Image.fromarray(picture).save(file, "PNG", compress_level=1)
             others.discard(name)
             count += 1
@@ -52,6 +54,10 @@ def run(args: argparse.Namespace) -> int:
     if others:
         log.warning("%s also holds frames of an earlier run: %s", args.out, some_of(sorted(others)))
     return 0
+
+
+def _nearest_name(name: str, every: float) -> str:
+    return _file_name(round(float(name.removesuffix(".png")) / every) * every)
 
 
 def _file_name(seconds: float) -> str:

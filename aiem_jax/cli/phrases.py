@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from tqdm import tqdm
 
 from aiem_jax.annotations.ids import bare_id
+from aiem_jax.cli import arguments
 from aiem_jax.errors import AiemError
 from aiem_jax.phrases import corpus, prompts, rules
 
@@ -26,10 +27,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     def paths(flag: str, help: str) -> None:
         parser.add_argument(flag, nargs="+", action="extend", default=[], metavar="PATH", help=help)
 
-    paths("--captions", "training annotations: ActivityNet, YouCook2, ViTT or a spreadsheet")
+    paths("--captions", "training annotations, in any layout that --train reads")
     paths("--subtitles", "HowTo100M subtitles: CSV files, a folder of them, or one JSON")
     paths("--list", "phrases to take as they are, one a line")
     paths("--exclude", "validation annotations; no text of their videos is used")
+    arguments.add_columns(parser)
     add = parser.add_argument
     add("--out", metavar="DIR", help="the table to write (default: only print the phrases)")
     add(
@@ -72,9 +74,12 @@ def run(args: argparse.Namespace) -> int:
                 f"{path} seems to hold validation text ({sign}), which would inflate scores. "
                 "Give it to --exclude, or pass --allow-validation if it is not held out."
             )
-    held_out = sources.held_out_ids(args.exclude)
+    held_out = sources.held_out_ids(args.exclude, args.columns)
     listed = [phrase for path in args.list for phrase in read_list(path)]
-    captions = _without(held_out, map(sources.read_captions, dict.fromkeys(args.captions)))
+    captions = _without(
+        held_out,
+        (sources.read_captions(path, args.columns) for path in dict.fromkeys(args.captions)),
+    )
     subtitles = _without(held_out, map(sources.read_subtitles, dict.fromkeys(args.subtitles)))
     if not args.exclude and (subtitles or len(args.captions) > 1):
         log.warning("Data sets share videos: name your validation files with --exclude.")

@@ -6,13 +6,14 @@ import argparse
 import json
 import logging
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
+from aiem_jax.cli import arguments
+from aiem_jax.errors import AiemError
 from aiem_jax.metrics.protocols import PROTOCOLS
 
 if TYPE_CHECKING:
-    from aiem_jax.data.annotations import Annotations
     from aiem_jax.metrics.breakdown import Breakdown
     from aiem_jax.metrics.comparison import Comparison
     from aiem_jax.metrics.scores import Scores
@@ -23,13 +24,15 @@ log = logging.getLogger(__name__)
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "predictions", metavar="PREDICTIONS", help="ActivityNet submission JSON, or a CSV"
+        "predictions",
+        metavar="PREDICTIONS",
+        help="what aiem caption wrote, or any annotation layout",
     )
     parser.add_argument(
         "references",
         metavar="REFERENCES",
         nargs="+",
-        help="ActivityNet Captions, YouCook2, ViTT or CSV annotations; one per set of annotators",
+        help="annotations; a file or folder for each set of annotators",
     )
     parser.add_argument(
         "--compare",
@@ -37,11 +40,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="other predictions: give each difference with a paired bootstrap interval",
     )
     parser.add_argument(
-        "--videos", metavar="DIR", help="for ViTT, whose last events end where the videos do"
+        "--videos", metavar="DIR", help="gives durations: to check times, and to end open events"
     )
     parser.add_argument(
         "--breakdown", action="store_true", help="show what the sentences and the spans each cost"
     )
+    arguments.add_columns(parser)
     add_report_arguments(parser)
 
 
@@ -59,14 +63,11 @@ def add_report_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from aiem_jax.data.annotations import read_annotations
-    from aiem_jax.data.predictions import read_predictions
     from aiem_jax.metrics.breakdown import breakdown
     from aiem_jax.metrics.scorer import Scorer
 
-    predictions = read_predictions(args.predictions)
-    sets = [videos for path in args.references for videos in read_annotations(path, "val")]
-    references = _events(sets, args.videos)
+    references, durations = _references(args)
+    predictions = _predictions(args.predictions, args, references, durations)
     with Scorer() as scorer:
 
         def explain(system: Captions) -> Breakdown | None:
@@ -76,7 +77,7 @@ def run(args: argparse.Namespace) -> int:
             scores = scorer.score(predictions, references, args.protocol)
             print_scores(scores, args, explain(predictions))
         else:
-            other = read_predictions(args.compare)
+            other = _predictions(args.compare, args, references, durations)
             comparison = scorer.compare(predictions, other, references, args.protocol)
             _print_comparison(comparison, args, explain(predictions), explain(other))
     return 0
@@ -119,19 +120,63 @@ def _print_comparison(
         print(f"\nA:\n{ours.to_text(first)}\n\nB:\n{theirs.to_text(second)}")
 
 
-def _events(sets: Sequence[Annotations], folder: str | None) -> list[Captions]:
-    """With open ends closed wherever the folder has the video."""
-    durations = {}
-    open_ended = {
-        id for videos in sets for id in videos if any(e.end == math.inf for e in videos[id].events)
-    }
-    if folder and open_ended:
-        from aiem_jax.media.library import find_videos
-        from aiem_jax.media.video import duration
+def _references(args: argparse.Namespace) -> tuple[list[Captions], dict[str, float]]:
+    """Each set of annotators, with open ends closed where a duration is known; and those."""
+    from aiem_jax.annotations.activitynet import PREDICTIONS
+    from aiem_jax.annotations.times import check_times
+    from aiem_jax.data.annotations import read_contents
 
-        found = find_videos(folder, open_ended).files
-        durations = {id: duration(paths[0]) for id, paths in found.items()}
-    return [
+    read = {path: read_contents(path, "val", args.columns) for path in args.references}
+    sets = [videos for path in args.references for videos in read[path].sets]
+    durations = {id: v.duration for videos in sets for id, v in videos.items() if v.duration}
+    if args.videos:
+        durations |= _durations(args.videos, {id for videos in sets for id in videos})
+    for path, (layout, own) in read.items():
+        if layout == PREDICTIONS:
+            log.warning("%s holds predictions, and is used as the references", path)
+        videos = (video for annotator in own for video in annotator.values())
+        timed = [(video.id, video.events, durations.get(video.id, math.inf)) for video in videos]
+        check_times(path, timed, for_training=False)
+    references: list[Captions] = [
         {id: video.events_within(durations.get(id, math.inf)) for id, video in videos.items()}
         for videos in sets
     ]
+    return references, durations
+
+
+def _durations(folder: str, ids: set[str]) -> dict[str, float]:
+    from aiem_jax.media.library import find_videos
+    from aiem_jax.media.video import duration
+
+    durations = {}
+    for id, paths in find_videos(folder, ids).files.items():
+        try:
+            durations[id] = duration(paths[0])
+        except AiemError as error:
+            log.warning("%s", error)
+    return durations
+
+
+def _predictions(
+    path: str,
+    args: argparse.Namespace,
+    references: Sequence[Captions],
+    durations: Mapping[str, float],
+) -> Captions:
+    """A last chapter has no end. It gets the video's, or else the references' latest."""
+    from aiem_jax.annotations.ids import find_matches
+    from aiem_jax.annotations.times import require_seconds
+    from aiem_jax.data.annotations import AnnotatedVideo
+    from aiem_jax.data.predictions import read_predictions
+
+    predictions = read_predictions(path, args.columns)
+    known = find_matches(predictions, (id for videos in references for id in videos)).found
+    timed = [(id, predictions[id], durations[own]) for id, own in known.items() if own in durations]
+    require_seconds(path, timed)
+    for id, events in predictions.items():
+        if any(event.end == math.inf for event in events):
+            own = known.get(id, "")
+            ends = (event.end for videos in references for event in videos.get(own, ()))
+            end = durations.get(own) or max(filter(math.isfinite, ends), default=0.0)
+            predictions[id] = AnnotatedVideo(id, end, events).events_within(end)
+    return predictions

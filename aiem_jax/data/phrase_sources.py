@@ -2,13 +2,14 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from etils import epath
 
+from aiem_jax.annotations import vitt
 from aiem_jax.annotations.tables import parse_table, read_text
-from aiem_jax.data.annotations import VITT_ANNOTATIONS, read_annotations
+from aiem_jax.data.annotations import read_annotations
 from aiem_jax.errors import AiemError
 from aiem_jax.platform.files import PathLike, absolute
 
@@ -17,26 +18,31 @@ _HELD_OUT = {"val", "valid", "validation", "dev", "test", "testing"}
 _COLUMNS = {"start": ("start time",), "end": ("end time",), "text": ("subtitle", "caption")}
 
 
-def read_captions(path: PathLike) -> Iterator[tuple[str, str]]:
+def read_captions(
+    path: PathLike, columns: Mapping[str, str] | None = None
+) -> Iterator[tuple[str, str]]:
     """A video's id and one sentence, for each training event."""
-    for annotations in read_annotations(path, "train"):
+    for annotations in read_annotations(path, "train", columns):
         for video in annotations.values():
             yield from ((video.id, event.sentence) for event in video.events if event.sentence)
 
 
-def held_out_ids(paths: Iterable[PathLike]) -> set[str]:
-    return {id for path in paths for videos in read_annotations(path, "val") for id in videos}
+def held_out_ids(paths: Iterable[PathLike], columns: Mapping[str, str] | None = None) -> set[str]:
+    return {
+        id for path in paths for videos in read_annotations(path, "val", columns) for id in videos
+    }
 
 
 def held_out_sign(path: PathLike) -> str | None:
     """Why the file seems to hold validation or test text, if it does."""
     file = absolute(path)
-    if file.name == VITT_ANNOTATIONS and not (file.parent / "train_id.txt").exists():
+    if file.name == vitt.ANNOTATIONS and not (file.parent / "train_id.txt").exists():
         return "it holds every split, and train_id.txt is not beside it"
     parts = {part.lower() for part in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", file.stem)}
     if named := parts & _HELD_OUT:
         # YouCook2's file says which videos are which, whatever it is called.
-        return None if '"subset"' in read_text(file) else f"its name says '{min(named)}'"
+        has_subsets = file.suffix.lower() == ".json" and '"subset"' in read_text(file)
+        return None if has_subsets else f"its name says '{min(named)}'"
     if file.parent.name.lower() in ("val", "valid", "validation"):
         return f"its folder is called '{file.parent.name}'"
     return None

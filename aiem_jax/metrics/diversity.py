@@ -6,13 +6,16 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from aiem_jax.metrics.ngrams import ORDERS, Ngram, count_ngrams, ngrams
+from aiem_jax.metrics.scripts import in_ascii
 
 
 def repetition(sentences: Iterable[str]) -> float:
     """RE, or R@4, of raw sentences: the share of 4-grams that the video has already used."""
     counts: Counter[Ngram] = Counter()
     for sentence in sentences:
-        counts.update(count_ngrams(sentence.removesuffix(".").replace(",", " ").split(), 4))
+        counts.update(
+            count_ngrams(in_ascii(sentence).removesuffix(".").replace(",", " ").split(), 4)
+        )
     return 1 - len(counts) / counts.total() if counts else 0.0
 
 

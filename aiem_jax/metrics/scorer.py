@@ -1,5 +1,6 @@
 """Scores dense captions as the ActivityNet challenge's evaluators and SODA do."""
 
+import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Self
@@ -16,8 +17,9 @@ from aiem_jax.metrics.meteor import Meteor, Pair
 from aiem_jax.metrics.ngrams import bleu4, cider
 from aiem_jax.metrics.protocols import THRESHOLDS, Protocol, protocol_named
 from aiem_jax.metrics.scores import Scores
+from aiem_jax.metrics.scripts import in_ascii
 from aiem_jax.metrics.tokenizer import tokenize
-from aiem_jax.metrics.videos import Captions, Lineup, line_up, note
+from aiem_jax.metrics.videos import Captions, Lineup, Video, line_up, note
 
 Measures = dict[str, list[float]]  # one video's row of each of Scores.measures, before x100
 
@@ -110,8 +112,20 @@ class Scorer:
                 "sentence, since it weighs words by their rarity among that video's pairs",
                 one_pair,
             )
+        if others := [video.id for video in lineup.videos if _has_other_script(video)]:
+            yield note(
+                "In another script than Latin, where the official evaluators' caption scores are "
+                "not defined. Here words, or characters in a script without spaces, count only if "
+                "equal: METEOR and SODA_c have no stems or synonyms for them",
+                others,
+            )
         if self._lacks_java:
             yield f"METEOR and SODA_c are left out. To get them, {HOW_TO_INSTALL}."
+
+
+def _has_other_script(video: Video) -> bool:
+    events = itertools.chain(video.predictions or (), *video.references)
+    return any(in_ascii(event.sentence) != event.sentence for event in events)
 
 
 def _python_measures(

@@ -10,6 +10,8 @@ import re
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from aiem_jax.metrics.scripts import in_ascii
+
 _DROPPED = {"", "''", "'", "``", "`", ".", "?", "!", ",", ":", "-", "--", "...", ";"}
 
 
@@ -191,7 +193,7 @@ def tokenize_lines(sentences: Sequence[str]) -> list[str]:
 
 @functools.lru_cache(maxsize=1 << 15)
 def _tokenize(sentence: str, following: str) -> str:
-    line, following = (re.sub(r"[^\t!-~]", " ", text) for text in (sentence, following))
+    line, following = (re.sub(r"[^\t!-~]", " ", in_ascii(text)) for text in (sentence, following))
     text, end = f"{line}\n{following}\n\n", len(line.rstrip())
     tokens, place = [], 0
     while place < end:

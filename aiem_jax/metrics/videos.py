@@ -1,6 +1,7 @@
 """Predictions and references, checked and lined up by video."""
 
 import math
+import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -14,6 +15,7 @@ Captions = Mapping[str, Sequence[Event]]  # by video id
 MOST_EVENTS = 20_000  # in one video of one file
 MOST_CHARACTERS = 10_000  # in one sentence
 MOST_SECONDS = 1e15
+_OTHER_UNIT = 10  # times larger; the least that a frame rate makes them
 
 
 @dataclass(frozen=True)
@@ -87,11 +89,30 @@ def line_up(
     }
     counts = {"scored": len(videos), "missing": len(missing), "empty": len(empty)}
     notes = [note(finding, ids) for finding, ids in findings.items() if ids]
+    notes += _other_unit(videos)
     return Lineup(videos, counts | {"unknown": len(unknown)}, notes)
 
 
 def note(finding: str, ids: Sequence[str]) -> str:
     return f"{finding}: {len(ids):,} video{'s' * (len(ids) != 1)} ({some_of(ids, 3)})."
+
+
+def _other_unit(videos: Sequence[Video]) -> list[str]:
+    """With no durations to go by, two units still show as times of very different sizes."""
+    ratios = []
+    for video in videos:
+        ours = max((event.end for event in video.predictions or ()), default=0)
+        theirs = max(event.end for events in video.references for event in events)
+        if ours > 0 and theirs > 0:
+            ratios.append(theirs / ours)
+    ratio = statistics.median(ratios or [1])
+    if 1 / _OTHER_UNIT < ratio < _OTHER_UNIT:
+        return []
+    larger, smaller = ("references", "predictions")[:: 1 if ratio > 1 else -1]
+    return [
+        f"The {larger}' times are about {max(ratio, 1 / ratio):,.0f} times the {smaller}'. Both "
+        "must be in seconds, not frames, milliseconds or h:mm:ss typed as mm:ss."
+    ]
 
 
 def _check(captions: Captions, name: str, open_ends: bool = False) -> None:

@@ -4,6 +4,7 @@ An input, or a file of another kind, is never replaced. A file that this program
 nobody has changed since, is replaced freely. Any other file is replaced only with --overwrite.
 """
 
+import hashlib
 import os
 import re
 import tempfile
@@ -84,6 +85,8 @@ def check_writable(target: PathLike) -> None:
     """Tries it, and leaves nothing behind."""
     with _explained(target):
         file = resolved(target)
+        with suppress(FileNotFoundError):
+            os.stat(file)  # raises for a name that is too long
         if file.is_dir():
             raise AiemError(f"{target} cannot be written: it is a folder")
         if os.path.exists(target) and not os.access(target, os.W_OK):
@@ -112,10 +115,10 @@ def write_text(target: PathLike, kind: str, text: str) -> None:
 def remember(target: PathLike, kind: str, digest: str | None = None) -> None:
     """Notes what we wrote: in an attribute of the file where it can have one, else in the cache.
 
-    `digest` spares reading the file again. It is what `files.file_digest` would give.
+    `digest` spares reading the file again. It is the SHA-256 of its bytes, in hexadecimal.
     """
     file = resolved(target)
-    note = f"{kind} {digest or files.file_digest(file)}".encode()
+    note = f"{kind} {digest or _digest(file)}".encode()
     try:
         os.setxattr(file, _ATTRIBUTE, note)
     except (OSError, AttributeError):  # only Linux has the function
@@ -142,7 +145,12 @@ def _is_own(file: epath.Path, kind: str) -> bool:
         notes.append(os.getxattr(file, _ATTRIBUTE))
     with suppress(OSError):
         notes.append(_note_in_cache(file).read_bytes())
-    return bool(notes) and f"{kind} {files.file_digest(file)}".encode() in notes
+    return bool(notes) and f"{kind} {_digest(file)}".encode() in notes
+
+
+def _digest(file: epath.Path) -> str:
+    with file.open("rb") as opened:
+        return hashlib.file_digest(opened, "sha256").hexdigest()
 
 
 def _note_in_cache(file: epath.Path) -> epath.Path:

@@ -11,6 +11,7 @@ from aiem_jax.data.annotations import AnnotatedVideo
 from aiem_jax.errors import AiemError
 from aiem_jax.events import Event
 from aiem_jax.media.video import Video, duration
+from aiem_jax.render.destinations import Source
 from aiem_jax.render.formats import one_line
 from aiem_jax.render.output import Output
 
@@ -21,8 +22,7 @@ Stream = Callable[[Video], Iterable[Event]]
 
 @dataclass(frozen=True)
 class Job:
-    source: str
-    id: str
+    source: Source
     target: str | None  # None is standard output
     references: Sequence[AnnotatedVideo] = ()
 
@@ -44,8 +44,8 @@ def caption_all(stream: Stream, jobs: Sequence[Job], format: str, timeout: float
 
 def _caption(stream: Stream, job: Job, output: Output, timeout: float) -> bool:
     try:
-        with Video(job.source, timeout) as video, _progress_bar(video):
-            output.write(job.id, video, stream(video), job.references)
+        with Video(job.source.path, timeout) as video, _progress_bar(video):
+            output.write(job.source, video, stream(video), job.references)
     except AiemError as error:
         _report(error)
         return False

@@ -1,19 +1,19 @@
-"""Decides which video's captions go where, and checks that they can, before any work is done."""
+"""Decides which videos are captioned, under which ids, and where their captions go."""
 
 import logging
 import os
 import sys
-import tempfile
 import unicodedata
-import uuid
-from collections.abc import Iterable, Sequence
-from pathlib import Path
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from etils import epath
 
+from aiem_jax.annotations.ids import VIDEO_SUFFIXES, without_extension
 from aiem_jax.errors import AiemError
-from aiem_jax.media.sources import name_of, stem_of
-from aiem_jax.platform.files import is_remote
+from aiem_jax.media.library import walk
+from aiem_jax.media.sources import is_path, name_of, stem_of
 
 log = logging.getLogger(__name__)
 
@@ -21,21 +21,53 @@ SUFFIXES = {
     "text": ".txt",
     "json": ".json",
     "jsonl": ".jsonl",
+    "csv": ".csv",
     "vtt": ".vtt",
     "srt": ".srt",
     "chapters": ".chapters.txt",
     "html": ".html",
 }
-_HOLD_MANY_VIDEOS = ("text", "json", "jsonl")
+_HOLD_MANY_VIDEOS = ("text", "json", "jsonl", "csv")
 
 
-def video_ids(sources: Sequence[str]) -> list[str]:
-    """Each source's stem. A repeat, even in another letter case, gets -2, -3 and so on."""
+class Source(NamedTuple):
+    path: str  # or a URL, or - for standard input
+    id: str
+    name: str  # for a table: its path with the extension, as far as needed to find it again
+
+
+def sources_of(arguments: Sequence[str]) -> list[Source]:
+    """A folder stands for every video below it, and their ids keep the folders in between."""
+    found: list[tuple[str, str, bool]] = []  # the path, its name, and whether a folder gave it
+    for argument in arguments:
+        if is_path(argument) and (folder := epath.Path(argument)).is_dir():
+            paths = [os.fspath(path) for path in walk(folder, VIDEO_SUFFIXES)]
+            if not paths:
+                raise AiemError(f"{argument} holds no videos")
+            found += [(path, os.path.relpath(path, folder), True) for path in paths]
+        else:
+            found.append((argument, os.path.basename(argument) if is_path(argument) else "", False))
+    counts = Counter(name for _, name, _ in found)
+    if alike := [path for path, name, _ in found if name and counts[name] > 1]:
+        top = os.path.commonpath([os.path.dirname(os.path.abspath(path)) for path in alike])
+        found = [
+            (path, os.path.relpath(path, top) if name and counts[name] > 1 else name, walked)
+            for path, name, walked in found
+        ]
+    stems = [without_extension(name) if walked else stem_of(path) for path, name, walked in found]
+    ids = _unique([stem or "video" for stem in stems], [path for path, _, _ in found])
+    return [
+        Source(path, id, name if without_extension(name) != name else id)
+        for (path, name, _), id in zip(found, ids, strict=True)
+    ]
+
+
+def _unique(stems: Sequence[str], sources: Sequence[str]) -> list[str]:
+    """A repeat, even in another letter case, gets -2, -3 and so on."""
 
     def folded(name: str) -> str:  # as the least discerning file system sees it
         return unicodedata.normalize("NFC", name).casefold()
 
-    stems = [stem_of(source) or "video" for source in sources]
     reserved, ids = set(map(folded, stems)), []
     taken: set[str] = set()
     for source, stem in zip(sources, stems, strict=True):
@@ -78,48 +110,6 @@ def plan(format: str, out: str | None, ids: Sequence[str]) -> list[str | None]:
     if needs_folder:
         raise AiemError(f"{out} can hold one video: for {len(ids)}, give a folder with -o")
     return [out] * len(ids)
-
-
-def check_targets(targets: Iterable[str], inputs: Iterable[str]) -> None:
-    """Refuses a target that is an input under any name, or that cannot be written."""
-    protected = {_identity(path) for path in inputs}
-    for target in dict.fromkeys(targets):
-        if _identity(target) in protected:
-            raise AiemError(f"{target} is also an input: choose another output")
-        check_writable(target)
-
-
-def check_writable(target: str) -> None:
-    """Tries it, and leaves nothing behind."""
-    try:
-        if is_remote(target):
-            probe = epath.Path(target).parent / f".{uuid.uuid4().hex}.partial"
-            probe.write_bytes(b"")
-            probe.unlink()
-            return
-        path = Path(target)
-        if path.is_dir():
-            raise AiemError(f"{target} cannot be written: it is a folder")
-        if path.exists() and not os.access(path, os.W_OK):
-            raise AiemError(f"{target} cannot be written: it is read-only")
-        if not is_stream(target):
-            folder = next(parent for parent in path.resolve().parents if parent.exists())
-            tempfile.TemporaryFile(dir=folder).close()
-    except OSError as error:
-        raise AiemError(f"{target} cannot be written: {error.strerror or error}") from None
-
-
-def is_stream(target: str) -> bool:
-    """Whether it is a pipe or a device, which must be written to and never replaced."""
-    return target == "/dev/stdout" or (os.path.exists(target) and not os.path.isfile(target))
-
-
-def _identity(path: str) -> object:
-    try:
-        status = os.fstat(0) if path == "-" else os.stat(path)
-    except OSError:
-        return path
-    return status.st_dev, status.st_ino
 
 
 def _is_folder(out: str) -> bool:

@@ -1,16 +1,21 @@
-"""Events as text: JSON, JSON Lines, WebVTT, SRT, YouTube chapters, and lines for a terminal."""
+"""Events as text: JSON, JSON Lines, CSV, WebVTT, SRT, YouTube chapters, and plain lines."""
 
+import csv
 import html
+import io
 import json
 import logging
 import re
 from collections.abc import Iterable, Mapping, Sequence
 
+from aiem_jax.annotations.spreadsheet import NO_TEXT
+from aiem_jax.annotations.tables import as_text_cell
 from aiem_jax.events import Event
 from aiem_jax.metrics.submission import submission
 
 log = logging.getLogger(__name__)
 
+CSV_HEADER = "video,start,end,sentence\n"
 VTT_HEADER = "WEBVTT\n\n"
 MIN_CHAPTER_SECONDS, MIN_CHAPTERS = 10, 3  # YouTube ignores a list that breaks either
 _BREAKS = re.compile(r"[\s\x00-\x1f\x7f-\x9f]+")
@@ -52,6 +57,25 @@ def jsonl_line(video_id: str, event: Event) -> str:
     return json.dumps(fields) + "\n"
 
 
+def csv_row(name: str, event: Event) -> str:
+    """`name` keeps its extension, or a spreadsheet would turn the id 007 into the number 7."""
+    start, end = (f"{time:.3f}".rstrip("0").rstrip(".") for time in (event.start, event.end))
+    sentence = as_text_cell(one_line(event.sentence)) or NO_TEXT
+    row = io.StringIO()
+    # Where the locale's separator is not the comma, bare text could split into a formula.
+    quoting = csv.QUOTE_ALL if re.search(r"[;\t\r]", name + sentence) else csv.QUOTE_MINIMAL
+    csv.writer(row, quoting=quoting, lineterminator="\n").writerow(
+        [as_text_cell(name), start, end, sentence]
+    )
+    return row.getvalue()
+
+
+def to_csv(videos: Iterable[tuple[str, Iterable[Event]]]) -> str:
+    """The table that --train reads. Excel takes it for UTF-8 only with a byte order mark."""
+    text = "".join(csv_row(name, event) for name, events in videos for event in in_order(events))
+    return "\ufeff" * (not text.isascii()) + CSV_HEADER + text
+
+
 def to_json(predictions: Mapping[str, Sequence[Event]]) -> str:
     """The ActivityNet submission layout."""
     ordered = {video_id: in_order(events) for video_id, events in predictions.items()}
@@ -68,7 +92,7 @@ def _cue_times(event: Event, point: str) -> str:
 
 
 def _cue_text(event: Event) -> str:
-    return one_line(event.sentence) or "\u2060"  # an empty line would end the cue early
+    return one_line(event.sentence) or NO_TEXT  # an empty line would end the cue early
 
 
 def vtt_cue(event: Event) -> str:

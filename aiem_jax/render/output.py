@@ -1,12 +1,13 @@
 """Writes events as they come, so that however a run ends, what it captioned is kept and valid."""
 
+import hashlib
 import logging
 import os
 import sys
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from dataclasses import dataclass, field
-from typing import BinaryIO, Self, cast
+from typing import IO, Self
 
 from etils import epath
 from tqdm import tqdm
@@ -14,18 +15,20 @@ from tqdm import tqdm
 from aiem_jax.data.annotations import AnnotatedVideo
 from aiem_jax.events import Event
 from aiem_jax.media.video import Video
-from aiem_jax.platform import files
+from aiem_jax.platform import files, outputs
 from aiem_jax.render import formats
-from aiem_jax.render.destinations import is_stream
+from aiem_jax.render.destinations import SUFFIXES, Source
 from aiem_jax.render.page import page_parts
 from aiem_jax.render.preview import Preview
+
+_SORTED = ("vtt", "srt", "csv")  # in order of start, which may go back as events come
 
 log = logging.getLogger(__name__)
 
 
 @dataclass
 class _Captioned:
-    id: str
+    source: Source
     video: Video
     references: Sequence[AnnotatedVideo]
     preview: Preview | None
@@ -41,15 +44,18 @@ class _Captioned:
 class Output:
     """One file, or standard output (None), which holds one video's captions or several's.
 
-    A file is not touched until there is something to put in it. Text, JSON Lines and subtitles
-    grow an event at a time. The rest is written whole when the `with` block ends, by error or not.
+    A file is not touched until there is something to put in it. Text, JSON Lines, CSV and
+    subtitles grow an event at a time. The rest is written when the `with` block ends, by error or
+    not.
     """
 
     def __init__(self, format: str, target: str | None, headings: bool = False) -> None:
         self._format, self._target, self._headings = format, target, headings
-        self._replaceable = target is not None and not is_stream(target)
+        self._replaceable = target is not None and not outputs.is_stream(target)
         self._videos: list[_Captioned] = []
-        self._growing: BinaryIO | None = None
+        self._kind = SUFFIXES[format]
+        self._growing: IO[bytes] | None = None
+        self._written = hashlib.sha256()
         self._held = ExitStack()
 
     def __enter__(self) -> Self:
@@ -68,14 +74,14 @@ class Output:
 
     def write(
         self,
-        video_id: str,
+        source: Source,
         video: Video,
         events: Iterable[Event],
         references: Sequence[AnnotatedVideo] = (),
     ) -> None:
         """Takes the events of a video that is about to be read. An error in them passes through."""
         preview = self._held.enter_context(Preview(video)) if self._format == "html" else None
-        captioned = _Captioned(video_id, video, references, preview)
+        captioned = _Captioned(source, video, references, preview)
         grows = self._can_grow(video)
         self._videos.append(captioned)
         try:
@@ -99,16 +105,19 @@ class Output:
     def _can_grow(self, video: Video) -> bool:
         if self._target and files.is_remote(self._target):  # objects cannot be appended to
             return False
-        if self._format in ("vtt", "srt"):  # cues belong in order of start, which may go back
-            return self._replaceable or video.live
+        if self._format in _SORTED:
+            return self._replaceable or (video.live and not self._headings)
         return self._format in ("text", "jsonl")
 
     def _needs_sorting(self) -> bool:
-        return self._replaceable and self._format in ("vtt", "srt")
+        return self._replaceable and self._format in _SORTED
 
     def _piece(self, video: _Captioned, number: int, event: Event) -> str:
         if self._format == "jsonl":
-            return formats.jsonl_line(video.id, event)
+            return formats.jsonl_line(video.source.id, event)
+        if self._format == "csv":
+            header = formats.CSV_HEADER if self._growing is None else ""
+            return header + formats.csv_row(video.source.name, event)
         if self._format == "srt":
             return formats.srt_cue(number, event)
         if self._format == "vtt":
@@ -122,33 +131,32 @@ class Output:
         with tqdm.external_write_mode():
             self._growing.write(_encoded(text))
             self._growing.flush()
+        if self._target and self._replaceable:  # so that even a killed run can be run again
+            self._written.update(_encoded(text))
+            outputs.remember(self._target, self._kind, self._written.hexdigest())
 
-    def _open_in_place(self) -> BinaryIO:
+    def _open_in_place(self) -> IO[bytes]:
         if self._target is None:
             return sys.stdout.buffer
         os.makedirs(os.path.dirname(self._target) or ".", exist_ok=True)
         mode = "wb" if self._replaceable else "ab"
-        return cast(BinaryIO, self._held.enter_context(open(self._target, mode)))
-
-    @contextmanager
-    def _open_whole(self) -> Iterator[BinaryIO]:
-        if self._target is None or not self._replaceable:
-            yield self._open_in_place()
-            return
-        target = self._target if files.is_remote(self._target) else os.path.realpath(self._target)
-        with files.replacing(target) as scratch, scratch.open("wb") as file:
-            yield cast(BinaryIO, file)
+        return self._held.enter_context(open(self._target, mode))
 
     def _write_whole(self) -> None:
-        with self._open_whole() as file:
+        with ExitStack() as held:
+            whole: IO[bytes] = sys.stdout.buffer
+            if self._target is not None:
+                whole = held.enter_context(outputs.writing(self._target, self._kind))
             for part in self._parts():
-                file.write(_encoded(part))
-            file.flush()
+                whole.write(_encoded(part))
+            whole.flush()
 
     def _parts(self) -> Iterator[str]:
         first = self._videos[0]
         if self._format == "json":
-            yield formats.to_json({video.id: video.events for video in self._videos})
+            yield formats.to_json({video.source.id: video.events for video in self._videos})
+        elif self._format == "csv":
+            yield formats.to_csv((video.source.name, video.events) for video in self._videos)
         elif self._format == "vtt":
             yield formats.to_vtt(first.events)
         elif self._format == "srt":

@@ -5,16 +5,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from aiem_jax.annotations.tables import parse_table, read_table, read_text
+from aiem_jax.annotations.tables import as_text_cell, from_text_cell, parse_table, read_text
 from aiem_jax.errors import AiemError
 
 COLUMNS = {"image": ("file name",), "caption": ("text",)}
 
 
-def rows(text, optional=None):
-    return [
-        (row.line, *row.cells.values()) for row in parse_table(text, "t.csv", COLUMNS, optional)
-    ]
+def rows(text):
+    return [(row.line, row["image"], row["caption"]) for row in parse_table(text, "t.csv", COLUMNS)]
 
 
 def test_rows_keep_their_line_numbers_past_titles_gaps_and_line_breaks():
@@ -22,8 +20,8 @@ def test_rows_keep_their_line_numbers_past_titles_gaps_and_line_breaks():
     assert rows(text) == [(4, "a", "two\nlines"), (8, "b", "one, 1")]
 
 
-def test_short_rows_and_absent_optional_columns_are_empty():
-    assert rows("image,caption\na\n", {"split": ()}) == [(2, "a", "", "")]
+def test_short_rows_are_empty():
+    assert rows("image,caption\na\n") == [(2, "a", "")]
 
 
 @given(
@@ -56,9 +54,15 @@ def test_files_are_utf8_and_bounded(tmp_path):
     with pytest.raises(AiemError, match="is missing"):
         read_text(file)
     file.write_text("image,caption\na,café", encoding="utf-8-sig")
-    assert read_table(file, COLUMNS)[0]["caption"] == "café"
+    assert rows(read_text(file))[0][2] == "café"
     with pytest.raises(AiemError, match="larger than the limit"):
         read_text(file, most_bytes=5)
     file.write_text("image,caption\na,café", encoding="cp1252")
     with pytest.raises(AiemError, match="line 2: not UTF-8"):
         read_text(file)
+
+
+@given(st.text("'=+-@ a"))
+def test_text_is_never_a_formula_and_comes_back(text):
+    assert not as_text_cell(text).lstrip().startswith(tuple("=+-@"))
+    assert from_text_cell(as_text_cell(text)) == text

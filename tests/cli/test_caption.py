@@ -1,8 +1,10 @@
 """`aiem caption` around a stand-in model: where output goes, and what survives a bad run."""
 
+import csv
 import io
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -14,7 +16,9 @@ import pytest
 import aiem_jax
 from aiem_jax.cli import caption
 from aiem_jax.cli.main import main
-from aiem_jax.render.destinations import SUFFIXES, video_ids
+from aiem_jax.data.annotations import read_annotations
+from aiem_jax.events import Event
+from aiem_jax.render.destinations import SUFFIXES, sources_of
 from tests.fake_captioner import FakeCaptioner
 from tests.videos import streamed, write_video
 
@@ -61,7 +65,7 @@ def test_a_batch_goes_on_past_bad_files(aiem):
     write_video("quiet.mkv", 3)
     status, _, err = aiem("empty.mp4", "a.mp4", "cut.mp4", "gone.mp4", "quiet.mkv", "-o", "o.json")
     assert status == 1 and "3 of 5 videos failed" in err
-    assert all(name in err for name in ("empty.mp4 is empty", "cut.mp4 is cut off", "gone.mp4"))
+    assert all(name in err for name in ("empty.mp4 is empty", "cut.mp4 is", "cut off", "gone.mp4"))
     assert sentences("o.json") == {"a": ["frame 30", "frame 10", "frame 20"], "quiet": []}
 
 
@@ -71,7 +75,8 @@ def test_two_inputs_with_one_stem(aiem):
     assert {video: len(said) for video, said in sentences("o.json").items()} == {"a": 3, "a-2": 1}
     assert aiem("a.mp4", "a.mkv", "--format", "srt", "-o", "subs")[0] == 0
     assert [Path("subs", name).read_text().count("-->") for name in ("a.srt", "a-2.srt")] == [3, 1]
-    assert video_ids(["x/a.mp4", "A.mov", "a-2.mp4", "-"]) == ["a", "A-3", "a-2", "stdin"]
+    sources = sources_of(["x/a.mp4", "A.mov", "a-2.mp4", "-"])
+    assert [source.id for source in sources] == ["a", "A-3", "a-2", "stdin"]
 
 
 @pytest.mark.parametrize("format", caption.FORMATS)
@@ -80,7 +85,8 @@ def test_a_run_that_captions_nothing_keeps_the_old_output(aiem, format):
     Path("empty.mp4").touch()
     write_video("gap.webm", 2, times=[0, 7200])  # opens, and fails on being read
     for video, model in (("empty.mp4", "fake"), ("gap.webm", "fake"), ("a.mp4", "wrong/path")):
-        assert aiem(video, "--format", format, "-o", "old", model=model)[0] == 1
+        status, _, err = aiem(video, "--format", format, "-o", "old", "--overwrite", model=model)
+        assert status == 1 and "--overwrite" not in err
         assert Path("old").read_text() == "precious"
 
 
@@ -90,6 +96,8 @@ def test_a_run_that_captions_nothing_keeps_the_old_output(aiem, format):
         (["-o", "a.mp4", "--format", "json"], "also an input"),
         (["-o", "link.json"], "also an input"),
         (["-o", "p.txt", "--phrases", "p.txt"], "also an input"),
+        (["-o", "p.txt"], "add --overwrite"),
+        (["--format", "json", "-o", "first.mp4", "--overwrite"], "not a .json file"),
         (["-o", "a.mp4/out.json"], "cannot be written"),
         (["-o", "x" * 300 + ".json"], "too long"),
         (["-o", "out.doc"], "add --format"),
@@ -104,10 +112,52 @@ def test_a_run_that_captions_nothing_keeps_the_old_output(aiem, format):
 def test_mistakes_are_refused_before_the_model_is_loaded(aiem, args, cause):
     os.symlink("a.mp4", "link.json")
     Path("p.txt").write_text("running")
+    shutil.copy("a.mp4", "first.mp4")
     before = {name: Path(name).read_bytes() for name in os.listdir()}
     status, out, err = aiem("a.mp4", *args, model="never loaded")
     assert (status, out) == (1, "") and cause in err
     assert {name: Path(name).read_bytes() for name in os.listdir()} == before
+
+
+@pytest.mark.parametrize("format", caption.FORMATS)
+def test_a_command_can_be_run_twice_but_spares_what_was_edited(aiem, format):
+    out = Path("a" + SUFFIXES[format])
+    assert aiem("a.mp4", "-o", str(out))[0] == aiem("a.mp4", "-o", str(out))[0] == 0
+    out.write_text(edited := out.read_text().replace("frame", "FRAME"))
+    assert aiem("a.mp4", "-o", str(out))[0] == 1 and out.read_text() == edited
+    assert aiem("a.mp4", "-o", str(out), "--overwrite")[0] == 0 and out.read_text() != edited
+
+
+@pytest.mark.parametrize("format", caption.FORMATS)
+def test_a_folder_is_captioned_and_every_format_is_read_back(aiem, monkeypatch, format):
+    sentence = '=1+1, "é" <i>&amp; {\\an8} C:\\New --> 00:01.000'
+    monkeypatch.setattr(FakeCaptioner, "events", lambda *_: [Event(0, 2.5, sentence)])
+    for folder in "train", "val":
+        os.makedirs(f"videos/{folder}")
+        shutil.copy("a.mp4", f"videos/{folder}/001.mp4")
+    many = format in ("text", "json", "jsonl", "csv")
+    out = "all" + SUFFIXES[format] if many else "out/"
+    assert aiem("videos", "--format", format, "-o", out)[0] == 0
+    (videos,) = read_annotations(out, "train")
+    assert [id.removeprefix("videos/") for id in videos] == ["train/001", "val/001"]
+    assert {video.events_within(2.5) for video in videos.values()} == {(Event(0, 2.5, sentence),)}
+
+
+def test_a_table_names_files_so_that_they_are_found_again_and_holds_no_formula(aiem, monkeypatch):
+    monkeypatch.setattr(FakeCaptioner, "events", lambda *_: [Event(0, 1, "@x"), Event(1, 2, "")])
+    names = ["-a.mp4", "x/007.mp4", "y/007.mp4"]
+    for name in names:
+        Path("v", name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy("a.mp4", f"v/{name}")
+    out = aiem(*(f"v/{name}" for name in names), "--format", "csv")[1]
+    rows = list(csv.DictReader(io.StringIO(out.removeprefix("\ufeff"))))[::2]
+    assert [row["video"] for row in rows] == ["'-a.mp4", *names[1:]]
+    assert rows[0] == {"video": "'-a.mp4", "start": "0", "end": "1", "sentence": "'@x"}
+    Path("t.csv").write_text(out)
+    assert read_annotations("t.csv", "train")[0]["-a"].events == (
+        Event(0, 1, "@x"),
+        Event(1, 2, ""),
+    )
 
 
 def test_links_and_pipes_are_written_through_and_not_replaced(aiem):
@@ -141,7 +191,7 @@ def test_a_stall_keeps_what_was_captioned(aiem, monkeypatch, format):
     if format == "html":
         assert live.count('class="card event') == 3 and live.endswith("</html>\n")
     else:
-        assert live.replace('"stdin"', '"a"') == whole
+        assert live.replace('"stdin"', '"a"').replace("stdin", "a.mp4") == whole
 
 
 @pytest.mark.slow

@@ -33,3 +33,12 @@ def test_bad_input_writes_nothing(tmp_path, capsys, every, cause):
     (tmp_path / "a.mp4").touch()
     assert frames(tmp_path / "a.mp4", every, tmp_path / "out") == 1
     assert cause in capsys.readouterr().err and not (tmp_path / "out").exists()
+
+
+def test_a_picture_of_the_users_is_replaced_only_when_asked(tmp_path):
+    video = write_video(tmp_path / "a.mp4", 25)
+    (mine := tmp_path / "000002.000.png").write_bytes(b"mine")
+    assert frames(video, "1", tmp_path) == 1 and len(list(tmp_path.iterdir())) == 2
+    assert frames(video, "1.5", tmp_path) == 0 and mine.read_bytes() == b"mine"
+    assert main(["frames", str(video), "--out", str(tmp_path), "--overwrite"]) == 0
+    assert mine.read_bytes().startswith(b"\x89PNG")

@@ -85,8 +85,29 @@ def test_videos_give_vitt_its_last_ends(tmp_path, capsys):
 
 
 def test_swapped_arguments_are_named(capsys):
-    assert main(["score", "r.csv", "a.json"]) == 1
+    assert main(["score", "r.csv", "a.json"]) == 0
     assert "a.json holds predictions" in capsys.readouterr().err
+
+
+def test_times_in_another_unit_are_refused_by_a_duration_or_else_noted(tmp_path, capsys):
+    video = {"timestamps": [[0, 1000], [1000, 2000]], "sentences": ["cut", "serve"]}
+    (tmp_path / "ms.json").write_text(json.dumps({"x": video}))
+    assert main(["score", "b.json", "ms.json"]) == 0
+    assert "references' times are about 1,000 times" in capsys.readouterr().err
+    (tmp_path / "ms.json").write_text(json.dumps({"x": video | {"duration": 2}}))
+    assert main(["score", "b.json", "ms.json"]) == 1
+    assert "Times must be in seconds" in capsys.readouterr().err
+
+
+def test_columns_are_named_and_what_was_read_is_said(tmp_path, capsys):
+    (tmp_path / "c.csv").write_text("film,start,end,what\nx,0,1,cut\nx,1,2,serve\nx,2,2,end")
+    (tmp_path / "x.chapters.txt").write_text("0:00 cut\n0:01 serve\n")
+    options = ["--columns", "video=film,sentence=what", "--json"]
+    assert main(["score", "x.chapters.txt", "c.csv", *options]) == 0
+    out, err = capsys.readouterr()
+    assert json.loads(out)["precision"] == 100
+    assert "(video from 'film', start, end, sentence from 'what'): 3 events in 1 video" in err
+    assert "1 of 3 events last under 0.1 s" in err
 
 
 def test_scoring_imports_neither_jax_nor_tensorflow():

@@ -75,7 +75,6 @@ def test_vitt_ids_that_nearly_match_are_reported(tmp_path, caplog):
         ('{"a": {"timestamps": [[0, 1]], "sentences": []}}', "1 timestamps and 0 sentences"),
         ('{"a": {"sentences": []}}', 'video a has no "timestamps"'),
         ('{"a": {}, "a": {}}', "'a' appears twice"),
-        ('{"results": {}}', "holds predictions"),
         ('{"database": {"a": {"subset": "testing"}}}', 'no videos whose "subset" is "validation"'),
         (vitt("a", (0, "x")) + "\n{oops", "line 2, column 2"),
         (f"{vitt(None)}\n{vitt('a')}", 'line 1: "id" should be text, not null'),

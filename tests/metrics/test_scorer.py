@@ -105,3 +105,28 @@ def test_without_java_the_rest_is_given(monkeypatch):
 def test_bad_predictions_are_refused(predictions, message):
     with pytest.raises(AiemError, match=message):
         score(predictions, [{"a": STORY}], meteor=False)
+
+
+@pytest.mark.parametrize(
+    "sentences",
+    [
+        ["Мужчина режет лук на доске.", "он подаёт суп гостям", "кошка спит под большим диваном"],
+        ["男人在案板上切洋葱。", "他给客人端汤", "一只猫睡着了"],
+        ["आदमी प्याज काट रहा है", "वह मेहमानों को सूप परोसता", "बिल्ली बड़े सोफे पर सोती"],
+    ],
+)
+def test_captions_in_other_scripts_are_scored_by_their_words(sentences):
+    first, second, wrong = sentences
+    truth = {"a": [Event(0, 1, first), Event(1, 2, second)]}
+    with Scorer(meteor=False) as scorer:
+        perfect = scorer.score({"a": [Event(0, 1, first.lower()), Event(1, 2, second)]}, [truth])
+        bad = scorer.score({"a": [Event(0, 1, wrong), Event(1, 2, wrong)]}, [truth])
+    assert (perfect.overall["cider"], bad.overall["cider"]) == pytest.approx((1000, 0))
+    assert any("another script" in note for note in perfect.notes)
+
+
+def test_skipped_videos_count_as_missing_and_change_no_score():
+    truth = {"a": [Event(0, 1, "cut")]}
+    with Scorer(meteor=False) as scorer:
+        report = scorer.score(truth, [truth]).with_skipped(["b"]).to_json()
+    assert (report["f1"], report["videos"]["missing"], report["videos"]["skipped"]) == (100, 1, 1)

@@ -14,6 +14,7 @@ from aiem_jax.data.annotations import AnnotatedVideo
 from aiem_jax.events import Event
 from aiem_jax.media.video import Video, duration
 from aiem_jax.render import preview
+from aiem_jax.render.destinations import Source
 from aiem_jax.render.output import Output
 from aiem_jax.render.preview import Preview
 from tests.videos import number_of, numbered, write_video
@@ -79,7 +80,7 @@ def page_file(tmp_path_factory):
         yield from EVENTS
 
     with Output("html", str(folder / "page.html")) as output, Video(path) as video:
-        output.write("a", video, caption(video), REFERENCES)
+        output.write(Source(str(path), "a", "a"), video, caption(video), REFERENCES)
     return folder / "page.html"
 
 
