@@ -12,7 +12,7 @@ from aiem_jax import AiemError, Captioner
 from aiem_jax.cli.main import main
 from aiem_jax.media.video import StalledError
 from aiem_jax.metrics import scorer
-from aiem_jax.systems.aiem.decoding import Decoding
+from aiem_jax.nn.local_devices import _mapped
 from tests.tiny_data import (
     COLOURS,
     FPS,
@@ -114,7 +114,7 @@ def test_a_moved_export_captions_a_new_video_up_to_its_partial_last_segment(capt
 def test_each_event_comes_within_one_segment_of_its_end_and_nothing_is_compiled_again(captioner):
     frames, now = lights(*[3] * 30), []
     captioner.caption(frames[:20])
-    compiled = Decoding.__call__._cache_size()
+    compiled = _mapped._cache_size()
 
     def camera():
         for moment, frame in frames:
@@ -124,7 +124,7 @@ def test_each_event_comes_within_one_segment_of_its_end_and_nothing_is_compiled_
     delays = [now[-1] - event.end for event in captioner.stream(camera())]
     assert len(delays) >= 28
     assert max(delays) <= 2
-    assert Decoding.__call__._cache_size() == compiled
+    assert _mapped._cache_size() == compiled
 
 
 def test_a_stalled_stream_gives_its_last_event_and_then_says_so(captioner):

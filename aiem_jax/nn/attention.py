@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from aiem_jax.nn.products import product
-from aiem_jax.nn.sharding import spec
+from aiem_jax.nn.sharding import is_on_mesh, spec
 
 # [B or 1, Q, K], true where a query sees a key. A NumPy mask is known when compiling.
 Mask = jax.Array | np.ndarray
@@ -173,7 +173,7 @@ def _splash(query: jax.Array, key: jax.Array, value: jax.Array, mask: Mask | Non
         out = jax.lax.platform_dependent(tpu=lambda: kernel(False), default=lambda: kernel(True))
         return out[:, :, :queries]
 
-    if jax.sharding.get_abstract_mesh().empty:
+    if not is_on_mesh():
         return on_device(query, key, value)
     split = spec("batch", "heads")
     return jax.shard_map(on_device, in_specs=split, out_specs=split, check_vma=False)(

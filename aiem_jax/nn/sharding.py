@@ -24,9 +24,17 @@ def spec(*axes: str | None) -> PartitionSpec:
     return PartitionSpec(*(RULES.get(axis or "") for axis in axes))
 
 
+def is_on_mesh() -> bool:
+    """Whether the compiler divides what is being traced among `MESH_AXES`.
+
+    It does not inside `jax.shard_map`, where arrays are one device's, or on a mesh of other axes.
+    """
+    return set(MESH_AXES) <= set(jax.sharding.get_abstract_mesh().auto_axes)
+
+
 def constrain(x: jax.Array, *axes: str | None) -> jax.Array:
-    """Shards an activation by the names of its leading axes. Without a mesh it does nothing."""
-    if jax.sharding.get_abstract_mesh().empty:
+    """Shards an activation by the names of its leading axes. Off a mesh it does nothing."""
+    if not is_on_mesh():
         return x
     return jax.lax.with_sharding_constraint(x, spec(*axes))
 

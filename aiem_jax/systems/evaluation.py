@@ -1,8 +1,8 @@
 """Captions a set of videos and scores the result. Hosts share the videos; each counts once."""
 
 import dataclasses
-from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple, TypeVar
 
 from aiem_jax.data import splits
 from aiem_jax.data.splits import AnnotationFile, Inputs
@@ -13,14 +13,55 @@ from aiem_jax.metrics.scorer import Scorer
 from aiem_jax.platform import hosts
 from aiem_jax.platform.progress import progress
 from aiem_jax.systems.captioner import Captioner
+from aiem_jax.systems.encoded import CaptionsInBatches, Encoded
 
+T = TypeVar("T")
 Captions = Mapping[str, Sequence[Event]]
+# From videos' names to each one's result or error, in any order.
+Work = Callable[[Sequence[str]], Iterable[tuple[str, T | AiemError]]]
+Batched = Callable[[Iterable[tuple[str, Encoded]]], Iterable[tuple[str, T]]]
 
 
 class Evaluation(NamedTuple):
     predictions: Captions
     references: Sequence[Captions]  # of the videos that could be read
     skipped: Sequence[str]  # the other videos
+
+
+def share_out(
+    names: Sequence[str], work: Work[T], stop: Callable[[], bool] = lambda: False
+) -> tuple[dict[str, T], dict[str, str], bool]:
+    """This host's results, all hosts' unreadable videos, and whether all got to their end."""
+    mine = hosts.share(names)
+    done: dict[str, T] = {}
+    problems = {}
+    with progress(None, "captioning", "video", total=len(mine), leave=False) as bar:
+        results = iter(work(mine))
+        while not stop() and (result := next(results, None)):
+            name, outcome = result
+            if isinstance(outcome, AiemError):
+                problems[name] = str(outcome)
+            else:
+                done[name] = outcome
+            bar.update()
+    return done, hosts.merge(problems), all(hosts.gather(len(done) + len(problems) == len(mine)))
+
+
+def merge_captions(mine: Captions) -> dict[str, list[Event]]:
+    """All hosts' events, on every host."""
+    rows = {name: [dataclasses.astuple(e)[:4] for e in events] for name, events in mine.items()}
+    return {name: [Event(*row) for row in rows] for name, rows in hosts.merge(rows).items()}
+
+
+def one_at_a_time(function: Callable[[str], T]) -> Work[T]:
+    def work(names: Sequence[str]) -> Iterator[tuple[str, T | AiemError]]:
+        for name in names:
+            try:
+                yield name, function(name)
+            except AiemError as error:
+                yield name, error
+
+    return work
 
 
 def caption_each(
@@ -32,17 +73,27 @@ def caption_each(
 
     Videos that no host reached before `stop` came true are in neither.
     """
-    done, problems = {}, {}
-    for name in progress(hosts.share(names), "captioning", "video", leave=False):
-        if stop():
-            break
-        try:
-            done[name] = [dataclasses.astuple(event)[:4] for event in caption(name)]
-        except AiemError as error:
-            problems[name] = str(error)
-    return {
-        name: [Event(*row) for row in rows] for name, rows in hosts.merge(done).items()
-    }, hosts.merge(problems)
+    done, problems, _ = share_out(names, one_at_a_time(caption), stop)
+    return merge_captions(done), problems
+
+
+def in_batches(encode: Work[Encoded], batched: Batched[T]) -> Work[T]:
+    """The videos that `encode` can read go through `batched`, and the others come last."""
+
+    def work(names: Sequence[str]) -> Iterator[tuple[str, T | AiemError]]:
+        failed: dict[str, AiemError] = {}
+
+        def readable() -> Iterator[tuple[str, Encoded]]:
+            for name, encoded in encode(names):
+                if isinstance(encoded, AiemError):
+                    failed[name] = encoded
+                else:
+                    yield name, encoded
+
+        yield from batched(readable())
+        yield from failed.items()
+
+    return work
 
 
 def score_once(
@@ -85,7 +136,22 @@ def caption_annotated(
             ends[name] = video.end or video.position
         return events
 
-    predictions, problems = caption_each(sorted(found.files), caption)
+    def encode(names: Sequence[str]) -> Iterator[tuple[str, Encoded | AiemError]]:
+        assert isinstance(model, CaptionsInBatches)
+        if inputs.videos is None:
+            read = model.encode_features
+            yield from one_at_a_time(lambda name: read(found.files[name], annotated[name]))(names)
+            return
+        for name, encoded in model.encode_videos({name: found.files[name][0] for name in names}):
+            if isinstance(encoded, Encoded):
+                ends[name] = encoded.duration
+            yield name, encoded
+
+    model, work = captioner.model, one_at_a_time(caption)
+    if isinstance(model, CaptionsInBatches):
+        work = in_batches(encode, model.caption_encoded)
+    done, problems, _ = share_out(sorted(found.files), work)
+    predictions = merge_captions(done)
     splits.require_most(annotations, found.problems | problems, inputs)
     splits.report_left_out(found.problems | problems, len(annotated))
     known = {name: annotated[name] or float("inf") for name in predictions} | hosts.merge(ends)

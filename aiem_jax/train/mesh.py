@@ -1,5 +1,6 @@
 """The device mesh, and placing arrays on it."""
 
+import collections
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -75,12 +76,28 @@ def describe(shape: Sequence[int]) -> str:
 
 
 def make_mesh(shape: Shape) -> Mesh:
-    """Neighbouring devices differ in the last axis, which talks the most."""
-    devices = jax.devices()[: math.prod(shape)]
-    return Mesh(
-        mesh_utils.create_device_mesh(shape, devices, allow_split_physical_axes=True),
-        MESH_AXES,
-        AUTO,
+    return Mesh(arrange_devices(shape, jax.devices()[: math.prod(shape)]), MESH_AXES, AUTO)
+
+
+def arrange_devices(shape: Shape, devices: Sequence[Any]) -> np.ndarray:
+    """Neighbouring devices differ in the last axis, which talks the most.
+
+    TPU slices, and GPU hosts, are joined by a far slower network. It is given to the data axis,
+    which talks once a step, and only what that cannot take goes to fsdp and then to tensor.
+    """
+    left = len({getattr(device, "slice_index", 0) for device in devices})
+    if left == 1:
+        return mesh_utils.create_device_mesh(shape, devices, allow_split_physical_axes=True)
+    across = []
+    for size in shape:
+        across.append(math.gcd(size, left))
+        left //= across[-1]
+    sizes = collections.Counter(device.slice_index for device in devices)
+    if len(set(sizes.values())) > 1:  # such as hosts with different numbers of GPUs
+        return np.array(devices).reshape(shape)
+    within = [size // slices for size, slices in zip(shape, across, strict=True)]
+    return mesh_utils.create_hybrid_device_mesh(
+        within, across, devices, allow_split_physical_axes=True
     )
 
 
@@ -118,19 +135,20 @@ def local_slots(mesh: Mesh, batch_size: int) -> list[int]:
 
 def place_batch(local: Any, mesh: Mesh, batch_size: int) -> Any:
     """From the rows of `local_slots` to the global batch."""
-    sharding, slots = batch_sharding(mesh), local_slots(mesh, batch_size)
 
     def one(rows: np.ndarray) -> jax.Array:
-        def shard(index: Any) -> np.ndarray:
-            wanted = range(batch_size)[index[0]]
-            return rows[slots.index(wanted[0]) :][: len(wanted)]
-
-        return jax.make_array_from_callback((batch_size, *rows.shape[1:]), sharding, shard)
+        shape = (batch_size, *rows.shape[1:])
+        return jax.make_array_from_process_local_data(batch_sharding(mesh), rows, shape)
 
     return jax.tree.map(one, local)
 
 
 def to_local_device(arrays: Any, mesh: Mesh) -> Any:
     """A whole copy on this host's first device. All hosts must call it."""
-    whole = jax.jit(lambda tree: tree, out_shardings=NamedSharding(mesh, PartitionSpec()))(arrays)
+    whole = jax.jit(_same, out_shardings=NamedSharding(mesh, PartitionSpec()))(arrays)
     return to_device(jax.tree.map(lambda array: array.addressable_data(0), whole))
+
+
+def _same(arrays: Any) -> Any:
+    """A lambda in its place would be compiled at each call."""
+    return arrays

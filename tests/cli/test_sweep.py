@@ -40,13 +40,13 @@ def data(tmp_path_factory):
 
 
 def test_a_sweep_by_index_and_then_in_sequence(tmp_path, data, towers, capsys, monkeypatch):
-    retrieved, caption = set(), TrainedModel.caption_footage
+    retrieved, caption = set(), TrainedModel._search
 
-    def watched(model, *video):
+    def watched(model, *arguments, **how):
         retrieved.add(model.decoding.retrieves)
-        return caption(model, *video)
+        return caption(model, *arguments, **how)
 
-    monkeypatch.setattr(TrainedModel, "caption_footage", watched)
+    monkeypatch.setattr(TrainedModel, "_search", watched)
     (tmp_path / "mine.py").write_text(SWEEP)
     values = stream_config(towers) | {"train.steps": 60, "train.learning_rate": 5e-3}
     values |= {"train.validate_every": 60, "train.checkpoint_every": 60}

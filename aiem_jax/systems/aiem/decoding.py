@@ -12,7 +12,7 @@ from aiem_jax.decode.grammar import Rules, allowed_tokens
 from aiem_jax.nn.layers import Params
 from aiem_jax.phrases.retrieval import NO_VIDEO, PhraseIndex, retrieve
 from aiem_jax.systems.aiem.configured import ConfiguredModel
-from aiem_jax.systems.aiem.model import Cache, Clip, Memory
+from aiem_jax.systems.aiem.model import Cache, Clip
 from aiem_jax.text.tokens import TokenIds
 
 
@@ -20,9 +20,11 @@ class Weights(NamedTuple):
     params: Params
     words: Any  # bool [vocabulary]: the ids that a sentence may use
     phrases: PhraseIndex | None
+    floor: Any = 0.5  # a segment is searched if its probability of speaking is above it
 
 
 class Decoded(NamedTuple):
+    probabilities: jax.Array  # [rows]: that an event ends in each segment
     beams: Beams
     phrases: jax.Array | None  # [B, S, k]: rows of the phrase table, or -1
 
@@ -40,8 +42,8 @@ class Decoding:
 
     @functools.partial(jax.jit, static_argnums=0)
     def __call__(
-        self, weights: Weights, clip: Clip, memory: Memory, rules: Rules
-    ) -> tuple[Decoded, Memory]:
+        self, weights: Weights, clip: Clip, memory: Any, rules: Rules
+    ) -> tuple[Decoded, Any]:
         """Reads the clip's segments after those in `memory`, and captions each of them."""
         retrieved, batch = None, len(clip.valid)
         if weights.phrases is not None:
@@ -51,31 +53,29 @@ class Decoding:
             )
         model = self.model.module.bind({"params": weights.params})
         prefix, memory = model.encode(clip, retrieved, memory)
-        beams = self.search(weights, model.decoder.start(prefix), rules)
+        probabilities, beams = self.search(weights, model.decoder.start(prefix), rules)
         rows = None if retrieved is None else retrieved.rows
-        return Decoded(beams, rows), memory
+        return Decoded(probabilities, beams, rows), memory
 
-    def search(self, weights: Weights, cache: Cache, rules: Rules) -> Beams:
+    def search(self, weights: Weights, cache: Cache, rules: Rules) -> tuple[jax.Array, Beams]:
         """Most segments are empty. They stop after one token; the rest are searched in groups."""
-        speaks = self._speaks(weights, cache, rules)
+        probabilities = self._probabilities(weights, cache, len(rules.longest))
+        speaks = ((probabilities > weights.floor) | (rules.shortest > 1)) & (rules.longest >= 4)
         search = functools.partial(self._search_group, weights)
-        return in_groups(search, (cache, rules, speaks), speaks, self.group)
+        return probabilities, in_groups(search, (cache, rules, speaks), speaks, self.group)
 
     def _step(self, params: Params, *arguments: Any) -> tuple[jax.Array, Cache]:
         return self.model.module.bind({"params": params}).decoder.step(*arguments)
 
-    def _speaks(self, weights: Weights, cache: Cache, rules: Rules) -> jax.Array:
-        """bool [rows].
+    def _probabilities(self, weights: Weights, cache: Cache, rows: int) -> jax.Array:
+        """[rows]: that a target does not begin with EOS.
 
         Silence is one short hypothesis against many long ones, so a beam search would nearly always
         choose it. Its own probability decides instead.
         """
-        rows = len(rules.longest)
         tokens, ancestry = jnp.full((rows, 1), self.ids.bos), jnp.ones((rows, 1, 1), bool)
         logits, _ = self._step(weights.params, cache.add_slots(1), tokens, jnp.int32(0), ancestry)
-        silence = jax.nn.softmax(logits[:, 0])[:, self.ids.eos]
-        wants = (silence < self.model.settings.decode.silence) | (rules.shortest > 1)
-        return wants & (rules.longest >= 4)
+        return 1 - jax.nn.softmax(logits[:, 0])[:, self.ids.eos]
 
     def _search_group(self, weights: Weights, rows: tuple[Cache, Rules, jax.Array]) -> Beams:
         cache, rules, active = rows

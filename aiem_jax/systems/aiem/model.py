@@ -80,7 +80,7 @@ class TokenReducer(nn.Module):
 class Memory(NamedTuple):
     """What a video carries from one segment to the next. Its size is fixed."""
 
-    seen: jax.Array  # how many segments came before
+    seen: jax.Array  # [B]: how many segments came before
     past: list[KeyValues] | None  # of the last few; None where a video is read all at once
 
 
@@ -111,13 +111,13 @@ class SegmentTransformer(nn.Module):
         if self.causal:
             mask = ((back >= 0) & (back < self.window))[None]
             if past is not None:
-                mask = mask & (jnp.asarray(key_segment) >= -seen)
+                mask = mask & (jnp.asarray(key_segment) >= -seen[:, None, None])
         bias = None
         if self.relative:
             bias = self._relative_bias(back, slots, visual or slots)
         else:
             positions = weight(self, "positions", (self.window, 1, width), std=0.2)
-            x += jax.lax.dynamic_slice_in_dim(positions, seen, segments).astype(x.dtype)
+            x += positions[seen[:, None] + np.arange(segments)].astype(x.dtype)
 
         shape = self.width, self.layers, self.heads, self.mlp_width
         stack = Transformer(*shape, dropout=self.dropout, runtime=self.runtime, name="stack")
@@ -345,4 +345,4 @@ class Aiem(nn.Module):
             KeyValues(jnp.zeros(shape, self.runtime.dtype), jnp.zeros(shape, self.runtime.dtype))
             for _ in range(self.segment_layers)
         ]
-        return Memory(jnp.int32(0), past if segment_tokens else None)
+        return Memory(jnp.zeros(len(clip.valid), jnp.int32), past if segment_tokens else None)

@@ -1,30 +1,32 @@
 """A trained model, and the ways to feed it: frames as they come, stored tokens, feature files."""
 
 import dataclasses
+import itertools
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
 from aiem_jax.backbones.towers import VisionEncoder
 from aiem_jax.data import feature_rows, footage
-from aiem_jax.data.footage import Footage
+from aiem_jax.decode import choosing
+from aiem_jax.decode.choosing import Chooser, Segment
 from aiem_jax.errors import AiemError
 from aiem_jax.events import Event
 from aiem_jax.media import video
 from aiem_jax.media.grids import grids
 from aiem_jax.nn.layers import Params
+from aiem_jax.nn.local_devices import LocalDevices
 from aiem_jax.nn.runtime import for_inference
-from aiem_jax.nn.sharding import to_device
 from aiem_jax.phrases.swapping import table_for
 from aiem_jax.platform import files
 from aiem_jax.systems.aiem.assets import Assets
 from aiem_jax.systems.aiem.decoding import Decoding, Weights
-from aiem_jax.systems.aiem.reading import Reading
+from aiem_jax.systems.aiem.search import Found, Part, Search
+from aiem_jax.systems.aiem.shown_phrases import ShownPhrases
+from aiem_jax.systems.encoded import Encoded, encode_videos, stream_end
 from aiem_jax.text.time_tokens import time_format
 from aiem_jax.train import model_folder
-
-STORED_SEGMENTS = 16  # of a stream that are read at once, when its tokens are all there
 
 
 class TrainedModel:
@@ -39,7 +41,9 @@ class TrainedModel:
         self.times = time_format(self.settings.time)
         self.decoding = Decoding(assets.model(), assets.vocabulary.ids, retrieves)
         params = for_inference(params, self.decoding.model.runtime)
-        self.weights = to_device(Weights(params, assets.vocabulary.words(), assets.phrase_index()))
+        self.device = LocalDevices(1)
+        weights = Weights(params, assets.vocabulary.words(), assets.phrase_index())
+        self.weights = self.device.replicate(weights._replace(floor=None))
 
     @classmethod
     def load(
@@ -56,20 +60,18 @@ class TrainedModel:
 
     def events(self, source: video.Video) -> Iterator[Event]:
         """Each event, as soon as the last frame of its segment has come."""
-        if self.encoder is None:
-            raise AiemError("this model was trained on feature files, and cannot read videos")
+        encoder = self._encoder()
         time, settings = self.settings.time, self.settings
         duration = math.inf if time.format == "stream" else _duration(source)
         frames = source.frames(self.times.frame_times(duration), settings.vision.frame_size)
-        reading = Reading(self, 1 if time.online else time.segments)
-        wanted, count = reading.segments * time.frames_per_segment, 0
+        search, reader = self._search(self.device, live=True), _Reader(self, duration)
+        wanted, count = search.segments * time.frames_per_segment, 0
 
-        def encode(frames: Sequence[np.ndarray]) -> Footage:
-            assert self.encoder is not None
+        def take(frames: Sequence[np.ndarray], duration: float) -> list[Event]:
             images = list(grids(frames, settings.vision.grid))
-            return footage.encode(
-                self.encoder, images, reading.images, self.assets.sizes.patches > 0
-            )
+            encoded = footage.encode(encoder, images, search.images, self.assets.sizes.patches > 0)
+            first = (count - len(frames)) // time.frames_per_segment
+            return reader.events(search.start([Part(encoded, first, duration)])()[0])
 
         chunk: list[np.ndarray] = []
         stall = None
@@ -78,35 +80,76 @@ class TrainedModel:
                 chunk.append(frame)
                 count += 1
                 if len(chunk) == wanted:
-                    yield from reading.take(encode(chunk), duration)
+                    yield from take(chunk, duration)
                     chunk = []
         except video.StalledError as error:  # some streams end no other way
             stall = error
         if time.format == "stream":
-            # The last segment always lacks a frame, which is how the model sees the end.
-            end = max(source.end or 0, count * time.frame_seconds + 1e-3)
-            yield from reading.take(encode(chunk), end) if count else []
+            yield from take(chunk, stream_end(source, count, time))
         if stall:
             raise stall
 
-    def caption_footage(self, whole: Footage, duration: float) -> list[Event]:
-        """The events that `events` gives, from tokens that are already encoded."""
-        if not len(whole.pooled):  # shorter than one frame interval
-            return []
-        time = self.settings.time
-        segments = self.times.segment_count(duration) if time.format == "stream" else time.segments
-        reading = Reading(self, STORED_SEGMENTS if time.format == "stream" else segments)
-        starts = range(0, segments * self.settings.images_per_segment, reading.images)
-        parts = (whole.take(slice(start, start + reading.images)) for start in starts)
-        return [event for part in parts for event in reading.take(part, duration)]
+    def caption_footage(self, whole: footage.Footage, duration: float) -> list[Event]:
+        """From tokens that are already encoded."""
+        [(_, found)] = self._search(self.device).videos([("", Encoded(whole, duration))])
+        return _Reader(self, duration).events(found)
 
     def caption_features(
         self, paths: Iterable[files.PathLike], duration: float | None
     ) -> list[Event]:
-        whole, duration = feature_rows.features_for(
-            self.assets.reads, paths, duration, self.settings
+        return self.caption_footage(*self.encode_features(paths, duration))
+
+    def encode_features(self, paths: Iterable[files.PathLike], duration: float | None) -> Encoded:
+        return Encoded(
+            *feature_rows.features_for(self.assets.reads, paths, duration, self.settings)
         )
-        return self.caption_footage(whole, duration)
+
+    def encode_videos(self, paths: Mapping[str, str]) -> Iterator[tuple[str, Encoded | AiemError]]:
+        return encode_videos(paths, self.settings, self._encoder(), self.assets.sizes.patches > 0)
+
+    def search(
+        self, videos: Iterable[tuple[str, Encoded]], floor: float | None = None
+    ) -> Iterator[tuple[str, list[Segment]]]:
+        """Each video's segments, searched on all of this host's devices.
+
+        Those whose probability is above the `floor` have hypotheses. `choosing.choose` can then try
+        any setting that needs no lower one. The default floor is what the model's own need.
+        """
+        search = self._search(LocalDevices(), floor, batched=True)
+        return ((name, found.segments) for name, found in search.videos(videos))
+
+    def caption_encoded(
+        self, videos: Iterable[tuple[str, Encoded]]
+    ) -> Iterator[tuple[str, list[Event]]]:
+        """The events that `events` gives, without their phrases."""
+        for name, segments in self.search(videos):
+            yield name, choosing.choose(segments, self.settings.decode)
+
+    def _search(self, devices: LocalDevices, floor: float | None = None, **how: bool) -> Search:
+        floor = choosing.floor(self.settings.decode) if floor is None else floor
+        weights = self.weights._replace(floor=np.float32(floor))
+        return Search(self.decoding, weights, self.assets.vocabulary, devices, **how)
+
+    def _encoder(self) -> VisionEncoder:
+        if self.encoder is None:
+            raise AiemError("this model was trained on feature files, and cannot read videos")
+        return self.encoder
+
+
+class _Reader:
+    """Turns what is found in one video into events with their phrases."""
+
+    def __init__(self, model: TrainedModel, duration: float) -> None:
+        self.chooser = Chooser(model.settings.decode)
+        seconds = model.settings.time.seconds_a_segment(duration)
+        self.phrases = ShownPhrases(model.assets.table, seconds)
+
+    def events(self, found: Found) -> list[Event]:
+        events: list[Event] = []
+        for segment, retrieved in itertools.zip_longest(*found, fillvalue=()):
+            self.phrases.add(retrieved)
+            events += map(self.phrases.attach, self.chooser.add(segment))  # type: ignore[arg-type]
+        return events
 
 
 def _duration(source: video.Video) -> float:

@@ -44,9 +44,9 @@ def uncached_search(next_log_probs, ids, words, rules, beams):
 def test_cached_decoding_equals_uncached(variant, monkeypatch):
     monkeypatch.setattr("aiem_jax.decode.beam_search.EARLY_STOPS", (3, 5))
     monkeypatch.setattr(Decoding, "group", 4)
-    model, ids = tiny_model(variant, decode__silence=1.0)
+    model, ids = tiny_model(variant)
     batch, words = random_batch(model, ids, size=1), np.arange(ids.size) < ids.text
-    weights = jax.device_put(Weights(random_params(model), words, random_index(model)))
+    weights = jax.device_put(Weights(random_params(model), words, random_index(model), 0.0))
     memory = model.empty_memory(1, cached=False)
     beams = jax.device_get(
         Decoding(model, ids)(weights, clip_of(batch), memory, rules_for(6, ids))[0].beams
@@ -80,8 +80,8 @@ def test_cached_decoding_equals_uncached(variant, monkeypatch):
 
 
 def test_silent_rows_stay_silent_and_forced_lengths_are_met():
-    model, ids = tiny_model(decode__silence=0.0, retrieval__prefix_k=0, retrieval__fusion_k=0)
-    weights = Weights(random_params(model), np.arange(ids.size) < ids.text, None)
+    model, ids = tiny_model(retrieval__prefix_k=0, retrieval__fusion_k=0)
+    weights = Weights(random_params(model), np.arange(ids.size) < ids.text, None, floor=1.0)
     lengths = np.array([1, 7, 1, 4, 10, 1], np.int32)
     rules = rules_for(6, ids)._replace(shortest=lengths)
     rules = rules._replace(longest=np.where(lengths > 1, lengths, 10))
