@@ -164,7 +164,7 @@ def _require_fitting(captioner: Captioner, inputs: Inputs, streams: tuple[str, .
     wants_features = reads is not None and reads.features
     if wants_features != (inputs.videos is None):
         raise AiemError(f"this model needs {'--features' if wants_features else '--videos'}")
-    if reads and streams != reads.stream_names:
+    if reads and sorted(streams) != sorted(reads.stream_names):
         have, want = (
             [f"ID{ending}" for ending in names] for names in (streams, reads.stream_names)
         )

@@ -42,7 +42,9 @@ def test_all_devices_give_one_devices_results_and_compile_once(variant, monkeypa
 
     def watched(*arguments):
         results = run(*arguments)
-        used.append({shard.index for shard in jax.tree.leaves(results)[0].addressable_shards})
+        used.append(
+            {shard.index[0].start for shard in jax.tree.leaves(results)[0].addressable_shards}
+        )
         return results
 
     monkeypatch.setattr(LocalDevices, "map", watched)
