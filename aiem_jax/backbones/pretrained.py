@@ -1,124 +1,95 @@
-"""Finds a Hugging Face model, by name or folder, and reads its architecture."""
+"""A pretrained model's architecture and weights, from its Hugging Face name or folder."""
 
+import dataclasses
 import functools
-import json
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TypeVar
 
+import flax.linen as nn
+
+from aiem_jax.backbones import clip
+from aiem_jax.backbones.backbone import Backbone, Config
+from aiem_jax.backbones.families import backbone_of
+from aiem_jax.backbones.hub import local_file, model_file, read_json, weight_files
+from aiem_jax.backbones.tensors import Tensors
 from aiem_jax.errors import AiemError
-from aiem_jax.nn.layers import ACTIVATIONS, StackSpec
+from aiem_jax.nn.layers import Params
+from aiem_jax.nn.runtime import Runtime
 from aiem_jax.nn.text import TextSpec
 from aiem_jax.nn.vit import VitSpec
 from aiem_jax.platform.files import digest, file_digest
 from aiem_jax.settings import PAPER_CLIP
 
-
-def _sizes(width: int, layers: int, heads: int) -> dict[str, Any]:
-    return {
-        "hidden_size": width,
-        "num_hidden_layers": layers,
-        "num_attention_heads": heads,
-        "intermediate_size": 4 * width,
-    }
+CONFIG = "config.json"
+Spec = TypeVar("Spec")
 
 
-# A config.json may leave out whatever equals the default of its `transformers` class.
-_CLIP = {"hidden_act": "quick_gelu", "layer_norm_eps": 1e-5}
-_SIGLIP = {**_sizes(768, 12, 12), "hidden_act": "gelu_pytorch_tanh", "layer_norm_eps": 1e-6}
-_VISION_DEFAULTS = {
-    "clip": {**_sizes(768, 12, 12), **_CLIP, "patch_size": 32, "image_size": 224},
-    "siglip": {**_SIGLIP, "patch_size": 16, "image_size": 224},
-    "dinov2": {},
-}
-_TEXT_DEFAULTS = {
-    "clip": {**_sizes(512, 12, 8), **_CLIP, "vocab_size": 49408, "max_position_embeddings": 77},
-    "siglip": {**_SIGLIP, "vocab_size": 32000, "max_position_embeddings": 64},
-    "bert": {},
-}
-
-# The paper's model can be planned, lowered and benchmarked without a download.
-_PAPER_CLIP_CONFIG: dict[str, Any] = {
-    "model_type": "clip",
-    "projection_dim": 768,
-    "vision_config": {**_sizes(1024, 24, 16), "hidden_act": "gelu", "patch_size": 14},
-    "text_config": {**_sizes(768, 12, 12), "hidden_act": "gelu"},
-}
-
-
-@functools.cache
-def model_file(name: str, filename: str) -> Path:
-    """A file of the model. One that is already in the cache costs no request."""
-    folder = Path(name).expanduser()
-    if folder.is_dir():
-        if not (folder / filename).is_file():
-            raise AiemError(f"{folder} has no {filename}")
-        return folder / filename
-    if name.startswith((".", "/", "~")) or name.count("/") > 1:
-        raise AiemError(f"{name} is neither a folder nor a Hugging Face name")
-
-    import huggingface_hub
-
-    try:
-        cached = huggingface_hub.try_to_load_from_cache(name, filename)
-        return Path(
-            cached if isinstance(cached, str) else huggingface_hub.hf_hub_download(name, filename)
-        )
-    except Exception as error:  # the hub's errors have no common base
-        cause = str(error).strip().splitlines()[0]
-        raise AiemError(f"cannot get {filename} of {name} from Hugging Face: {cause}") from None
-
-
-def read_json(name: str, filename: str) -> dict[str, Any]:
-    try:
-        return json.loads(model_file(name, filename).read_bytes())
-    except ValueError as error:
-        raise AiemError(f"{filename} of {name} is damaged: {error}") from None
+def fetch(name: str) -> list[Path]:
+    """Downloads the model's config and weights, if they are not here yet."""
+    return [model_file(name, CONFIG), *weight_files(name)]
 
 
 @functools.cache
 def identity(name: str) -> str:
     """Changes when the model's weights or architecture do, and not when its folder moves."""
-    return digest(*(file_digest(model_file(name, f)) for f in ("config.json", "model.safetensors")))
+    digests, version = [file_digest(path) for path in fetch(name)], _described(name)[0].version
+    return digest(*digests, version) if version else digest(*digests)
 
 
-def _tower(name: str, tower: str, defaults: dict[str, Any]) -> dict[str, Any]:
-    config = _PAPER_CLIP_CONFIG if name == PAPER_CLIP else read_json(name, "config.json")
-    family = config.get("model_type")
-    if family not in defaults:
-        raise AiemError(
-            f"{name} is a {family} model; a {tower} model is one of {', '.join(defaults)}"
-        )
-    values = {**defaults[family], **config.get(f"{tower}_config", config), "family": family}
-    if values["hidden_act"] not in ACTIVATIONS or values.get("use_swiglu_ffn"):
-        raise AiemError(f"{name} has an unsupported activation; known: {', '.join(ACTIVATIONS)}")
-    pooled = config.get("projection_dim", 512) if family == "clip" else values["hidden_size"]
-    return {**values, "pooled_width": pooled}
+def _described(name: str) -> tuple[Backbone, Config]:
+    """Until the paper's model has been fetched, its sizes are taken from the paper."""
+    stands_in = name == PAPER_CLIP and not local_file(name, CONFIG)
+    config = clip.PAPER_CONFIG if stands_in else read_json(name, CONFIG)
+    try:
+        return backbone_of(str(config.get("model_type"))), config
+    except AiemError as error:
+        raise AiemError(f"{name}: {error}") from None
 
 
-def _stack(values: dict[str, Any]) -> StackSpec:
-    width = values["hidden_size"]
-    return StackSpec(
-        width,
-        values["num_hidden_layers"],
-        values["num_attention_heads"],
-        int(width * values["mlp_ratio"]) if "mlp_ratio" in values else values["intermediate_size"],
-        values["hidden_act"],
-        values["layer_norm_eps"],
-        post_norm=values["family"] == "bert",
-    )
+def _spec(name: str, tower: str, read: Callable[[Backbone, Config], Spec | None]) -> Spec:
+    backbone, config = _described(name)
+    try:
+        spec = read(backbone, config)
+    except KeyError as error:
+        raise AiemError(f"{CONFIG} of {name} lacks {error}") from None
+    except (AiemError, TypeError, ValueError) as error:
+        raise AiemError(f"{CONFIG} of {name} cannot be used: {error}") from None
+    if spec is None:
+        raise AiemError(f"{name} is a {backbone.family} model, which has no {tower} tower")
+    return spec
 
 
 def vit_spec(name: str, image_size: int | None = None) -> VitSpec:
     """The architecture at a given input size. `load_vit` adds the model's own mean and std."""
-    values = _tower(name, "vision", _VISION_DEFAULTS)
-    size, patch = image_size or values["image_size"], values["patch_size"]
-    half = (0.5, 0.5, 0.5)
-    return VitSpec(
-        values["family"], _stack(values), patch, size, values["pooled_width"], half, half
-    )
+    spec = _spec(name, "vision", lambda backbone, config: backbone.vision_spec(config))
+    return dataclasses.replace(spec, image_size=image_size or spec.image_size)
 
 
 def text_spec(name: str) -> TextSpec:
-    values = _tower(name, "text", _TEXT_DEFAULTS)
-    sizes = values["vocab_size"], values["max_position_embeddings"], values["pooled_width"]
-    return TextSpec(values["family"], _stack(values), *sizes)
+    return _spec(name, "text", lambda backbone, config: backbone.text_spec(config))
+
+
+def vision_module(spec: VitSpec, runtime: Runtime | None = None) -> nn.Module:
+    return backbone_of(spec.family).vision_module(spec, runtime or Runtime())
+
+
+def text_module(spec: TextSpec) -> nn.Module:
+    return backbone_of(spec.family).text_module(spec)
+
+
+def load_vit(name: str, image_size: int | None = None) -> tuple[VitSpec, Params]:
+    """Parameters of `vision_module`, with its positions interpolated to `image_size`."""
+    model_file(name, CONFIG)
+    spec, pixels = vit_spec(name, image_size), read_json(name, "preprocessor_config.json")
+    spec = dataclasses.replace(
+        spec, mean=tuple(pixels["image_mean"]), std=tuple(pixels["image_std"])
+    )
+    return spec, backbone_of(spec.family).vision_params(Tensors(name), spec)
+
+
+def load_text(name: str) -> tuple[TextSpec, Params]:
+    """Parameters of `text_module`. Its "text" entry holds those of a `TextTransformer`."""
+    model_file(name, CONFIG)
+    spec = text_spec(name)
+    return spec, backbone_of(spec.family).text_params(Tensors(name), spec)

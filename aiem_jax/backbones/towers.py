@@ -3,18 +3,18 @@
 import functools
 from collections.abc import Sequence
 
+import flax.linen as nn
 import jax
 import numpy as np
 from tokenizers import Tokenizer
 from tqdm import tqdm
 
 from aiem_jax.backbones import pretrained
-from aiem_jax.backbones.weight_import import load_text, load_vit
+from aiem_jax.backbones.families import backbone_of
 from aiem_jax.nn.layers import Params
 from aiem_jax.nn.runtime import Runtime, for_inference
 from aiem_jax.nn.sharding import to_device
-from aiem_jax.nn.text import TextEmbedder
-from aiem_jax.nn.vit import Vit, VitSpec, encode_images
+from aiem_jax.nn.vit import VitSpec, encode_images
 from aiem_jax.settings import Compute
 
 LONGEST_TEXT = 64  # tokens; the rest of a phrase is not embedded
@@ -26,19 +26,20 @@ def unit(x: np.ndarray) -> np.ndarray:
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _apply(module: Vit | TextEmbedder, params: Params, *inputs: jax.Array) -> jax.Array:
+def _apply(module: nn.Module, params: Params, *inputs: jax.Array) -> jax.Array:
     return module.apply({"params": params}, *inputs)  # type: ignore[return-value]
 
 
 class VisionEncoder:
     def __init__(self, spec: VitSpec, params: Params, compute: Compute) -> None:
         self.spec = spec
-        self.vit = Vit(spec, Runtime.of(compute))
-        self.params = to_device(for_inference(params, self.vit.runtime))
+        runtime = Runtime.of(compute)
+        self.vit = pretrained.vision_module(spec, runtime)
+        self.params = to_device(for_inference(params, runtime))
 
     @classmethod
     def load(cls, name: str, image_size: int | None = None) -> "VisionEncoder":
-        return cls(*load_vit(name, image_size), Compute())
+        return cls(*pretrained.load_vit(name, image_size), Compute())
 
     def embed(self, images: np.ndarray) -> np.ndarray:
         """uint8 [N, size, size, 3] -> unit rows [N, E]. Each new N is compiled anew."""
@@ -49,7 +50,7 @@ class VisionEncoder:
 class TextEncoder:
     def __init__(self, name: str) -> None:
         self.name = name
-        self.spec, params = load_text(name)
+        self.spec, params = pretrained.load_text(name)
         self.params = to_device(params)
         self.tokenizer = Tokenizer.from_file(str(pretrained.model_file(name, "tokenizer.json")))
         self.tokenizer.encode_special_tokens = True  # a phrase that spells one is still text
@@ -79,8 +80,10 @@ class TextEncoder:
     def _embed_batch(self, ids: list[list[int]]) -> np.ndarray:
         full = ids + ids[-1:] * (TEXT_BATCH - len(ids))
         length = min(max(8, 1 << (len(ids[-1]) - 1).bit_length()), self.spec.positions)
-        if self.spec.family == "siglip":  # it only works padded to its full length, with </s>
+        if backbone_of(self.spec.family).pads_text_fully:  # with its end token
             length = self.spec.positions
         tokens = np.array([row + row[-1:] * (length - len(row)) for row in full], np.int32)
         lengths = np.array([len(row) for row in full], np.int32)
-        return np.asarray(_apply(TextEmbedder(self.spec), self.params, tokens, lengths))[: len(ids)]
+        return np.asarray(_apply(pretrained.text_module(self.spec), self.params, tokens, lengths))[
+            : len(ids)
+        ]

@@ -1,7 +1,7 @@
 """The text transformer, and the phrase embedder made of it. CLIP, SigLIP and BERT are settings."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import flax.linen as nn
 import jax
@@ -24,7 +24,7 @@ class TextSpec:
     stack: StackSpec = CLIP_LARGE_TEXT
     vocabulary_size: int = 49408
     positions: int = 77
-    pooled_width: int = 0
+    pooled_width: int = 0  # of a phrase's embedding; 0 in a decoder
 
 
 class TextTransformer(nn.Module):
@@ -63,8 +63,11 @@ class TextTransformer(nn.Module):
 
 
 class TextEmbedder(nn.Module):
-    spec: TextSpec
+    spec: TextSpec = TextSpec(pooled_width=768)
     runtime: Runtime = Runtime()
+    # The embedding is the end token under a causal mask, projected; or the last of the padded
+    # positions under no mask, projected; or the mean of the text's tokens.
+    pooling: Literal["end", "last", "mean"] = "end"
 
     @nn.compact
     def __call__(self, tokens: jax.Array, lengths: jax.Array) -> jax.Array:
@@ -72,12 +75,12 @@ class TextEmbedder(nn.Module):
         spec, length = self.spec, tokens.shape[1]
         text = TextTransformer(spec, runtime=self.runtime, name="text")
         x = text.embed(tokens, jnp.arange(length))
-        if spec.family == "bert":
+        if self.pooling == "mean":
             real = jnp.arange(length) < lengths[:, None]
             x, _ = text(x, mask=real[:, None])
             return (x * real[..., None]).sum(1) / lengths[:, None]
         projection = Dense(spec.pooled_width, ("embed", None), name="projection")
-        if spec.family == "siglip":  # trained with no mask, on the last of its padded positions
+        if self.pooling == "last":
             return projection(text(x)[0][:, -1])
         x, _ = text(x, mask=np.tri(length, dtype=bool)[None])
         return projection(x[jnp.arange(len(x)), lengths - 1])

@@ -2,6 +2,7 @@
 
 import functools
 from dataclasses import dataclass
+from typing import Literal
 
 import flax.linen as nn
 import jax
@@ -10,29 +11,33 @@ import jax.numpy as jnp
 from aiem_jax.nn.layers import Attention, Dense, Mlp, Norm, Params, StackSpec, weight
 from aiem_jax.nn.runtime import Runtime
 
+CLIP_LARGE = StackSpec(1024, 24, 16, 4096, norm_eps=1e-5)
+
 
 @dataclass(frozen=True)
 class VitSpec:
-    family: str  # clip, siglip or dinov2
-    stack: StackSpec
-    patch_size: int
-    image_size: int
-    pooled_width: int
-    mean: tuple[float, ...]
-    std: tuple[float, ...]
+    """The defaults are the paper's: CLIP ViT-L/14, on a grid of 3 x 3 frames."""
+
+    family: str = "clip"  # the backbone that makes its module
+    stack: StackSpec = CLIP_LARGE
+    patch_size: int = 14
+    image_size: int = 462
+    pooled_width: int = 768
+    mean: tuple[float, ...] = (0.5, 0.5, 0.5)
+    std: tuple[float, ...] = (0.5, 0.5, 0.5)
 
     @property
     def patches(self) -> int:
         return (self.image_size // self.patch_size) ** 2
 
-    @property
-    def class_tokens(self) -> int:
-        return 0 if self.family == "siglip" else 1
-
 
 class Vit(nn.Module):
-    spec: VitSpec
+    spec: VitSpec = VitSpec()
     runtime: Runtime = Runtime()
+    first_norm: bool = True  # before the first block
+    # The embedding is the class token, normalised alone and projected; or the class token; or,
+    # with no class token, what an attention head reads.
+    pooling: Literal["projected", "class", "attention"] = "projected"
 
     @nn.compact
     def __call__(self, images: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -42,19 +47,19 @@ class Vit(nn.Module):
         x = (images / 255 - jnp.array(spec.mean)) / jnp.array(spec.std)
         x = x.astype(self.runtime.dtype).reshape(batch, side, size, side, size, 3).swapaxes(2, 3)
         x = Dense(width, name="patch")(x.reshape(batch, spec.patches, -1))
-        if spec.class_tokens:
+        if self.pooling != "attention":
             first = weight(self, "class_token", (width,)).astype(x.dtype)
             x = jnp.concatenate([jnp.broadcast_to(first, (batch, 1, width)), x], 1)
         x += weight(self, "positions", x.shape[1:], (None, "embed")).astype(x.dtype)
-        if spec.family == "clip":
+        if self.first_norm:
             x = Norm(eps, name="first_norm")(x)
         x, _ = spec.stack.build(self.runtime, name="stack")(x)
         last_norm = Norm(eps, name="last_norm")
-        if spec.family == "clip":  # normalises and projects the class token alone
+        if self.pooling == "projected":
             projection = Dense(spec.pooled_width, ("embed", None), name="projection")
             return x[:, 1:], projection(last_norm(x[:, 0]))
         x = last_norm(x)
-        if spec.family == "siglip":
+        if self.pooling == "attention":
             return x, AttentionPool(spec.stack, name="pool")(x)
         return x[:, 1:], x[:, 0]
 
@@ -77,7 +82,7 @@ class AttentionPool(nn.Module):
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
 def encode_images(
-    vit: Vit, patches: bool, params: Params, images: jax.Array
+    vit: nn.Module, patches: bool, params: Params, images: jax.Array
 ) -> tuple[jax.Array | None, jax.Array]:
     """uint8 [N, H, W, 3] -> tokens [N, patches, D], if asked for, and embeddings [N, E].
 

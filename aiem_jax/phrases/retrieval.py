@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from flax import struct
 
-from aiem_jax.nn.sharding import MESH_AXES, spec
+from aiem_jax.nn.sharding import MESH_AXES, RULES, is_on_mesh, spec
 from aiem_jax.settings import Retrieval
 
 SHARED = -1  # the owner of a phrase that comes from several videos, or from none
@@ -59,19 +59,24 @@ def _search(
         return top_k(queries, embeddings, k, allowed)
 
     def search_shard(*arguments: jax.Array) -> tuple[jax.Array, jax.Array]:
-        """Each device searches its own rows; then all merge the few that each found."""
+        """Each device searches its own rows, and sends the few that it found to their videos'."""
         cosines, rows = search(*arguments)
         rows += jax.lax.axis_index(MESH_AXES) * len(arguments[-1])
-        cosines, rows = jax.lax.all_gather((cosines, rows), MESH_AXES, axis=2, tiled=True)
+        found = jax.lax.all_gather((cosines, rows), "tensor", axis=2, tiled=True)
+        cosines, rows = jax.lax.all_to_all(found, RULES["batch"], 0, 2, tiled=True)
         cosines, best = jax.lax.top_k(cosines, min(k, cosines.shape[-1]))
         return cosines, jnp.take_along_axis(rows, best, -1)
 
     arguments = queries, videos, index.embeddings, index.owners
-    if not index.sharded:
+    if not is_on_mesh():
         return search(*arguments)
-    whole, by_rows = spec(), spec("phrases")
-    specs = (whole, whole, by_rows, by_rows)
-    return jax.shard_map(search_shard, in_specs=specs, out_specs=whole, check_vma=False)(*arguments)
+    # Left to the compiler, top-k would gather the whole batch's cosines onto every device.
+    whole, by_video, by_rows = spec(), spec("batch"), spec("phrases")
+    local = search_shard if index.sharded else search
+    specs = (
+        (whole, whole, by_rows, by_rows) if index.sharded else (by_video, by_video, whole, whole)
+    )
+    return jax.shard_map(local, in_specs=specs, out_specs=by_video, check_vma=False)(*arguments)
 
 
 def retrieve(

@@ -6,7 +6,10 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
+from aiem_jax.text.spacing import respaced
 from aiem_jax.text.tokens import TokenIds
+
+WORD_END = "</w>"  # CLIP marks these, and keeps no spaces
 
 
 class Vocabulary:
@@ -35,7 +38,10 @@ class Vocabulary:
         return self.tokenizer.encode(one_line(text), add_special_tokens=False).ids
 
     def decode(self, ids: Sequence[int]) -> str:
-        return one_line(self.tokenizer.decode(list(ids)).replace("</w>", " "))  # CLIP's word ends
+        text = self.tokenizer.decode(list(ids))
+        if getattr(self.tokenizer.model, "end_of_word_suffix", None) == WORD_END:
+            return respaced(one_line(text.replace(WORD_END, " ")))
+        return one_line(text)
 
     def spell(self, ids: Sequence[int]) -> str:
         """A target as people read it: `<3> <7> cut the onion`. BOS and EOS are left out."""

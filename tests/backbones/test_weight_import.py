@@ -10,11 +10,10 @@ import transformers
 from PIL import Image
 
 from aiem_jax.backbones import pretrained
+from aiem_jax.backbones.pretrained import load_text, load_vit
 from aiem_jax.backbones.towers import TextEncoder, unit
-from aiem_jax.backbones.weight_import import load_text, load_vit
 from aiem_jax.errors import AiemError
-from aiem_jax.nn.text import TextEmbedder
-from aiem_jax.nn.vit import Vit
+from aiem_jax.settings import PAPER_CLIP
 
 pytestmark = pytest.mark.usefixtures("exact_products")
 TEXTS = ["cutting an onion", "a man, in a RED shirt, rides his horse!", "glowing"]
@@ -22,7 +21,7 @@ TEXTS = ["cutting an onion", "a man, in a RED shirt, rides his horse!", "glowing
 
 def check_vision(name, images, token_tolerance=1e-4):
     spec, params = load_vit(name, images.shape[1])
-    tokens, pooled = Vit(spec).apply({"params": params}, images)
+    tokens, pooled = pretrained.vision_module(spec).apply({"params": params}, images)
     stated = pretrained.read_json(name, "preprocessor_config.json")
     pixels = (
         torch.tensor((images / 255 - stated["image_mean"]) / stated["image_std"])
@@ -42,7 +41,7 @@ def check_vision(name, images, token_tolerance=1e-4):
         )
     np.testing.assert_allclose(pooled, embedding, atol=1e-4, rtol=0)
     np.testing.assert_allclose(
-        tokens, theirs.last_hidden_state[:, spec.class_tokens :], atol=token_tolerance, rtol=1e-4
+        tokens, theirs.last_hidden_state[:, -spec.patches :], atol=token_tolerance, rtol=1e-4
     )
 
 
@@ -76,7 +75,7 @@ def test_text_towers_match_transformers(towers, family):
     mask = np.arange(16) < lengths[:, None]
     tokens = np.random.default_rng(0).integers(200, size=(3, 16))
     tokens[np.arange(16) >= lengths[:, None] - 1] = spec.vocabulary_size - 1  # the end token
-    mine = TextEmbedder(spec).apply({"params": params}, tokens, lengths)
+    mine = pretrained.text_module(spec).apply({"params": params}, tokens, lengths)
     np.testing.assert_allclose(
         mine, their_embeddings(towers[family], tokens, mask), atol=1e-4, rtol=0
     )
@@ -101,8 +100,47 @@ def test_half_precision_files_load(towers, tmp_path):
     np.testing.assert_allclose(half, full, rtol=1e-2)
 
 
+def test_sharded_weights_load_as_one_file_does(towers, tmp_path):
+    folder = shutil.copytree(towers["clip"], tmp_path / "sharded")
+    (folder / "model.safetensors").unlink()
+    with pytest.raises(AiemError, match=r"has neither model\.safetensors nor"):
+        load_vit(str(folder))
+    transformers.AutoModel.from_pretrained(towers["clip"]).save_pretrained(
+        folder, max_shard_size="20KB"
+    )
+    assert len(pretrained.fetch(str(folder))) > 3
+    for load in (load_vit, load_text):
+        np.testing.assert_equal(load(str(folder))[1], load(towers["clip"])[1])
+    index = folder / "model.safetensors.index.json"
+    index.write_text(json.dumps({"weight_map": {"a": "../model.safetensors"}}))
+    with pytest.raises(AiemError, match="must name files beside it"):
+        load_vit(str(folder))
+
+
+def test_the_papers_clip_is_read_from_its_own_config_once_that_is_here(
+    towers, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(towers["clip_quick"], PAPER_CLIP)
+    monkeypatch.setattr(
+        pretrained, "read_json", lambda name, file: json.loads(Path(name, file).read_text())
+    )
+    assert pretrained.vit_spec(PAPER_CLIP) == pretrained.vit_spec(towers["clip_quick"])
+
+
+def test_clips_older_config_sections_count_as_in_transformers(tmp_path):
+    section = {"hidden_size": 24, "hidden_act": "gelu"}
+    config = {"model_type": "clip", "text_config": {"hidden_size": 16}, "text_config_dict": section}
+    (tmp_path / "config.json").write_text(json.dumps(config | {"vision_config_dict": None}))
+    theirs = transformers.CLIPConfig.from_pretrained(tmp_path).text_config
+    stack = pretrained.text_spec(str(tmp_path)).stack
+    assert (
+        (stack.width, stack.activation) == (theirs.hidden_size, theirs.hidden_act) == (24, "gelu")
+    )
+
+
 def test_wrong_models_are_named(towers, tmp_path):
-    with pytest.raises(AiemError, match="is a bert model; a vision model is one of"):
+    with pytest.raises(AiemError, match="is a bert model, which has no vision tower"):
         load_vit(towers["bert"])
     with pytest.raises(AiemError, match="neither a folder nor"):
         load_vit(str(tmp_path / "nowhere"))

@@ -1,11 +1,15 @@
+import re
+
 import jax
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from aiem_jax.nn.sharding import spec
 from aiem_jax.phrases.retrieval import NO_VIDEO, PhraseIndex, retrieve
 from aiem_jax.settings import Retrieval
+from aiem_jax.train.mesh import make_mesh
 
 SETTINGS = Retrieval(prefix_k=2, fusion_k=10)
 run = jax.jit(retrieve, static_argnums=1)
@@ -47,3 +51,28 @@ def test_a_table_smaller_than_k_gives_what_it_has():
     found = run(index, SETTINGS, random.normal(size=(1, 1, 1, 8)), np.array([0]), np.ones(1, bool))
     assert sorted(found.rows.ravel().tolist()) == [-1] * 8 + [0, 2]
     np.testing.assert_allclose(found.fused[0, 0], index.embeddings[[0, 2]].mean(0), atol=1e-6)
+
+
+@pytest.mark.parametrize("sharded", [False, True])
+def test_on_a_mesh_no_device_holds_the_whole_batchs_cosines(sharded):
+    random, mesh, videos, segments, rows = (
+        np.random.default_rng(0),
+        make_mesh((2, 2, 2)),
+        8,
+        3,
+        1000,
+    )
+    index = table(random, rows)
+    inputs = random.normal(size=(videos, segments, 1, 8)), np.arange(videos), np.ones(videos, bool)
+    expected = run(index, SETTINGS, *inputs)
+    layout = jax.NamedSharding(mesh, spec("phrases") if sharded else spec())
+    index = jax.device_put(index.replace(sharded=sharded), layout)
+    with jax.set_mesh(mesh):
+        inputs = jax.device_put(inputs, spec("batch"))
+        compiled = run.lower(index, SETTINGS, *inputs).compile()
+        np.testing.assert_array_equal(compiled(index, *inputs).rows, expected.rows)
+    shapes = re.findall(r"f32\[([\d,]+)\]", compiled.as_text())
+    assert (
+        max(np.prod(list(map(int, shape.split(",")))) for shape in shapes)
+        < videos * segments * rows
+    )

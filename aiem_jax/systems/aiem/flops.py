@@ -17,7 +17,7 @@ def _layer(spec: StackSpec, queries: float, keys: float, seen: float) -> float:
 
 def vit_flops(spec: VitSpec) -> float:
     """Of one image."""
-    tokens = spec.patches + spec.class_tokens
+    tokens = spec.patches + 1  # a class token
     patches = spec.patches * 3 * spec.patch_size**2 * spec.stack.width
     return 2 * (patches + spec.stack.layers * _layer(spec.stack, tokens, tokens, tokens))
 

@@ -9,9 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import AbstractMesh, Mesh, NamedSharding
 
+from aiem_jax.backbones.pretrained import vision_module
 from aiem_jax.nn.layers import Params, log_probs_of
 from aiem_jax.nn.sharding import spec
-from aiem_jax.nn.vit import Vit, VitSpec, encode_images
+from aiem_jax.nn.vit import VitSpec, encode_images
 from aiem_jax.phrases.retrieval import PADDING, PhraseIndex, retrieve
 from aiem_jax.systems.aiem.batch import Batch
 from aiem_jax.systems.aiem.configured import ConfiguredModel
@@ -32,9 +33,9 @@ class Captioning:
     vit_spec: VitSpec | None = None  # only where batches hold pixels
 
     @property
-    def vit(self) -> Vit:
+    def vit(self) -> Any:
         assert self.vit_spec is not None
-        return Vit(self.vit_spec, self.model.runtime)
+        return vision_module(self.vit_spec, self.model.runtime)
 
     def initial_params(self, key: jax.Array) -> Params:
         return self.model.initial_params(key)
@@ -100,6 +101,7 @@ class Captioning:
 
     def abstract_vit(self) -> Params:
         """The ViT's shapes, boxed with their logical axes."""
-        size = self.vit.spec.image_size
+        assert self.vit_spec is not None
+        size = self.vit_spec.image_size
         images = jax.ShapeDtypeStruct((1, size, size, 3), jnp.uint8)
         return jax.eval_shape(self.vit.init, jax.random.key(0), images)["params"]

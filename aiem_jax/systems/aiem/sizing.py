@@ -5,7 +5,6 @@ import dataclasses
 import numpy as np
 
 from aiem_jax.backbones import pretrained
-from aiem_jax.backbones.weight_import import load_text
 from aiem_jax.errors import AiemError
 from aiem_jax.nn.layers import Params, StackSpec
 from aiem_jax.nn.text import TextSpec
@@ -32,7 +31,7 @@ def decoder_spec(settings: Settings, ids: TokenIds, target_length: int) -> TextS
         stack = StackSpec(model.width, decoder.layers, model.heads, model.mlp_width)
         return TextSpec("fresh", stack, ids.size, positions)
     tower = pretrained.text_spec(decoder.name)
-    if tower.family == "bert" or decoder.layers > tower.stack.layers:
+    if tower.stack.post_norm or decoder.layers > tower.stack.layers:
         raise AiemError(
             f"decoder.name must be a CLIP or SigLIP model of at least {decoder.layers} layers "
             f"(decoder.layers); {decoder.name} is a {tower.family} model of {tower.stack.layers}"
@@ -63,7 +62,7 @@ def sizes_of(
 
 def pretrained_decoder(settings: Settings, spec: TextSpec) -> Params:
     """The text tower as the decoder's `TextTransformer`, with rows for new tokens and positions."""
-    text = load_text(settings.decoder.name)[1]["text"]
+    text = pretrained.load_text(settings.decoder.name)[1]["text"]
     random = np.random.default_rng(settings.seed)
 
     def extended(table: np.ndarray, rows: int) -> np.ndarray:

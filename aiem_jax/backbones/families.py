@@ -1,0 +1,28 @@
+"""The known backbones, by the `model_type` of their config.json."""
+
+from aiem_jax.backbones.backbone import Backbone
+from aiem_jax.backbones.bert import Bert
+from aiem_jax.backbones.clip import Clip
+from aiem_jax.backbones.dinov2 import Dinov2
+from aiem_jax.backbones.siglip import Siglip
+from aiem_jax.errors import AiemError
+
+BUILT_IN = {backbone.family: backbone for backbone in (Clip(), Siglip(), Dinov2(), Bert())}
+_added: dict[str, Backbone] = {}
+
+
+def register(backbone: Backbone) -> None:
+    """Adds a family, or replaces one that was added. A config file can call it."""
+    if backbone.family in BUILT_IN:  # stored tokens and exports would silently change meaning
+        raise AiemError(f"the backbone {backbone.family} is built in: give yours another family")
+    _added[backbone.family] = backbone
+
+
+def backbone_of(family: str) -> Backbone:
+    known = BUILT_IN | _added
+    if family not in known:
+        raise AiemError(
+            f"there is no backbone for {family} models, only for {', '.join(known)}. If it is your "
+            "own, pass the config file that registers it"
+        )
+    return known[family]
