@@ -2,7 +2,9 @@
 
 import dataclasses
 import difflib
+import logging
 import runpy
+import traceback
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from importlib import resources
@@ -11,17 +13,59 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from aiem_jax.errors import AiemError
+from aiem_jax.errors import AiemError, some_of
+from aiem_jax.keys import flattened, nested
 from aiem_jax.settings import Settings
+from aiem_jax.systems import registry
 
 _KINDS = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
+log = logging.getLogger(__name__)
+
+
+class _Config(ConfigDict):
+    """Remembers which keys were assigned, so that training fits only the others to the data."""
+
+    def __init__(self, *args: Any, **options: Any) -> None:
+        self.__dict__.update(_assigned=set(), _preset="")
+        super().__init__(*args, **options)
+
+    def __setitem__(self, key: str, value: Any) -> None:
+        super().__setitem__(key, value)
+        self._assigned.add(key)
+
+
+def _config_of(values: Mapping[str, Any], preset: str = "") -> ConfigDict:
+    """A locked config in which no key counts as assigned."""
+    config = _Config({k: _config_of(v) if isinstance(v, dict) else v for k, v in values.items()})
+    config.__dict__.update(_assigned=set(), _preset=preset)
+    return config.lock()
+
+
+def _assigned(config: ConfigDict, prefix: str = "") -> Iterator[str]:
+    for name, value in config.items():
+        if isinstance(value, ConfigDict):
+            yield from _assigned(value, f"{prefix}{name}.")
+        elif not isinstance(config, _Config) or name in config._assigned:
+            yield prefix + name
+
+
+def _defaults() -> dict[str, Any]:
+    """Of the keys of all systems."""
+    values = {
+        name: dataclasses.asdict(value) if dataclasses.is_dataclass(value) else value  # type: ignore[arg-type]
+        for name, value in registry.sections().items()
+    }
+    return {k: v for k, v in flattened(values).items() if k not in ("preset", "explicit")}
 
 
 def default_config() -> ConfigDict:
     """Every key, with the paper's values. Config files start from this or from `load_config`."""
-    config = ConfigDict(dataclasses.asdict(Settings()))
-    config.lock()
-    return config
+    return _config_of(nested(_defaults()))
+
+
+def as_config(settings: Settings) -> ConfigDict:
+    """The values of these settings, as a config."""
+    return _config_of(nested(_defaults() | settings.flat()), settings.preset or "")
 
 
 def presets_folder() -> Path:
@@ -37,40 +81,75 @@ def users_code(path: Path, function: str) -> Iterator[None]:
     """Around running a file and calling one of its functions, which may raise anything."""
     try:
         yield
-    except AiemError:
-        raise
     except Exception as error:
-        if isinstance(error, KeyError) and error.args == (function,):
+        frames = traceback.extract_tb(error.__traceback__)
+        lines = [frame.lineno for frame in frames if frame.filename == str(path)]
+        cause = f"{type(error).__name__}: {' '.join(str(error).split())}"
+        if isinstance(error, SyntaxError) and error.filename == str(path):
+            lines, cause = [error.lineno], f"SyntaxError: {error.msg}"
+        elif isinstance(error, KeyError) and error.args == (function,) and not lines:
             raise AiemError(f"{path} does not define {function}()") from None
-        raise AiemError(f"{path}: {type(error).__name__}: {' '.join(str(error).split())}") from None
+        elif isinstance(error, AiemError):
+            if not lines:
+                raise
+            cause = str(error)
+        place = f"{path}, line {lines[-1]}" if lines else path
+        raise AiemError(f"{place}: {cause}") from None
 
 
 def load_config(name: str) -> ConfigDict:
-    """A preset, or a Python file that defines `get_config()`."""
-    path = presets_folder() / f"{name}.py" if name in preset_names() else Path(name)
+    """A preset, or a Python file that defines `get_config()`.
+
+    As in ml_collections, `FILE.py:ARG` calls `get_config(ARG)`.
+    """
+    file, colon, argument = name.partition(".py:")
+    is_preset = name in preset_names()
+    path = presets_folder() / f"{name}.py" if is_preset else Path(file + colon[:-1])
     if not path.is_file():
         raise AiemError(f"{name} is neither a file nor a preset ({', '.join(preset_names())})")
     with users_code(path, "get_config"):
-        config = runpy.run_path(str(path))["get_config"]()
+        config = runpy.run_path(str(path))["get_config"](*[argument] * bool(colon))
     if not isinstance(config, ConfigDict):
         raise AiemError(f"{path}: get_config() must return a ConfigDict")
-    return config
+    return _config_of(config.to_dict(), name) if is_preset else config
 
 
 def load_settings(name: str, overrides: Sequence[str] = ()) -> Settings:
     """The settings of a preset or file, with command-line words such as `--config.seed=1`."""
-    return with_values(
-        Settings(), {**_flat(load_config(name).to_dict()), **parse_overrides(overrides)}
-    )
+    config = load_config(name)
+    values, known = flattened(config.to_dict()), _defaults()
+    for key, value in values.items():
+        if key.partition(".")[0] not in registry.sections():  # a key of the file's own
+            items = value if isinstance(value, tuple | list) else [value]
+            if not all(type(item) in _KINDS for item in items):
+                raise AiemError(f"{name}: {key} must be a bool, a number, text or a tuple of those")
+            known[key] = tuple(value) if isinstance(value, list) else value
+    given = {key: values[key] for key in _assigned(config)} | parse_overrides(overrides)
+    return _build(known | _checked(values, known), given, getattr(config, "_preset", ""), ())
 
 
 def with_values(settings: Settings, values: Mapping[str, Any]) -> Settings:
     """Like `Settings.override`, for keys and values that a user typed."""
-    known = Settings().flat()
+    return _build(_defaults() | settings.flat(), values, settings.preset, settings.explicit)
+
+
+def _build(
+    known: Mapping[str, Any], given: Mapping[str, Any], preset: str | None, explicit: Sequence[str]
+) -> Settings:
+    values = {**known, **_checked(given, known)}
+    origin = {"preset": preset, "explicit": sorted({*explicit, *given})}
+    settings = registry.settings_from(nested(values) | origin)
+    used, defaults = settings.flat(), _defaults()
+    if idle := [key for key in given if key not in used and values[key] != defaults[key]]:
+        log.warning("system=%s does not read %s", settings.system, some_of(idle))
+    return settings
+
+
+def _checked(values: Mapping[str, Any], known: Mapping[str, Any]) -> dict[str, Any]:
     for key in values:
         if key not in known:
             raise AiemError(f"unknown config key {key}{_suggestion(key, known)}")
-    return settings.override({key: _typed(key, value, known[key]) for key, value in values.items()})
+    return {key: _typed(key, value, known[key]) for key, value in values.items()}
 
 
 def parse_overrides(words: Sequence[str]) -> dict[str, str]:
@@ -86,15 +165,6 @@ def parse_overrides(words: Sequence[str]) -> dict[str, str]:
     return values
 
 
-def _flat(nested: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat: dict[str, Any] = {}
-    for key, value in nested.items():
-        flat |= (
-            _flat(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
-        )
-    return flat
-
-
 def _suggestion(key: str, known: Collection[str]) -> str:
     same_name = [other for other in known if other.split(".")[-1] == key.split(".")[-1]]
     close = same_name or difflib.get_close_matches(key, known, 1, 0.5)
@@ -102,14 +172,16 @@ def _suggestion(key: str, known: Collection[str]) -> str:
 
 
 def _typed(key: str, value: Any, default: Any) -> Any:
-    if isinstance(default, tuple):
-        items = value.strip("()[]").replace(",", " ").split() if isinstance(value, str) else value
-        return tuple(_typed(key, item, 0) for item in items)
     try:
+        if isinstance(default, tuple):
+            text = isinstance(value, str)
+            items = value.strip("()[]").replace(",", " ").split() if text else value
+            return tuple(_typed(key, item, default[0] if default else 0) for item in items)
         if isinstance(default, bool):
             return {"true": True, "1": True, "false": False, "0": False}[str(value).lower()]
         if isinstance(default, int) and not float(value).is_integer():
             raise ValueError
         return str(value) if isinstance(default, str) else type(default)(float(value))
     except (KeyError, TypeError, ValueError):
-        raise AiemError(f"{key} must be {_KINDS[type(default)]}, not {value!r}") from None
+        kind = _KINDS.get(type(default), "a list")
+        raise AiemError(f"{key} must be {kind}, not {value!r}") from None

@@ -1,22 +1,29 @@
-"""Every config key, typed. The defaults are the paper's fine-tuning recipe.
+"""The config keys that systems share, typed. The defaults are the paper's fine-tuning recipe.
 
-Config files and command-line overrides (`aiem_jax.config`) end up as one frozen `Settings`.
+Config files and command-line overrides (`aiem_jax.config`) end up as one frozen `Settings`. A
+system with keys of its own has a subclass that adds a section.
 """
 
 import dataclasses
-import functools
-import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, ClassVar, Self
 
 from aiem_jax.errors import AiemError
-from aiem_jax.keys import one_of, within
-from aiem_jax.two_stage_settings import TwoStage
+from aiem_jax.keys import (
+    Invalidates,
+    Key,
+    flattened,
+    from_dict,
+    key,
+    keys_of,
+    nested,
+    one_of,
+    within,
+)
 
 PAPER_CLIP = "laion/CLIP-ViT-L-14-laion2B-s32B-b82K"
-
-T = TypeVar("T")
+NOTHING, SCORES, RESULT, CHECKPOINTS = Invalidates
 
 
 @dataclass(frozen=True)
@@ -103,12 +110,16 @@ class Retrieval:
 
 @dataclass(frozen=True)
 class Data:
-    store: str = ""  # where prepared data is kept; "" is WORKDIR/store. Runs can share one
+    # Where prepared data is kept; "" is WORKDIR/store. Runs can share one
+    store: str = key("", invalidates=NOTHING, shared="store")
     store_tokens: bool = True  # False runs the ViT inside each step instead
     repeats: tuple[int, ...] = ()  # passes over each training file in an epoch; () is one each
     speed_change: float = within(1.0, 1, 4)  # stream: crops play up to this much faster or slower
     features_per_second: float = within(0.0, 0)  # for feature files with no annotated duration
-    readers: int = within(8, 1, 256)  # threads that read a batch
+    feature_rows: str = one_of("auto", "first", "second")  # the axis of feature arrays that is time
+    # Keep stored tokens in the devices' memory; auto does on accelerators, where they fit
+    on_devices: str = one_of("auto", "always", "never", invalidates=NOTHING)
+    readers: int = within(8, 1, 256, invalidates=NOTHING)  # threads that read a batch
 
 
 @dataclass(frozen=True)
@@ -132,23 +143,28 @@ class Start:
 
 @dataclass(frozen=True)
 class Train:
+    invalidates: ClassVar = RESULT
+
     steps: int = within(20_000, 1)
-    batch_size: int = within(16, 1)  # videos a step, over all hosts
-    accumulate: int = within(1, 1)  # a batch is taken in this many parts
+    batch_size: int = within(16, 1, invalidates=CHECKPOINTS)  # videos a step, over all hosts
+    accumulate: int = within(1, 1, invalidates=NOTHING)  # a batch is taken in this many parts
     learning_rate: float = within(1e-4, 0)
     warmup_steps: int = within(5000, 0)
     schedule: str = one_of("cosine", "linear")
     weight_decay: float = within(1e-5, 0)
     clip_norm: float = within(1.0, 1e-6)
-    log_every: int = within(50, 1)
-    checkpoint_every: int = within(1000, 1)
+    log_every: int = within(50, 1, invalidates=NOTHING)
+    checkpoint_every: int = within(1000, 1, invalidates=NOTHING)
     validate_every: int = within(2000, 1)
-    keep_checkpoints: int = within(2, 1)  # the latest ones; the best is kept as well
-    profile_step: int = within(0, 0)  # traces five steps from here to WORKDIR/tensorboard
+    keep_checkpoints: int = within(2, 1, invalidates=NOTHING)  # the latest; the best is kept too
+    # Traces five steps from here to WORKDIR/tensorboard
+    profile_step: int = within(0, 0, invalidates=NOTHING)
 
 
 @dataclass(frozen=True)
 class Mesh:
+    invalidates: ClassVar = NOTHING
+
     data: int = within(-1, -1)  # -1 takes the devices that the other two leave
     fsdp: int = within(1, 1)
     tensor: int = within(1, 1)
@@ -157,6 +173,8 @@ class Mesh:
 
 @dataclass(frozen=True)
 class Compute:
+    invalidates: ClassVar = NOTHING
+
     dtype: str = one_of("auto", "float32", "bfloat16")  # auto: bfloat16 on accelerators
     attention: str = one_of("auto", "plain", "cudnn", "splash")  # auto: by platform
     remat: bool = False  # recompute each block in the backward pass, to save memory
@@ -164,16 +182,21 @@ class Compute:
 
 @dataclass(frozen=True)
 class Decode:
+    invalidates: ClassVar = SCORES
+
     beams: int = within(6, 1, 64)
     pool_beams: bool = True  # take events from every beam, not only the best
     nms: float = within(0.7, 0, 1)
-    silence: float = within(0.5, 0, 1)  # a segment is empty if the model thinks so this much
+    silence: float = within(0.5, 0, 1, fitted=True)  # a segment this likely to be empty is empty
 
 
 @dataclass(frozen=True)
 class Settings:
+    # Whether feature files are cut into equal shares of a whole video, as offline systems may.
+    rows_are_shares: ClassVar[bool] = False
+
     seed: int = within(0, 0, 2**31 - 1)
-    system: str = one_of("aiem", "two_stage")
+    system: str = "aiem"  # which kind of model is trained
     vision: Vision = Vision()
     time: Time = Time()
     model: Model = Model()
@@ -186,16 +209,14 @@ class Settings:
     mesh: Mesh = Mesh()
     compute: Compute = Compute()
     decode: Decode = Decode()
-    two_stage: TwoStage = dataclasses.field(default_factory=TwoStage)
+    # Where the values came from: the preset, and the keys that the user has set over it.
+    preset: str | None = dataclasses.field(default="", compare=False)  # None where it is not known
+    explicit: tuple[str, ...] = dataclasses.field(default=(), compare=False)
 
     def __post_init__(self) -> None:
-        for key, value, rules in _leaves(self):
-            if value not in rules.get("choices", [value]):
-                raise AiemError(f"{key} is {value!r}: choose from {', '.join(rules['choices'])}")
-            if "range" in rules and not rules["range"][0] <= value <= rules["range"][1]:
-                least, most = rules["range"]
-                allowed = f"at least {least}" if most == math.inf else f"from {least} to {most}"
-                raise AiemError(f"{key} is {value}: it must be {allowed}")
+        for name, described in keys_of(self):
+            if described.problem:
+                raise AiemError(f"{name} is {described.problem}")
         for broken, message in self._conflicts():
             if broken:
                 raise AiemError(message)
@@ -231,15 +252,6 @@ class Settings:
                 self.train.batch_size % self.train.accumulate != 0,
                 "train.batch_size must be a multiple of train.accumulate",
             ),
-            (
-                self.system == "two_stage"
-                and not (streams and self.vision.grid == 1 and self.vision.tokens == "pooled"),
-                "system=two_stage needs time.format=stream, vision.grid=1 and vision.tokens=pooled",
-            ),
-            (
-                self.system == "two_stage" and (pretrain.stage != "none" or self.start.model != ""),
-                "system=two_stage has no pretraining, and cannot start from another model",
-            ),
             (any(count < 1 for count in self.data.repeats), "data.repeats must be at least 1 each"),
             (
                 pretrain.fewest_images > pretrain.most_images,
@@ -271,7 +283,16 @@ class Settings:
             from_features or self.retrieval.embedder != self.vision.name
         )
 
-    def for_stage(self) -> "Settings":
+    def for_features(self) -> Self:
+        """With what reading feature files implies."""
+        return self._with({"vision.grid": 1, "vision.tokens": "pooled"})
+
+    def for_export(self) -> Self:
+        """Without what only suited the machine that trained."""
+        keys = self.described().items()
+        return self._with({name: key.default for name, key in keys if key.invalidates == NOTHING})
+
+    def for_stage(self) -> Self:
         """With what `pretrain.stage` implies, so that any preset's model can be pretrained."""
         if self.pretrain.stage == "none":
             return self
@@ -286,37 +307,27 @@ class Settings:
             changes |= {"pretrain.fewest_images": 1, "pretrain.most_images": 1}
         elif self.vision.grid > 1:  # a grid mixes images, so its tokens cannot be stored
             changes["data.store_tokens"] = False
-        return self.override(changes)
+        return self._with(changes)
+
+    def described(self) -> dict[str, Key]:
+        """Each key's value and traits, by dotted name."""
+        return dict(keys_of(self))
 
     def flat(self) -> dict[str, Any]:
         """Values by dotted key."""
-        return {key: value for key, value, _ in _leaves(self)}
+        return {name: key.value for name, key in keys_of(self)}
 
-    def override(self, values: Mapping[str, Any]) -> "Settings":
-        """A copy with other values for some dotted keys."""
-        nested = dataclasses.asdict(self)
-        for key, value in values.items():
-            *sections, name = key.split(".")
-            functools.reduce(dict.__getitem__, sections, nested)[name] = value
-        return from_dict(Settings, nested)
+    def override(self, values: Mapping[str, Any]) -> Self:
+        """A copy with other values for some dotted keys, which then count as set by the user."""
+        return self._with({**values, "explicit": sorted({*self.explicit, *values})})
 
+    def fit(self, values: Mapping[str, Any]) -> Self:
+        """A copy with values that the data decided. Keys that the user has set keep theirs."""
+        keys = self.described()
+        if undeclared := [name for name in values if not keys[name].fitted]:
+            raise ValueError(f"these keys are not declared with fitted=True: {undeclared}")
+        return self._with({name: values[name] for name in values if name not in self.explicit})
 
-def _leaves(group: Any, prefix: str = "") -> Iterator[tuple[str, Any, Mapping[str, Any]]]:
-    for entry in dataclasses.fields(group):
-        value = getattr(group, entry.name)
-        if dataclasses.is_dataclass(value):
-            yield from _leaves(value, f"{prefix}{entry.name}.")
-        else:
-            yield prefix + entry.name, value, entry.metadata
-
-
-def from_dict(cls: type[T], values: Mapping[str, Any]) -> T:
-    """Undoes `dataclasses.asdict`, also after a trip through JSON."""
-    types = {entry.name: entry.type for entry in dataclasses.fields(cls)}  # type: ignore[arg-type]
-    built = dict(values)
-    for name, value in values.items():
-        if isinstance(value, Mapping):
-            built[name] = from_dict(types[name], value)  # type: ignore[arg-type]
-        elif isinstance(value, list):
-            built[name] = tuple(value)
-    return cls(**built)
+    def _with(self, values: Mapping[str, Any]) -> Self:
+        flat = flattened(dataclasses.asdict(self)) | flattened(values)
+        return from_dict(type(self), nested(flat))

@@ -17,6 +17,7 @@ from aiem_jax.phrases.retrieval import NO_VIDEO, retrieve
 from aiem_jax.phrases.rules import action_phrases
 from aiem_jax.platform import files
 from aiem_jax.systems.aiem.assets import Assets
+from aiem_jax.systems.registry import load_assets
 
 
 def main() -> None:
@@ -26,7 +27,7 @@ def main() -> None:
     for name in ("model", "videos", "references", "store"):
         parser.add_argument(name)
     args = parser.parse_args()
-    assets = Assets.load(files.absolute(args.model))
+    assets = Assets.of(load_assets(args.model))
     settings, index = assets.settings, jax.device_put(assets.phrase_index())
     if assets.table is None:
         parser.error("this model retrieves nothing")

@@ -5,13 +5,13 @@ import pytest
 
 from aiem_jax.config import load_settings, preset_names
 from aiem_jax.errors import AiemError
-from aiem_jax.settings import Settings, from_dict
+from aiem_jax.systems.registry import settings_from
 
 
 @pytest.mark.parametrize("name", preset_names())
 def test_every_preset_loads_and_survives_json(name):
     settings = load_settings(name)
-    assert from_dict(Settings, json.loads(json.dumps(dataclasses.asdict(settings)))) == settings
+    assert settings_from(json.loads(json.dumps(dataclasses.asdict(settings)))) == settings
 
 
 def test_overrides_take_the_keys_type():

@@ -28,8 +28,8 @@ def run(args: argparse.Namespace) -> int:
     from aiem_jax.data.splits import Inputs
     from aiem_jax.metrics.scorer import score
     from aiem_jax.platform import runtime
-    from aiem_jax.systems.aiem.run import train
     from aiem_jax.systems.evaluation import caption_annotated
+    from aiem_jax.systems.runs import train
 
     folder, settings = args.workdir, load_settings("demo", args.overrides)
     folder.mkdir(parents=True, exist_ok=True)

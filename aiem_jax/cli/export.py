@@ -14,11 +14,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from aiem_jax.platform import files
-    from aiem_jax.systems.aiem import export
-    from aiem_jax.systems.two_stage.training import run as two_stage
-    from aiem_jax.train import workdir
+    from aiem_jax.systems import runs
 
-    system = two_stage if workdir.system_of(files.absolute(args.workdir)) == "two_stage" else export
-    system.export(args.workdir, args.out, args.step)
+    runs.export(args.workdir, args.out, args.step)
     return 0

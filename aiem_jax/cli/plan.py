@@ -37,8 +37,10 @@ def run(args: argparse.Namespace) -> int:
     from aiem_jax.plan.topology import parse_topology
 
     settings = load_settings(args.config, args.overrides).for_stage()
-    if settings.system == "two_stage":
-        raise AiemError("aiem plan estimates AIEM's step, and has no figures for system=two_stage")
+    if settings.system != "aiem":
+        raise AiemError(
+            f"aiem plan estimates AIEM's step, and has no figures for system={settings.system}"
+        )
     topology = parse_topology(args.topology)
     for name, most in LIMITS.items():
         if (value := getattr(args, name)) is not None and not 1 <= value <= most:

@@ -50,7 +50,6 @@ def run(args: argparse.Namespace) -> int:
     from aiem_jax.platform import hosts, runtime
     from aiem_jax.sweep import runs as sweep_runs
     from aiem_jax.sweep.report import check_folder
-    from aiem_jax.systems.two_stage.training.run import measure
 
     plan = _plan(args)
     if args.list:
@@ -66,7 +65,7 @@ def run(args: argparse.Namespace) -> int:
         raise AiemError(f"--index must be from 0 to {len(plan.runs) - 1}; --list shows the runs")
     with runtime.joined(args.coordinator, args.processes, args.process_id):
         runs = plan.runs if args.index is None else [plan.runs[args.index]]
-        failed = sweep_runs.carry_out(plan, runs, measure)
+        failed = sweep_runs.carry_out(plan, runs)
 
         def report() -> None:
             if args.index is None or all(map(sweep_runs.is_finished, plan.runs)):
@@ -79,11 +78,10 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _plan(args: argparse.Namespace) -> Plan:
-    from aiem_jax.data.prepare import Dataset
+    from aiem_jax.data.prepare import Dataset, Images
     from aiem_jax.data.splits import Inputs
     from aiem_jax.sweep.file import STAGES, load_sweep
     from aiem_jax.sweep.plan import Plan, Sources
-    from aiem_jax.systems.aiem.prepare_images import Images
 
     overrides = _by_prefix(args.overrides, STAGES)
     sweep = load_sweep(args.sweep, args.config, overrides.pop("config"))

@@ -17,18 +17,15 @@ def run(args: argparse.Namespace, prepare_only: bool = False) -> int:
         raise AiemError("--train FILE is required with --videos and --features")
     settings = load_settings(args.config, args.overrides)
 
-    from aiem_jax.data.prepare import Dataset
+    from aiem_jax.data.prepare import Dataset, Images
     from aiem_jax.data.splits import Inputs
     from aiem_jax.platform import runtime
-    from aiem_jax.systems.aiem import run as train
-    from aiem_jax.systems.aiem.prepare_images import Images
-    from aiem_jax.systems.two_stage.training import run as two_stage
+    from aiem_jax.systems import runs
 
     inputs = Inputs(args.videos, args.features)
     dataset = (
         Images(args.images) if args.images else Dataset(inputs, args.train, args.val, args.columns)
     )
-    system = two_stage if settings.system == "two_stage" else train
     with runtime.joined(args.coordinator, args.processes, args.process_id):
-        (system.prepare_only if prepare_only else system.train)(settings, dataset, args.workdir)
+        (runs.prepare if prepare_only else runs.train)(settings, dataset, args.workdir)
     return 0

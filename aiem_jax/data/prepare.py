@@ -2,7 +2,7 @@
 
 import functools
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from etils import epath
@@ -17,7 +17,6 @@ from aiem_jax.errors import AiemError, some_of
 from aiem_jax.events import Event
 from aiem_jax.platform import files, hosts
 from aiem_jax.settings import Settings
-from aiem_jax.systems.aiem import sizing
 
 LEFT_OUT = "left_out.txt"
 
@@ -32,9 +31,14 @@ class Dataset:
     columns: Mapping[str, str] | None = None  # as --columns gives them
 
 
+@dataclass(frozen=True)
+class Images:
+    paths: Sequence[str]  # folders, captions files or shards
+
+
 @dataclass(frozen=True, eq=False)
 class Gathered:
-    """The readable videos, with stored tokens and annotations. Both systems start here."""
+    """The readable videos, with stored tokens and annotations. All systems start here."""
 
     store: epath.Path
     tokens: TokenStore
@@ -65,7 +69,13 @@ class Gathered:
         }
 
 
-def gather(settings: Settings, dataset: Dataset, workdir: epath.Path) -> Gathered:
+def gather(
+    settings: Settings,
+    dataset: Dataset,
+    workdir: epath.Path,
+    before_encoding: Callable[[Sequence[Item]], Settings] | None = None,
+) -> Gathered:
+    """`before_encoding` sees the training videos, and gives the settings to encode them with."""
     store = files.absolute(settings.data.store or workdir / "store")
     from_features = dataset.inputs.videos is None
     if len(settings.data.repeats) not in (0, len(dataset.train)):
@@ -74,14 +84,24 @@ def gather(settings: Settings, dataset: Dataset, workdir: epath.Path) -> Gathere
         )
     train = [AnnotationFile.read(path, "train", dataset.columns) for path in dataset.train]
     validation = [AnnotationFile.read(path, "val", dataset.columns) for path in dataset.validation]
-    if from_features:
-        settings = settings.override({"vision.grid": 1, "vision.tokens": "pooled"})
-    _fetch_models(settings, from_features)
+    if not from_features:
+        require_whole_patches(settings)
+
+    def token_store(settings: Settings) -> TokenStore:
+        fitting = settings.for_features() if from_features else settings
+        return TokenStore(store, fitting, from_features)
 
     hosts.on_first(lambda: files.remove_scratch(store, depth=2, idle_seconds=3600))
-    tokens = TokenStore(store, settings, from_features)
-    entries, stream_names = _readable_videos([*train, *validation], dataset.inputs, tokens, workdir)
+    tokens, annotations, inputs = token_store(settings), [*train, *validation], dataset.inputs
+    entries, problems, stream_names = _inspect(annotations, inputs, tokens)
     sources = [splits.training_items(file, entries) for file in train]
+    if before_encoding:
+        tokens = token_store(before_encoding([item for source in sources for item in source]))
+    problems |= tokens.fill(entries)
+    splits.require_most(annotations, problems, inputs)
+    _report_left_out(problems, len(splits.durations(annotations)), workdir)
+    entries = {name: entry for name, entry in entries.items() if name not in problems}
+    sources = [[item for item in source if item.id in entries] for source in sources]
     references = splits.references(validation, {name: e.duration for name, e in entries.items()})
     trained_on = {item.id for source in sources for item in source}
     if both := sorted({name for videos in references for name in videos} & trained_on):
@@ -93,36 +113,35 @@ def gather(settings: Settings, dataset: Dataset, workdir: epath.Path) -> Gathere
     return Gathered(store, tokens, entries, sources, references, reads)
 
 
-def _fetch_models(settings: Settings, from_features: bool) -> None:
-    """So that a wrong name stops the run now, and not after hours of encoding."""
-    if not from_features:
-        sizing.vit_spec(settings)
-    for name in (
-        settings.retrieval.embedder if settings.retrieval.k else "",
-        settings.decoder.name,
-    ):
-        if name and settings.system == "aiem":
-            pretrained.text_spec(name)
-            pretrained.model_file(name, "model.safetensors")
-            pretrained.model_file(name, "tokenizer.json")
+def require_whole_patches(settings: Settings) -> None:
+    """Also makes a wrong vision.name stop the run now, and not after hours of work."""
+    vision = settings.vision
+    patch_size = pretrained.vit_spec(vision.name, settings.image_size).patch_size
+    if vision.frame_size % patch_size:
+        raise AiemError(
+            f"vision.frame_size is {vision.frame_size}, and must be a multiple of {patch_size}, "
+            f"the patch size of {vision.name}"
+        )
 
 
-def _readable_videos(
-    annotations: Sequence[AnnotationFile], inputs: Inputs, tokens: TokenStore, workdir: epath.Path
-) -> tuple[dict[str, Entry], tuple[str, ...]]:
+def _inspect(
+    annotations: Sequence[AnnotationFile], inputs: Inputs, tokens: TokenStore
+) -> tuple[dict[str, Entry], dict[str, str], tuple[str, ...]]:
+    """The videos that seem readable, what is wrong with the others, and the streams' names."""
     durations = splits.durations(annotations)
     found = inputs.find(list(durations))
     splits.require_most(annotations, found.problems, inputs)
     entries, problems = tokens.inspect(found.files, durations)
     problems |= found.problems | feature_rows.cut_short(entries)
     splits.require_most(annotations, problems, inputs)
-    problems |= tokens.fill({name: e for name, e in entries.items() if name not in problems})
-    splits.require_most(annotations, problems, inputs)
-    splits.report_left_out(problems, len(durations))
+    return {name: e for name, e in entries.items() if name not in problems}, problems, found.streams
+
+
+def _report_left_out(problems: Mapping[str, str], total: int, workdir: epath.Path) -> None:
+    splits.report_left_out(problems, total)
     if problems and hosts.is_first():
         lines = (f"{name}: {cause}\n" for name, cause in sorted(problems.items()))
         files.write_text(workdir / LEFT_OUT, "".join(lines))
         log.warning("They are all listed in %s", workdir / LEFT_OUT)
     elif hosts.is_first():
         (workdir / LEFT_OUT).unlink(missing_ok=True)
-    return {name: entry for name, entry in entries.items() if name not in problems}, found.streams

@@ -57,7 +57,7 @@ class TokenStore:
             "patches": self.has_patches,
             **(spacing if time.format == "video" else {"step": time.frame_seconds}),
         }
-        if from_features and settings.system == "two_stage":
+        if from_features and settings.rows_are_shares:
             key["rows"] = "equal shares"
         self.encoding = Encoding(settings, self.has_patches)
         if not from_features:

@@ -15,6 +15,7 @@ import numpy as np
 from etils import epath
 
 from aiem_jax.errors import AiemError
+from aiem_jax.platform import migrations
 
 PathLike = str | os.PathLike[str]
 
@@ -170,6 +171,7 @@ def write_manifest(path: PathLike, kind: str, version: int, content: Mapping[str
 
 
 def read_manifest(path: PathLike, kind: str, version: int) -> dict[str, Any]:
+    """Of this `version`. One that an earlier release wrote is brought up to it."""
     file = epath.Path(path)
     if not file.exists() or file.is_dir():
         raise AiemError(f"{file.parent} holds no {kind}: {file.name} is missing")
@@ -177,14 +179,17 @@ def read_manifest(path: PathLike, kind: str, version: int) -> dict[str, Any]:
         manifest = json.loads(file.read_bytes())
     except ValueError as error:
         raise AiemError(f"{file} is damaged: {error}") from None
-    if not isinstance(manifest, dict) or manifest.get("format") != kind:
+    if not isinstance(manifest, dict) or migrations.kind_of(manifest) != kind:
         raise AiemError(f"{file} describes no {kind}")
-    if manifest.get("format_version") != version:
+    if manifest.get("format_version") not in range(1, version + 1):
         raise AiemError(
             f"{file} has format version {manifest.get('format_version')!r}, and this release reads "
-            f"version {version}: upgrade aiem-jax"
+            f"up to version {version}: upgrade aiem-jax"
         )
-    return manifest
+    try:
+        return migrations.upgraded(manifest, version)
+    except (LookupError, TypeError, AttributeError) as error:
+        raise AiemError(f"{file} is damaged: {type(error).__name__}: {error}") from None
 
 
 def digest(*values: Any) -> str:

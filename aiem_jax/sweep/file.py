@@ -12,11 +12,12 @@ from ml_collections import ConfigDict
 from aiem_jax import config
 from aiem_jax.errors import AiemError
 from aiem_jax.settings import Settings
+from aiem_jax.systems import registry
 
 STAGES = ("captions", "simulated")
 DEFAULT_CONFIG = "ablation"
 MOST_ROWS = 1000
-MEASURES = ("captions", "proposals", "system")
+WHOLE = "system"  # the measure of a whole system that also has parts
 USUAL_COLUMNS = {"soda_c": "SODA_c", "cider": "CIDEr", "meteor": "METEOR", "f1": "F1"}
 
 
@@ -37,12 +38,16 @@ class Sweep:
     config: str  # the preset or file that the rows change
     overrides: Mapping[str, str]  # of that config, from the command line
     rows: Sequence[Row]
-    measure: str = ""  # what is scored of the two-stage system; "" in a sweep of AIEM
+    measure: str = ""  # what is scored of a system that has parts; "" for any other
     columns: Mapping[str, str] = field(default_factory=USUAL_COLUMNS.copy)  # headings, by score
 
     @property
     def base(self) -> Settings:
         return config.with_values(config.load_settings(self.config), self.overrides)
+
+
+def parts_of(settings: Settings) -> tuple[str, ...]:
+    return registry.system_class(settings.system).parts
 
 
 def sweep_names() -> list[str]:
@@ -62,14 +67,14 @@ def load_sweep(
         defined = runpy.run_path(str(path))
         preset = preset or defined.get("CONFIG", DEFAULT_CONFIG)
         sweep = Sweep(path.stem, path.stem, preset, overrides or {}, [])
-        given = defined["get_sweep"](ConfigDict(dataclasses.asdict(sweep.base)))
+        given = defined["get_sweep"](config.as_config(sweep.base).unlock())
         if not isinstance(given, Mapping | ConfigDict) or not given.get("rows"):
             raise AiemError(f"{path}: get_sweep() must return a ConfigDict with rows")
         rows = [_row(entry, path) for entry in given["rows"]]
-        measure = given.get("measure", "system" if sweep.base.system == "two_stage" else "")
+        measure = given.get("measure", WHOLE if parts_of(sweep.base) else "")
         columns = {str(key): str(text) for key, text in given.get("columns", USUAL_COLUMNS.items())}
-    if measure not in ("", *MEASURES):
-        raise AiemError(f"{path}: measure must be one of {', '.join(MEASURES)}")
+    if (parts := parts_of(sweep.base)) and measure not in (*parts, WHOLE):
+        raise AiemError(f"{path}: measure must be one of {', '.join((*parts, WHOLE))}")
     if len(rows) > MOST_ROWS:
         raise AiemError(f"{path} has {len(rows):,} rows, and the limit is {MOST_ROWS:,}")
     names = [row.name for row in rows]

@@ -13,12 +13,11 @@ from typing import Any
 from etils import epath
 
 from aiem_jax import config
-from aiem_jax.data.prepare import Dataset
+from aiem_jax.data.prepare import Dataset, Images
 from aiem_jax.errors import AiemError
 from aiem_jax.platform import files
-from aiem_jax.settings import Settings
-from aiem_jax.sweep.file import STAGES, Row, Sweep
-from aiem_jax.systems.aiem.prepare_images import Images
+from aiem_jax.settings import NOTHING, Settings
+from aiem_jax.sweep.file import STAGES, Row, Sweep, parts_of
 
 PAPER_PRESETS = ("ablation", "youcook2", "vitt", "activitynet")
 PAPER_STAGES = {"captions": "caption_pretrain", "simulated": "simulated_pretrain"}
@@ -31,12 +30,6 @@ INHERITED = {
     "captions": (*_WEIGHTS, "vision.name", "vision.tokens"),
     "simulated": (*_WEIGHTS, "vision.", "time.", "data.speed_change"),
 }
-# These say where and how a run is computed, and not what it learns.
-INCIDENTAL = (
-    *("mesh.", "compute.", "data.store", "data.readers", "start.model", "train.accumulate"),
-    *("train.log_every", "train.checkpoint_every", "train.keep_checkpoints", "train.profile_step"),
-    "two_stage.stages",
-)
 log = logging.getLogger(__name__)
 
 
@@ -98,9 +91,7 @@ class Plan:
     def _check(self, seeds: int) -> None:
         rows, name = self.sweep.rows, self.sweep.name
         if self.sweep.measure and any(row.pretrain or row.table for row in rows):
-            raise AiemError(
-                f"{name} is for AIEM: the two-stage system has no pretraining or phrases"
-            )
+            raise AiemError(f"{name} is for AIEM: this system has no pretraining or phrases")
         if not 1 <= seeds <= MOST_SEEDS:
             raise AiemError(f"--seeds must be from 1 to {MOST_SEEDS}")
         if self.sources.images is None and len({tuple(row.pretrain) for row in rows}) > 1:
@@ -123,10 +114,8 @@ class Plan:
             settings = settings.override({"seed": settings.seed + repeat})
         except AiemError as error:
             raise AiemError(f"row {row.name!r}: {error}") from None
-        if bool(self.sweep.measure) != (settings.system == "two_stage"):
+        if bool(self.sweep.measure) != bool(parts_of(settings)):
             raise AiemError(f"{self.sweep.name} does not apply to system={settings.system}")
-        if self.sweep.measure and not settings.two_stage.stages:  # so that runs share them
-            settings = settings.override({"two_stage.stages": os.fspath(self.workdir / "stages")})
         retrieval = settings.retrieval
         if not retrieval.k:  # so that its run is shared, whichever table the others use
             settings = settings.override({"retrieval.table": ""})
@@ -151,20 +140,29 @@ class Plan:
     def _run(
         self, label: str, settings: Settings, data: Dataset | Images, earlier: Run | None
     ) -> Run:
-        changes = {"data.store": settings.data.store or os.fspath(self.workdir / "store")}
+        changes = {
+            name: key.value or os.fspath(self.workdir / key.shared)
+            for name, key in settings.described().items()
+            if key.shared
+        }
         if earlier:
             # In the paper, the reducer and the segment transformer are new after the first stage.
             parts = "decoder" if earlier.settings.pretrain.stage == "captions" else "all"
             changes |= {"start.model": os.fspath(earlier.folder), "start.parts": parts}
         elif not settings.start.model:
             changes["start.parts"] = "all"
-        settings, defaults = settings.override(changes), Settings().flat()
+        settings = settings.override(changes)
         # Defaults are left out, so that a key added in a later release renames nothing.
         identity = {
-            key: value
-            for key, value in settings.flat().items()
-            if value != defaults[key] and not key.startswith(INCIDENTAL)
+            name: key.value
+            for name, key in settings.described().items()
+            if key.value != key.default and key.invalidates > NOTHING and name != "start.model"
         }
+        if settings.system != Settings.system:  # which is the default of its own class
+            identity["system"] = settings.system
+        keys = settings.described()
+        if unfitted := [name for name in settings.explicit if name in keys and keys[name].fitted]:
+            identity["not fitted"] = unfitted
         origin = earlier.folder.name if earlier else settings.start.model
         if isinstance(data, Images):
             kind = settings.pretrain.stage

@@ -2,18 +2,19 @@
 
 import gc
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import jax
 
 from aiem_jax.errors import AiemError
 from aiem_jax.phrases.table import PhraseTable
 from aiem_jax.platform import files, hosts
+from aiem_jax.sweep.file import WHOLE
 from aiem_jax.sweep.plan import WITH, WITHOUT, Plan, Run
-from aiem_jax.systems.aiem.jobs import CaptioningJob
-from aiem_jax.systems.aiem.run import trained
+from aiem_jax.systems.runs import driver
 from aiem_jax.train import logs, workdir
 from aiem_jax.train.checkpoints import Checkpoints
+from aiem_jax.train.system import System
 
 FORMAT, VERSION = "sweep result", 1
 RESULT, FAILURE = "result.json", "failure.txt"
@@ -21,8 +22,6 @@ FINISHED = "finished"
 log = logging.getLogger(__name__)
 
 Scores = dict[str, dict[str, float]]  # by mode, then by metric
-# Trains a two-stage run as far as a mode needs, and scores it: (settings, data, folder, mode).
-Measure = Callable[..., dict[str, float]]
 
 
 def scores_of(run: Run) -> Scores | None:
@@ -44,7 +43,7 @@ def state(run: Run) -> str:
     return "started" if (run.folder / workdir.RUN).exists() else "not started"
 
 
-def carry_out(plan: Plan, runs: Sequence[Run], measure: Measure | None = None) -> list[Run]:
+def carry_out(plan: Plan, runs: Sequence[Run]) -> list[Run]:
     """Skips those that are finished, and returns those that failed."""
     failed = []
     for run in runs:
@@ -54,10 +53,7 @@ def carry_out(plan: Plan, runs: Sequence[Run], measure: Measure | None = None) -
             continue
         log.info("%s, in %s", heading, run.folder)
         try:
-            if plan.sweep.measure and measure:
-                _measure(plan, run, measure)
-            else:
-                _train_and_score(plan, run)
+            _train_and_score(plan, run)
         except Exception as error:  # whatever it is, the other runs may still work
             if jax.process_count() > 1:  # the other hosts may not have failed, and would wait
                 raise
@@ -85,14 +81,15 @@ def _train_and_score(plan: Plan, run: Run) -> None:
     if run.settings.retrieval.table:  # or a missing one would be found only after the encoding
         PhraseTable.load(run.settings.retrieval.table)
     hosts.on_first(lambda: (run.folder / FAILURE).unlink(missing_ok=True))
-    with trained(run.settings, run.data, run.folder) as job:
-        _keep(run, _score(job, run) if isinstance(job, CaptioningJob) else {})
-
-
-def _measure(plan: Plan, run: Run, measure: Measure) -> None:
-    hosts.on_first(lambda: (run.folder / FAILURE).unlink(missing_ok=True))
-    mode = plan.sweep.measure
-    _keep(run, {mode: measure(run.settings, run.data, run.folder, mode)})
+    measure = plan.sweep.measure
+    part = "" if measure == WHOLE else measure
+    with driver.started(run.settings, run.data, run.folder, part=part) as started:
+        if part:
+            _keep(run, {part: dict(started.system.measure())})
+        elif driver.finish(started) is None:
+            _keep(run, {})
+        else:
+            _keep(run, _score(started.system, run, measure))
 
 
 def _keep(run: Run, scores: Scores) -> None:
@@ -105,12 +102,13 @@ def _keep(run: Run, scores: Scores) -> None:
     hosts.on_first(write)
 
 
-def _score(job: CaptioningJob, run: Run) -> Scores:
+def _score(system: System, run: Run, measure: str) -> Scores:
     """At the last step. The best one was chosen on these videos, so its score would flatter."""
     last = hosts.from_first(lambda: logs.read_rows(run.folder / logs.VALIDATION)[-1])
-    step, retrieval = last.pop("step"), run.settings.retrieval
-    scores = {WITH if retrieval.k and retrieval.chance else WITHOUT: last}
+    retrieval = run.settings.retrieval
+    mode = measure or (WITH if retrieval.k and retrieval.chance else WITHOUT)
+    scores = {mode: dict(logs.Validation.of(last).scores)}
     if run.modes - scores.keys():
-        params = Checkpoints(run.folder / workdir.CHECKPOINTS).read_params(step)
-        scores[WITHOUT] = job.validate(params, lambda: False, retrieve=False) or {}
+        params = Checkpoints(run.folder / workdir.CHECKPOINTS).read_params(last["step"])
+        scores[WITHOUT] = dict(system.score_without_retrieval(params))
     return scores

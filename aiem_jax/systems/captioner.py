@@ -1,56 +1,50 @@
 """The public way to caption: load a model, then give it a file or a stream."""
 
+import dataclasses
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import nullcontext
-from typing import Protocol
+from typing import Any
 
 from aiem_jax.data.reads import Reads
 from aiem_jax.errors import AiemError
 from aiem_jax.events import Event
 from aiem_jax.media.video import Source, Video
-from aiem_jax.platform import files
 from aiem_jax.platform.files import PathLike
-from aiem_jax.systems.aiem.trained import TrainedModel
-from aiem_jax.systems.two_stage.offline import OfflineModel
+from aiem_jax.settings import SCORES, Settings
+from aiem_jax.systems import registry
 from aiem_jax.systems.zero_shot.model import ZeroShot
-from aiem_jax.train import model_folder
+from aiem_jax.train.system import Model
 
 ZERO_SHOT = "zero-shot"
 
 
-class Model(Protocol):
-    def events(self, video: Video, /) -> Iterator[Event]: ...
-
-
 class Captioner:
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, reads: Reads | None = None) -> None:
         self.model = model
+        self.reads = reads  # what a trained model takes in
 
     @classmethod
     def load(
-        cls, model: PathLike, phrases: PathLike | None = None, retrieve: bool = True
+        cls,
+        model: PathLike,
+        phrases: PathLike | None = None,
+        retrieve: bool = True,
+        config: Mapping[str, Any] | None = None,
     ) -> "Captioner":
         """An exported folder, or "zero-shot".
 
         `phrases`, a list with one on each line or a table from `aiem phrases`, replaces the model's
-        own. `retrieve=False` runs a trained model without any.
+        own. `retrieve=False` runs a trained model without any. `config` sets keys that need no new
+        training, as in `{"decode.beams": 1, "compute.dtype": "bfloat16"}`.
         """
-        if model != ZERO_SHOT:
-            if model_folder.is_two_stage(files.absolute(model)):
-                return cls(OfflineModel.load(model, phrases))
-            return cls(TrainedModel.load(model, phrases, retrieve))
-        if not retrieve:
-            raise AiemError(
-                "zero-shot does nothing but retrieve, so it cannot run without retrieval"
-            )
-        return cls(ZeroShot.load(phrases))
-
-    @property
-    def reads(self) -> Reads | None:
-        """What a trained model takes in."""
-        model = self.model
-        return model.assets.reads if isinstance(model, TrainedModel | OfflineModel) else None
+        if model == ZERO_SHOT:
+            return cls(ZeroShot.load(phrases, retrieve, _for_inference(Settings(), config)))
+        export = registry.load_export(model)
+        settings = _for_inference(export.assets.settings, config)
+        export = export._replace(assets=dataclasses.replace(export.assets, settings=settings))
+        system = registry.system_class(settings.system)
+        return cls(system.load(export, phrases, retrieve), export.assets.reads)
 
     def stream(self, source: Source | Video, timeout: float = 30.0) -> Iterator[Event]:
         """Yields each event once its segment is done, and never withdraws one.
@@ -58,8 +52,8 @@ class Captioner:
         `source` is a path, "-" for standard input, a URL, a binary file, or an iterable of
         (seconds, uint8 [H, W, 3]) pairs. Waiting `timeout` seconds for it raises an AiemError.
         """
-        if isinstance(self.model, OfflineModel):
-            raise AiemError("this two-stage model is offline, and cannot stream: use `caption`")
+        if not getattr(self.model, "online", True):
+            raise AiemError("this model is offline, and cannot stream: use `caption`")
         return self.events(source, timeout)
 
     def events(self, source: Source | Video, timeout: float = 30.0) -> Iterator[Event]:
@@ -78,8 +72,20 @@ class Captioner:
 
         `duration` is in seconds; a model trained with `data.features_per_second` does not need it.
         """
-        if not isinstance(self.model, TrainedModel | OfflineModel):
-            raise AiemError("only a model trained on feature files can read them")
         return self.model.caption_features(
             [paths] if isinstance(paths, str | os.PathLike) else paths, duration
         )
+
+
+def _for_inference(settings: Settings, config: Mapping[str, Any] | None) -> Settings:
+    if not config:
+        return settings
+    from aiem_jax.config import with_values
+
+    keys = settings.described()
+    if fixed := [name for name in config if name in keys and keys[name].invalidates > SCORES]:
+        raise AiemError(
+            f"{fixed[0]} was fixed by training. Only keys that decode or compute, "
+            "such as decode.* and compute.*, can be set when it is loaded"
+        )
+    return with_values(settings, config)

@@ -3,8 +3,8 @@
 import json
 import os
 import time
-from collections.abc import Callable, Collection, Iterable
-from typing import Any
+from collections.abc import Callable, Collection, Iterable, Mapping
+from typing import Any, NamedTuple
 
 from etils import epath
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
@@ -18,6 +18,28 @@ METRICS, VALIDATION, TENSORBOARD = "metrics.jsonl", "validation.jsonl", "tensorb
 UPLOAD_SECONDS = 60.0
 
 Row = dict[str, Any]
+
+
+class Validation(NamedTuple):
+    """What validating a checkpoint gives. It is stored as a row of validation.jsonl."""
+
+    scores: Mapping[str, float]
+    # The operating point that gave those scores, by config key. It goes into the export.
+    calibrated: Mapping[str, Any] = {}
+
+    def row(self, step: int) -> Row:
+        calibrated = {"calibrated": dict(self.calibrated)} if self.calibrated else {}
+        return {"step": step, **self.scores, **calibrated}
+
+    @classmethod
+    def of(cls, row: Row) -> "Validation":
+        scores = {name: row[name] for name in row if name not in ("step", "calibrated")}
+        return cls(scores, row.get("calibrated", {}))
+
+    def __str__(self) -> str:
+        scores = ", ".join(f"{name} {value:.1f}" for name, value in self.scores.items())
+        point = ", ".join(f"{name}={value}" for name, value in self.calibrated.items())
+        return f"{scores}, with {point}" if point else scores
 
 
 def read_rows(path: epath.Path) -> list[Row]:
@@ -110,7 +132,7 @@ class Logs:
     def _add(self, name: str, group: str, row: Row) -> None:
         if hosts.is_first():
             self.files[name].write(json.dumps(row).encode() + b"\n")
-            scalars = {f"{group}/{key}": value for key, value in row.items() if key != "step"}
+            scalars = {f"{group}/{key}": value for key, value in Validation.of(row).scores.items()}
             values = [Summary.Value(tag=tag, simple_value=value) for tag, value in scalars.items()]
             self._add_event(step=row["step"], summary=Summary(value=values))
 

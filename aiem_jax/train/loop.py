@@ -57,8 +57,8 @@ class Job(Protocol):
     def flops(self, tokens: float) -> float:
         """Of a step whose loss counts so many tokens; 0 if the job does not count them."""
 
-    def validate(self, params: Params, stop: Callable[[], bool]) -> dict[str, float] | None:
-        """The same scores on every host, or None on every host if `stop` cut it short."""
+    def validate(self, params: Params, stop: Callable[[], bool]) -> logs.Validation | None:
+        """The same result on every host, or None on every host if `stop` cut it short."""
 
 
 class Loop:
@@ -96,7 +96,7 @@ class Loop:
         return state._replace(params=self.job.starting_params(state.params))
 
     def _take_steps(self, state: State) -> None:
-        train, frozen = self.train, self.job.frozen(self.mesh)
+        train, frozen, seed = self.train, self.job.frozen(self.mesh), self.job.settings.seed
         positions = Positions(
             range(self.start, train.steps),
             train.batch_size,
@@ -115,7 +115,8 @@ class Loop:
             self.pace = Pace(batches, self.start)
             for step in range(self.start + 1, train.steps + 1):
                 profile.before(step, state)
-                state, metrics = self.stepper.step(state, frozen, batches.get(), self.stop.votes())
+                batch, votes = batches.get(), self.stop.votes()
+                state, metrics = self.stepper.step(state, frozen, batch, votes, seed)
                 unread.append((step, metrics))
                 saves, stops = self._save_due(step), False
                 # Before a save every loss is read, so no checkpoint follows one that is not finite.
@@ -131,7 +132,9 @@ class Loop:
 
     def _record(self, step: int, metrics: Metrics) -> bool:
         """Logs a step, and says whether the hosts are to stop."""
-        loss, grad_norm, learning_rate, tokens, stop = map(float, jax.device_get(metrics))
+        loss, grad_norm, learning_rate, tokens, stop, named = jax.tree.map(
+            float, jax.device_get(metrics)
+        )
         if not math.isfinite(loss + grad_norm):
             raise self._not_finite(step)
         self.saver.check()
@@ -144,7 +147,9 @@ class Loop:
                 "learning_rate": learning_rate,
             }
             row |= self.pace.since_last(step, self.train.batch_size)
-            self.logs.add_metrics(row)
+            if taken := sorted(named.keys() & row.keys()):
+                raise AiemError(f"the loss's metric {taken[0]!r} has a name that the log uses")
+            self.logs.add_metrics(row | named)
         self.bar.set_postfix_str(f"loss {loss:.3f}", refresh=False)
         self.bar.update()
         return bool(stop)
@@ -174,15 +179,13 @@ class Loop:
         """The step is saved first, so a stop can abandon this; the resumed run makes it up."""
         if not self._validation_due(step) or step in self.logs.validated:
             return
-        scores = self.job.validate(
+        validation = self.job.validate(
             to_local_device(state.params, self.mesh), self.stop.seen_anywhere
         )
-        if scores is None:
+        if validation is None:
             raise self.stop.stopped(step)
-        self.logs.add_validation({"step": step, **scores})
-        log.info(
-            "Step %d: %s", step, ", ".join(f"{name} {value:.1f}" for name, value in scores.items())
-        )
+        self.logs.add_validation(validation.row(step))
+        log.info("Step %d: %s", step, validation)
 
     def _finish_saving(self) -> None:
         """Older checkpoints go only once the newest is whole."""

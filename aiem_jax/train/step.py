@@ -1,7 +1,6 @@
 """The train step: one donated `jax.jit` over a named mesh, for any objective."""
 
-import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, Protocol
 
 import flax.linen as nn
@@ -16,14 +15,22 @@ from aiem_jax.settings import Settings, Train
 from aiem_jax.train.mesh import shardings
 
 
+class Loss(NamedTuple):
+    """The step minimises `total / weight`, each summed over the parts of a batch."""
+
+    total: jax.Array
+    weight: jax.Array  # how many things were summed, such as tokens
+    metrics: Mapping[str, jax.Array] = {}  # scalars by name, which are logged beside the loss
+
+
 class Objective(Protocol):
     def initial_params(self, key: jax.Array) -> Params:
         """Boxed with their logical axes."""
 
     def loss(
         self, params: Params, frozen: Any, batch: Any, key: jax.Array
-    ) -> tuple[jax.Array, jax.Array]:
-        """The loss summed over a batch, and how many things were summed."""
+    ) -> Loss | tuple[jax.Array, jax.Array]:
+        """Of a batch. `key` is new at each step. Without metrics, a plain pair will do."""
 
 
 class State(NamedTuple):
@@ -38,6 +45,7 @@ class Metrics(NamedTuple):
     learning_rate: jax.Array
     tokens: jax.Array
     stop: jax.Array  # whether any host has been asked to
+    named: Mapping[str, jax.Array]  # the loss's own
 
 
 def schedule(train: Train) -> optax.Schedule:
@@ -90,41 +98,48 @@ class Stepper:
 
     def gradients(
         self, params: Params, frozen: Any, batch: Any, key: jax.Array
-    ) -> tuple[jax.Array, jax.Array, Params]:
-        """The batch's summed loss, its count and its gradients, in `train.accumulate` parts."""
+    ) -> tuple[Loss, Params]:
+        """The batch's loss and the gradients of its total, in `train.accumulate` parts."""
         parts = self.settings.train.accumulate
-        of_part = functools.partial(
-            jax.value_and_grad(self.objective.loss, has_aux=True), params, frozen
-        )
 
-        def add_part(total: Any, index: jax.Array) -> tuple[Any, None]:
+        def of_part(part: Any, key: jax.Array) -> tuple[Loss, Params]:
+            def total(params: Params) -> tuple[jax.Array, Loss]:
+                loss = Loss(*self.objective.loss(params, frozen, part, key))
+                shares = {name: jnp.float32(value) / parts for name, value in loss.metrics.items()}
+                return loss.total, loss._replace(metrics=shares)
+
+            gradients, loss = jax.grad(total, has_aux=True)(params)
+            return loss, gradients
+
+        @jax.jit  # so that it is traced once, for its shapes and for the scan
+        def at(index: jax.Array) -> tuple[Loss, Params]:
             # Every `parts`-th row, so that each device keeps its own.
             part = jax.tree.map(
                 lambda a: constrain(a.reshape(-1, parts, *a.shape[1:])[:, index], "batch"), batch
             )
-            return jax.tree.map(jnp.add, total, of_part(part, jax.random.fold_in(key, index))), None
+            return of_part(part, jax.random.fold_in(key, index))
+
+        def add(sums: Any, index: jax.Array) -> tuple[Any, None]:
+            return jax.tree.map(jnp.add, sums, at(index)), None
 
         with on_mesh(self.mesh):
             if parts == 1:
-                (loss, count), gradients = of_part(batch, key)
-            else:
-                zeros = ((jnp.float32(0), jnp.float32(0)), jax.tree.map(jnp.zeros_like, params))
-                (loss, count), gradients = jax.lax.scan(add_part, zeros, jnp.arange(parts))[0]
-        return loss, count, gradients
+                return of_part(batch, key)
+            zeros = jax.tree.map(jnp.zeros_like, at.eval_shape(jnp.int32(0)))
+            return jax.lax.scan(add, zeros, jnp.arange(parts))[0]
 
     def _step(
-        self, state: State, frozen: Any, batch: Any, stop_votes: jax.Array
+        self, state: State, frozen: Any, batch: Any, stop_votes: Any = False, seed: Any = None
     ) -> tuple[State, Metrics]:
-        train = self.settings.train
-        # The seed sets the weights and the data. Left out here, all seeds share a compiled step.
-        key = jax.random.fold_in(jax.random.key(0), state.step)
-        loss, count, gradients = self.gradients(state.params, frozen, batch, key)
+        """Passing `seed` lets all seeds share a compiled step. It is the settings' by default."""
+        train, seed = self.settings.train, self.settings.seed if seed is None else seed
+        key = jax.random.fold_in(jax.random.key(seed), state.step)
+        (total, count, named), gradients = self.gradients(state.params, frozen, batch, key)
         norm = optax.tree.norm(gradients) / count
         # The mean and the clipping are one factor, which saves a pass over every gradient.
         gradients = optax.tree.scale(jnp.minimum(1, train.clip_norm / norm) / count, gradients)
         updates, optimizer = self.optimizer.update(gradients, state.optimizer, state.params)
         params: Any = optax.apply_updates(state.params, updates)
         rate = jnp.asarray(schedule(train)(state.step))
-        return State(state.step + 1, params, optimizer), Metrics(
-            loss / count, norm, rate, count, stop_votes.any()
-        )
+        metrics = Metrics(total / count, norm, rate, count, jnp.any(stop_votes), named)
+        return State(state.step + 1, params, optimizer), metrics

@@ -7,26 +7,19 @@ from typing import Any
 
 from etils import epath
 
-from aiem_jax.errors import AiemError
+from aiem_jax.errors import AiemError, some_of
 from aiem_jax.platform import files
-from aiem_jax.settings import Settings, from_dict
+from aiem_jax.settings import CHECKPOINTS as FIXED
+from aiem_jax.settings import NOTHING, Settings
 from aiem_jax.train import logs
-from aiem_jax.train.checkpoints import Checkpoints
 
 CHECKPOINTS, ASSETS, MODEL, RUN = "checkpoints", "assets", "model", "run.json"
-STAGES = "stages"
-FORMAT, VERSION = "training run", 1
-
-# These change neither the model's shape, nor the data, nor its order. The names of pretrained
-# models and tables may change too, since their content is compared instead.
-# A two-stage key trains the stages that it reaches anew, beside the old ones.
-MAY_CHANGE = ("train.", "mesh.", "compute.", "decode.", "data.store", "data.readers", "two_stage.")
-MAY_NOT_CHANGE = ("train.batch_size",)
+FORMAT, VERSION = "training run", 2
 log = logging.getLogger(__name__)
 
 
-def record_run(workdir: epath.Path, settings: Settings, fingerprint: Mapping[str, str]) -> None:
-    """Comes before anything of the run is written. The caller holds the lock."""
+def require_free(workdir: epath.Path) -> None:
+    """For a run that starts from the beginning, which must replace nothing of value."""
     if not (workdir / RUN).exists():
         ours = (CHECKPOINTS, logs.METRICS, logs.VALIDATION)
         if foreign := [name for name in ours if (workdir / name).exists()]:
@@ -34,13 +27,15 @@ def record_run(workdir: epath.Path, settings: Settings, fingerprint: Mapping[str
                 f"{workdir} holds no run of aiem, and its {' and '.join(foreign)} would be "
                 "overwritten: choose another --workdir"
             )
-    elif system_of(workdir) != settings.system:
-        _refuse(workdir, [f"system (was {system_of(workdir)!r}, now {settings.system!r})"])
-    elif (workdir / MODEL).exists() and not _has_checkpoints(workdir, settings):
+    elif (workdir / MODEL).exists():
         raise AiemError(
             f"{workdir} holds a finished run without its checkpoints, and training from the start "
             f"would replace {workdir / MODEL}: move that away, or choose another --workdir"
         )
+
+
+def record_run(workdir: epath.Path, settings: Settings, fingerprint: Mapping[str, str]) -> None:
+    """Comes before anything of the run is written. The caller holds the lock."""
     files.remove_scratch(workdir / ASSETS)
     for folder in files.children(workdir / ASSETS) if (workdir / ASSETS).is_dir() else []:
         files.remove_if_half_moved(folder)
@@ -48,30 +43,49 @@ def record_run(workdir: epath.Path, settings: Settings, fingerprint: Mapping[str
     files.write_manifest(workdir / RUN, FORMAT, VERSION, content)
 
 
-def require_same_settings(workdir: epath.Path, settings: Settings) -> None:
-    """Of a run that has checkpoints. This is quick, so it comes before any preparation."""
-    run = recorded(workdir)
-    saved, now = from_dict(Settings, run["settings"]).flat(), settings.flat()
-    by_content = run["data"]
-    fixed = [
-        key
-        for key in now
-        if key in MAY_NOT_CHANGE or not (key.startswith(MAY_CHANGE) or key in by_content)
-    ]
-    changes = {
-        key: f"{key} (was {saved[key]!r}, now {now[key]!r})"
-        for key in now
-        if saved[key] != now[key]
+def on_this_machine(saved: Settings, now: Settings) -> Settings:
+    """A run's settings, with the present values of the keys that only say how it is computed."""
+    keys, values = saved.described(), now.flat()
+    local = [name for name in keys if keys[name].invalidates == NOTHING and name in values]
+    return saved.override({name: values[name] for name in local})
+
+
+def resumed_settings(workdir: epath.Path, saved: Settings, now: Settings) -> Settings:
+    """Those that the run started with, and the changes that the user asks for, if they are allowed.
+
+    A preset's own values may change between releases, so they ask for nothing.
+    """
+    before, keys = saved.described(), now.described()
+    same_preset = saved.preset in (None, now.preset)
+    asked = {
+        name: key.value
+        for name, key in keys.items()
+        if name in now.explicit or not (same_preset or key.fitted)
     }
-    _refuse(workdir, [changes[key] for key in fixed if key in changes])
-    reached = max(Checkpoints(workdir / CHECKPOINTS).steps(), default=0)
-    if reached > settings.train.steps:
-        raise AiemError(
-            f"{workdir} has reached step {reached}, and train.steps is {settings.train.steps}: "
-            "raise it, or export an earlier checkpoint with `aiem export --step`"
-        )
+    was = {name: repr(before[name].value) if name in before else "not set" for name in asked}
+    changes = {
+        name: f"{name} (was {was[name]}, now {value!r})"
+        for name, value in asked.items()
+        if name not in before or before[name].value != value
+    }
+    by_content = recorded(workdir)["data"]  # names of pretrained models and tables, which may move
+    fixed = [
+        name
+        for name in changes
+        if name not in before or (keys[name].invalidates == FIXED and name not in by_content)
+    ]
+    _refuse(workdir, [changes[name] for name in (["system"] if "system" in fixed else fixed)])
+    settings = dataclasses.replace(
+        on_this_machine(saved, now).override(asked),
+        preset=now.preset,
+        explicit=tuple(sorted({*saved.explicit, *now.explicit})),
+    )
     if changes:
         log.info("Changed since the last start: %s", ", ".join(changes.values()))
+    values = settings.flat()
+    if kept := [n for n in keys if n in values and values[n] != keys[n].value]:
+        log.info("The run keeps its own %s", some_of(f"{n}={values[n]}" for n in kept))
+    return settings
 
 
 def require_same_data(workdir: epath.Path, fingerprint: Mapping[str, str]) -> None:
@@ -83,21 +97,6 @@ def require_same_data(workdir: epath.Path, fingerprint: Mapping[str, str]) -> No
 
 def recorded(workdir: epath.Path) -> dict[str, Any]:
     return files.read_manifest(workdir / RUN, FORMAT, VERSION)
-
-
-def system_of(workdir: epath.Path) -> str:
-    return from_dict(Settings, recorded(workdir)["settings"]).system
-
-
-def stages_folder(workdir: epath.Path, settings: Settings) -> epath.Path:
-    """Of a two-stage run."""
-    return files.absolute(settings.two_stage.stages or workdir / STAGES)
-
-
-def _has_checkpoints(workdir: epath.Path, settings: Settings) -> bool:
-    if settings.system == "two_stage":
-        return stages_folder(workdir, settings).exists()
-    return bool(Checkpoints(workdir / CHECKPOINTS).steps())
 
 
 def _refuse(workdir: epath.Path, changes: list[str]) -> None:

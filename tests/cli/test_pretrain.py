@@ -3,12 +3,12 @@ import shutil
 
 import numpy as np
 import pytest
-from etils import epath
 
 from aiem_jax import Captioner
 from aiem_jax.backbones.weight_import import load_text
 from aiem_jax.cli.main import main
-from aiem_jax.train import model_folder
+from aiem_jax.systems.aiem.assets import Assets
+from aiem_jax.systems.registry import load_export
 from tests.tiny_data import flags, paper_config, stream_config, train_command, write_dataset
 from tests.tiny_images import write_folder, write_shards
 
@@ -19,7 +19,7 @@ def pretrain(preset, images, workdir, values):
 
 
 def weights(run):
-    return model_folder.load(epath.Path(run / "model"))[1]
+    return load_export(run / "model")[1]
 
 
 @pytest.mark.parametrize(
@@ -94,7 +94,8 @@ def test_base_retrieves_with_no_fitted_map_and_starts_from_the_text_tower(tmp_pa
     values |= {"train.steps": 1, "train.batch_size": 8, "train.learning_rate": 0}
     data = write_dataset(tmp_path / "data")
     assert main(train_command(data, tmp_path / "run", values, "base", val=False)) == 0
-    assets, params, _ = model_folder.load(epath.Path(tmp_path / "run/model"))
+    stored, params, _ = load_export(tmp_path / "run/model")
+    assets = Assets.of(stored)
     assert assets.table is not None and assets.maps is None
     tower = load_text(towers["siglip"])[1]["text"]["stack"]["block_0"]
     np.testing.assert_equal(params["decoder"]["text"]["stack"]["block_0"], tower)

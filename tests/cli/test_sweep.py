@@ -8,7 +8,7 @@ from etils import epath
 
 from aiem_jax.cli.main import main
 from aiem_jax.data.order import Positions
-from aiem_jax.data.prepare import Dataset
+from aiem_jax.data.prepare import Dataset, gather
 from aiem_jax.data.splits import Inputs
 from aiem_jax.sweep.file import load_sweep, sweep_names
 from aiem_jax.sweep.plan import Plan, Sources
@@ -100,7 +100,7 @@ def test_each_distinct_variant_takes_a_step(tmp_path, data, towers):
     mesh = make_mesh((1, 1, 1))
     fresh = np.random.default_rng(0)  # drawing the weights here saves compiling initialisers
     for settings, label in variants.items():
-        job = CaptioningJob(prepare(settings, dataset, folder), None)
+        job = CaptioningJob(prepare(settings, gather(settings, dataset, folder)), None)
         stepper = Stepper(job.objective, job.settings, mesh)
         state = jax.tree.map(
             lambda a: jax.device_put(fresh.uniform(0, 0.1, a.shape).astype(a.dtype), a.sharding),

@@ -9,7 +9,7 @@ from etils import epath
 from aiem_jax.config import load_settings
 from aiem_jax.data import checksums, footage
 from aiem_jax.data.order import Positions
-from aiem_jax.data.prepare import Dataset
+from aiem_jax.data.prepare import Dataset, gather
 from aiem_jax.data.splits import Inputs
 from aiem_jax.errors import AiemError
 from aiem_jax.systems.aiem.prepare import prepare
@@ -24,9 +24,8 @@ def data(tmp_path):
 def run(data, values, features=False, train=("train.json",)):
     inputs = Inputs(None, [str(data / "features")]) if features else Inputs(str(data / "videos"))
     dataset = Dataset(inputs, [str(data / name) for name in train], [str(data / "val.json")])
-    return prepare(
-        load_settings("small").override(values), dataset, epath.Path(data.parent / "run")
-    )
+    settings = load_settings("small").override(values)
+    return prepare(settings, gather(settings, dataset, epath.Path(data.parent / "run")))
 
 
 def edit(path, change):

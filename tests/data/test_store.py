@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from aiem_jax.config import load_settings
 from aiem_jax.data import checksums, encoding, footage, store
 from aiem_jax.data.footage import Footage
-from aiem_jax.data.prepare import Dataset
+from aiem_jax.data.prepare import Dataset, gather
 from aiem_jax.data.splits import Inputs
 from aiem_jax.errors import AiemError
 from aiem_jax.platform import files, hosts
@@ -71,7 +71,7 @@ def test_whatever_is_damaged_in_the_store_is_made_again(tmp_path, towers):
     settings = load_settings("demo").override(stream_config(towers))
 
     def stored():
-        prepare(settings, dataset, epath.Path(tmp_path / "run"))
+        prepare(settings, gather(settings, dataset, epath.Path(tmp_path / "run")))
         paths = (tmp_path / "run/store").rglob("*.*")
         return {path: path.read_bytes() for path in paths}
 

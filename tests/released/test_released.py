@@ -12,9 +12,9 @@ from aiem_jax.backbones import pretrained
 from aiem_jax.backbones.towers import TextEncoder
 from aiem_jax.cli.main import main
 from aiem_jax.data import footage
+from aiem_jax.keys import flattened
 from aiem_jax.metrics import scorer
 from aiem_jax.phrases.table import PhraseTable
-from aiem_jax.settings import Settings, from_dict
 from tests.tiny_data import train_command
 
 pytestmark = pytest.mark.usefixtures("exact_products")
@@ -71,8 +71,8 @@ def test_a_stopped_run_resumes_without_encoding_again(recorded, monkeypatch, cap
     monkeypatch.setattr(footage, "encode", lambda *_: pytest.fail("a video was encoded again"))
     before, logged = stored(), losses()
     # Presets may change between releases, so every key is given as the run had it.
-    settings = from_dict(Settings, json.loads(Path("run/run.json").read_text())["settings"])
-    assert main(train_command(Path(), "run", settings.flat())) == 0
+    settings = flattened(json.loads(Path("run/run.json").read_text())["settings"])
+    assert main(train_command(Path(), "run", settings)) == 0
     assert "Resuming from step 400" in capsys.readouterr().err
     assert stored() == before
     # The log was ahead of the checkpoint, so it holds the loss that the release went on to.

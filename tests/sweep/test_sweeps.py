@@ -11,7 +11,7 @@ from PIL import Image
 from aiem_jax.cli.main import main
 from aiem_jax.config import load_settings
 from aiem_jax.data.phrase_store import subsample
-from aiem_jax.data.prepare import Dataset
+from aiem_jax.data.prepare import Dataset, Images
 from aiem_jax.data.splits import Inputs
 from aiem_jax.errors import AiemError, Stopped
 from aiem_jax.phrases.corpus import Phrase
@@ -23,7 +23,6 @@ from aiem_jax.sweep.plan import WITH, WITHOUT, Plan, Sources
 from aiem_jax.sweep.report import Report
 from aiem_jax.systems.aiem import sizing
 from aiem_jax.systems.aiem.configured import ConfiguredModel
-from aiem_jax.systems.aiem.prepare_images import Images
 from aiem_jax.text.time_tokens import time_format
 from aiem_jax.text.tokens import TokenIds
 from tests.tiny_data import stream_config
@@ -187,13 +186,14 @@ def test_a_failure_spares_the_other_runs_and_a_stop_does_not(plan, monkeypatch):
     errors = {pretraining.folder: RuntimeError("out of memory\nand more")}
 
     @contextlib.contextmanager
-    def trained(settings, data, folder):
+    def started(settings, data, folder, part):
         tried.append(folder)
         if folder in errors:
             raise errors[folder]
         yield None
 
-    monkeypatch.setattr(sweep_runs, "trained", trained)
+    monkeypatch.setattr(sweep_runs.driver, "started", started)
+    monkeypatch.setattr(sweep_runs.driver, "finish", lambda _: None)
     monkeypatch.setattr(jax, "clear_caches", lambda: None)
     assert sweep_runs.carry_out(made, made.runs) == [pretraining, follower]
     assert tried == [pretraining.folder, independent.folder]

@@ -8,8 +8,8 @@ import time
 import jax
 import pytest
 
-from aiem_jax.platform import files
-from aiem_jax.train import logs, model_folder
+from aiem_jax.systems.registry import load_export
+from aiem_jax.train import logs
 from aiem_jax.train.checkpoints import COMMITTED
 from tests.tiny_data import stream_config, train_command, write_dataset
 from tests.train.processes import finished, logged, run, started, weights
@@ -88,7 +88,7 @@ def test_a_run_that_is_killed_again_and_again_ends_bit_identical(tmp_path, tower
     assert logged(killed, "loss") == logged(calm, "loss")
     assert (killed / logs.VALIDATION).read_text() == (calm / logs.VALIDATION).read_text()
     assert weights(killed).tobytes() == weights(calm).tobytes()
-    exported = [model_folder.load(files.absolute(run / "model"))[1] for run in (calm, killed)]
+    exported = [load_export(run / "model")[1] for run in (calm, killed)]
     assert jax.tree.all(jax.tree.map(lambda a, b: a.tobytes() == b.tobytes(), *exported))
     assert sorted(os.listdir(killed)) == sorted(os.listdir(calm))
     assert sorted(os.listdir(killed / "checkpoints")) == sorted(os.listdir(calm / "checkpoints"))

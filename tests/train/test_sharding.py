@@ -52,7 +52,7 @@ def setup(shape, variant="video", **overrides):
 @functools.cache
 def loss_and_gradients(shape, variant="video", **overrides):
     stepper, *arguments = setup(shape, variant, **overrides)
-    loss, count, gradients = jax.device_get(
+    (loss, count, _), gradients = jax.device_get(
         jax.jit(stepper.gradients)(*arguments, jax.random.key(0))
     )
     return jax.tree.map(lambda total: total / count, (loss, gradients))

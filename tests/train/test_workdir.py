@@ -1,9 +1,11 @@
+import dataclasses
 import shutil
 
 import pytest
 from etils import epath
 
 from aiem_jax.cli.main import main
+from aiem_jax.config import load_settings
 from aiem_jax.errors import AiemError
 from aiem_jax.platform import files
 from aiem_jax.settings import Settings
@@ -26,19 +28,37 @@ def test_a_changed_model_is_refused_by_its_keys(folder):
     changed = Settings().override({"model.width": 256, "train.batch_size": 4, "mesh.fsdp": 2})
     keys = r"in model.width \(was 512, now 256\), train.batch_size \(was 16, now 4\)\. "
     with pytest.raises(AiemError, match=keys):
-        workdir.require_same_settings(folder, changed)
+        workdir.resumed_settings(folder, Settings(), changed)
 
 
 def test_what_may_change_is_reported(folder, caplog):
     changes = {"train.steps": 100, "mesh.fsdp": 2, "data.store": "/x", "vision.name": "/moved"}
     with caplog.at_level("INFO", "aiem_jax"):
-        workdir.require_same_settings(folder, Settings().override(changes))
+        resumed = workdir.resumed_settings(folder, Settings(), Settings().override(changes))
     assert all(key in caplog.text for key in changes)
+    assert resumed == Settings().override(changes)
 
 
-def test_fewer_steps_than_were_taken_are_refused(folder):
-    with pytest.raises(AiemError, match=r"has reached step 100, and train\.steps is 99"):
-        workdir.require_same_settings(folder, Settings().override({"train.steps": 99}))
+def test_a_run_keeps_its_settings_when_its_preset_changes_but_not_its_machine(folder):
+    first = {"model.width": 256, "train.steps": 300, "mesh.fsdp": 2}
+    saved = dataclasses.replace(Settings().override(first), preset="two_stage")
+    now = load_settings("two_stage", ["--config.train.learning_rate=0.5"])
+    resumed = workdir.resumed_settings(folder, saved, now)
+    assert resumed == saved.override({"mesh.fsdp": 1, "train.learning_rate": 0.5})
+    assert set(resumed.explicit) == {*first, "train.learning_rate"}
+
+
+def test_another_preset_is_refused_by_what_differs(folder):
+    saved = load_settings("youcook2")
+    assert workdir.resumed_settings(folder, saved, load_settings("vitt")) == saved
+    with pytest.raises(AiemError, match=r"vision\.grid \(was 3, now 1\)"):
+        workdir.resumed_settings(folder, saved, load_settings("ablation"))
+
+
+def test_fewer_steps_than_were_taken_are_refused(folder, capsys):
+    words = train_command(folder, folder, {"train.steps": 99, "train.batch_size": 16}, "youcook2")
+    assert main(words) == 1
+    assert "has reached step 100, and train.steps is 99" in capsys.readouterr().err
 
 
 def test_changed_data_is_refused_by_its_argument(folder):
@@ -49,16 +69,16 @@ def test_changed_data_is_refused_by_its_argument(folder):
 
 def test_an_emptied_run_does_not_replace_its_model(folder):
     (folder / "checkpoints").rmtree()
-    workdir.record_run(folder, Settings(), DATA)
+    workdir.require_free(folder)
     (folder / "model").mkdir()
     with pytest.raises(AiemError, match="without its checkpoints"):
-        workdir.record_run(folder, Settings(), DATA)
+        workdir.require_free(folder)
 
 
 def test_another_programs_files_are_not_overwritten(folder):
     (folder / workdir.RUN).unlink()
     with pytest.raises(AiemError, match="its checkpoints would be overwritten"):
-        workdir.record_run(folder, Settings(), DATA)
+        workdir.require_free(folder)
 
 
 @pytest.mark.slow

@@ -19,6 +19,7 @@ from aiem_jax.platform import files, hosts, runtime
 from aiem_jax.settings import Settings
 from aiem_jax.systems.evaluation import caption_each
 from aiem_jax.train.lock import locked
+from aiem_jax.train.logs import Validation
 from aiem_jax.train.loop import Loop
 from aiem_jax.train.mesh import make_mesh
 
@@ -66,7 +67,9 @@ class ToyJob:
     def validate(self, params, stop):
         names = [str(number) for number in range(101)]
         done, _ = caption_each(names, lambda name: self.at_video(name) or [], stop)
-        return {"cider": next(self.scores, 1.0), "f1": 0.0} if len(done) == len(names) else None
+        if len(done) < len(names):
+            return None
+        return Validation({"cider": next(self.scores, 1.0), "f1": 0.0})
 
 
 def train(folder, shape=(1, 1, 1), **options):

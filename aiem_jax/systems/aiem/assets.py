@@ -1,26 +1,24 @@
-"""Everything about a model but its weights. A run folder and an export both hold these files."""
+"""Everything about an AIEM model but its weights."""
 
 import dataclasses
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
-from etils import epath
 
 from aiem_jax.annotations.ids import bare_id
 from aiem_jax.data.reads import Reads
-from aiem_jax.errors import AiemError
+from aiem_jax.keys import from_dict
 from aiem_jax.nn.runtime import Runtime
 from aiem_jax.phrases.retrieval import SHARED, PhraseIndex
 from aiem_jax.phrases.table import PhraseTable
-from aiem_jax.platform import files
-from aiem_jax.settings import Settings, from_dict
+from aiem_jax.settings import Settings
 from aiem_jax.systems.aiem.configured import ConfiguredModel, Sizes
 from aiem_jax.text.time_tokens import time_format
 from aiem_jax.text.vocabulary import Vocabulary
+from aiem_jax.train.model_folder import StoredAssets, parsing
 
-FORMAT, VERSION = "AIEM model", 1
-MANIFEST, TOKENIZER, PHRASES, MAPS = "model.json", "tokenizer.json", "phrases", "retrieval_map.npy"
+MAPS = "retrieval_map"
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,33 +42,17 @@ class Assets:
         tokens = self.vocabulary.padded(self.table.texts, self.settings.retrieval.phrase_tokens)
         return PhraseIndex(self.table.embeddings, tokens, np.array(owners, np.int32), self.maps)  # type: ignore[arg-type]
 
-    def save(self, folder: epath.Path) -> None:
-        folder.mkdir(parents=True, exist_ok=True)
-        files.write_text(folder / TOKENIZER, self.vocabulary.json)
-        if self.table is not None:
-            self.table.save(folder / PHRASES)
-        if self.maps is not None:
-            files.save_array(folder / MAPS, self.maps)
-        described = {
-            name: dataclasses.asdict(getattr(self, name)) for name in ("settings", "sizes", "reads")
-        }
-        files.write_manifest(folder / MANIFEST, FORMAT, VERSION, described)
+    def stored(self) -> StoredAssets:
+        arrays = {} if self.maps is None else {MAPS: self.maps}
+        facts = dataclasses.asdict(self.sizes)
+        return StoredAssets(
+            self.settings, self.reads, self.vocabulary.json, facts, self.table, arrays
+        )
 
     @classmethod
-    def load(cls, folder: epath.Path) -> "Assets":
-        manifest = files.read_manifest(folder / MANIFEST, FORMAT, VERSION)
-        try:
-            settings, reads = (
-                from_dict(Settings, manifest["settings"]),
-                from_dict(Reads, manifest["reads"]),
-            )
-            sizes = from_dict(Sizes, manifest["sizes"])
-            bins = time_format(settings.time).bins
-            vocabulary = Vocabulary((folder / TOKENIZER).read_bytes().decode(), bins)
-        except Exception as error:  # `tokenizers` raises plain Exception
-            raise AiemError(f"{folder} is damaged: {type(error).__name__}: {error}") from None
-        table = PhraseTable.load(folder / PHRASES) if settings.retrieval.k else None
-        maps = (
-            files.load_array(folder / MAPS) if settings.fits_retrieval_map(reads.features) else None
-        )
-        return cls(settings, sizes, reads, vocabulary, table, maps)
+    def of(cls, stored: StoredAssets) -> "Assets":
+        with parsing(stored.source):
+            sizes = from_dict(Sizes, stored.facts)
+            vocabulary = Vocabulary(stored.tokenizer, time_format(stored.settings.time).bins)
+        maps = stored.arrays.get(MAPS)
+        return cls(stored.settings, sizes, stored.reads, vocabulary, stored.table, maps)

@@ -15,9 +15,9 @@ from aiem_jax.systems.aiem.batch import Batch
 from aiem_jax.systems.aiem.objective import Captioning, Frozen
 from aiem_jax.systems.aiem.prepare import Prepared
 from aiem_jax.systems.aiem.prepare_images import PreparedImages
-from aiem_jax.systems.aiem.trained import TrainedModel
+from aiem_jax.systems.aiem.validation import Validation
 from aiem_jax.systems.aiem.warm_start import WarmStart
-from aiem_jax.systems.evaluation import caption_each, score_once
+from aiem_jax.train import logs
 from aiem_jax.train.mesh import place
 
 
@@ -68,21 +68,11 @@ class CaptioningJob(ModelJob):
 
     def validate(
         self, params: Params, stop: Callable[[], bool], retrieve: bool = True
-    ) -> dict[str, float] | None:
-        prepared = self.prepared
-        model = TrainedModel(
-            self.assets, params, retrieves=retrieve and self.settings.retrieval.chance > 0
-        )
-        names = sorted({name for videos in prepared.references for name in videos})
-
-        def caption(name: str) -> list:
-            entry = prepared.entries[name]
-            return model.caption_footage(prepared.tokens.footage(entry), entry.duration)
-
-        predictions, problems = caption_each(names, caption, stop)
-        if len(predictions) + len(problems) < len(names):
-            return None
-        return score_once(self.scorer, predictions, prepared.references, stop)
+    ) -> logs.Validation | None:
+        validation = Validation(self.prepared, self.scorer, stop)
+        found = validation.search(params, retrieve)
+        scores = None if found is None else validation.score(found, self.settings.decode)
+        return None if scores is None else logs.Validation(scores)
 
 
 class PretrainingJob(ModelJob):
@@ -95,5 +85,5 @@ class PretrainingJob(ModelJob):
     def batches(self, positions: Positions) -> Iterator[Batch]:
         return self.videos.batches(positions)
 
-    def validate(self, params: Params, stop: Callable[[], bool]) -> dict[str, float] | None:
+    def validate(self, params: Params, stop: Callable[[], bool]) -> logs.Validation | None:
         raise TypeError("pretraining has no validation set")

@@ -6,12 +6,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from etils import epath
 
 from aiem_jax.backbones import pretrained
 from aiem_jax.data import phrase_store
 from aiem_jax.data.order import Positions
-from aiem_jax.data.prepare import Dataset, gather
+from aiem_jax.data.prepare import Gathered
 from aiem_jax.data.read_ahead import read_ahead
 from aiem_jax.data.splits import Item
 from aiem_jax.data.token_store import Entry, TokenStore
@@ -58,17 +57,14 @@ class Prepared:
         return batches(located, len(positions.slots), self.tokens, self.assets.sizes, tables)
 
 
-def prepare(
-    settings: Settings, dataset: Dataset, workdir: epath.Path, tokenizer: str | None = None
-) -> Prepared:
+def prepare(settings: Settings, data: Gathered, tokenizer: str | None = None) -> Prepared:
     """`tokenizer` is that of an earlier stage, as JSON."""
-    data = gather(settings, dataset, workdir)
     store, tokens, reads, references = data.store, data.tokens, data.reads, data.references
     items = [item for source in data.sources for item in source]
     numbers = {name: number for number, name in enumerate(sorted({item.id for item in items}))}
     held_out = sorted({name for videos in references for name in videos})
 
-    settings = _fit_window(tokens.settings, items)
+    settings = _fit_window(settings.for_features() if reads.features else settings, items)
     table, maps = None, None
     if settings.retrieval.k:
         table = phrase_store.phrase_table(items, held_out, settings.retrieval, store)

@@ -1,7 +1,6 @@
 """From captioned images to all that a pretraining stage reads."""
 
 import logging
-from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
@@ -11,6 +10,7 @@ from etils import epath
 from aiem_jax.backbones import pretrained
 from aiem_jax.data.image_text import ImageText
 from aiem_jax.data.order import shuffled
+from aiem_jax.data.prepare import Images
 from aiem_jax.data.reads import Reads
 from aiem_jax.data.views import Pixels, Pool
 from aiem_jax.errors import AiemError
@@ -26,11 +26,6 @@ from aiem_jax.text.vocabulary import Vocabulary
 SURVEYED_IMAGES = 10_000  # whose captions give a fresh vocabulary, and the targets' length
 KEPT_CAPTIONS = 0.99  # every target is padded for the longest caption, so the rare long ones go
 log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class Images:
-    paths: Sequence[str]  # folders, captions files or shards
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,6 +1,5 @@
 """A trained model, and the ways to feed it: frames as they come, stored tokens, feature files."""
 
-import dataclasses
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -18,7 +17,6 @@ from aiem_jax.media.grids import grids
 from aiem_jax.nn.layers import Params
 from aiem_jax.nn.local_devices import LocalDevices
 from aiem_jax.nn.runtime import for_inference
-from aiem_jax.phrases.swapping import table_for
 from aiem_jax.platform import files
 from aiem_jax.systems.aiem.assets import Assets
 from aiem_jax.systems.aiem.decoding import Decoding, Weights
@@ -26,7 +24,6 @@ from aiem_jax.systems.aiem.search import Found, Part, Search
 from aiem_jax.systems.aiem.shown_phrases import ShownPhrases
 from aiem_jax.systems.encoded import Encoded, encode_videos, stream_end
 from aiem_jax.text.time_tokens import time_format
-from aiem_jax.train import model_folder
 
 
 class TrainedModel:
@@ -44,19 +41,6 @@ class TrainedModel:
         self.device = LocalDevices(1)
         weights = Weights(params, assets.vocabulary.words(), assets.phrase_index())
         self.weights = self.device.replicate(weights._replace(floor=None))
-
-    @classmethod
-    def load(
-        cls, path: files.PathLike, phrases: files.PathLike | None = None, retrieve: bool = True
-    ) -> "TrainedModel":
-        assets, params, vit = model_folder.load(files.absolute(path))
-        retrieval = assets.settings.retrieval
-        if phrases is not None:
-            if assets.table is None or not retrieval.chance or not retrieve:
-                raise AiemError(f"{path} is run without retrieval, so phrases would change nothing")
-            assets = dataclasses.replace(assets, table=table_for(phrases, assets.table))
-        encoder = VisionEncoder(*vit, assets.settings.compute) if vit else None
-        return cls(assets, params, encoder, retrieve and retrieval.chance > 0)
 
     def events(self, source: video.Video) -> Iterator[Event]:
         """Each event, as soon as the last frame of its segment has come."""

@@ -19,10 +19,11 @@ from aiem_jax.errors import AiemError
 from aiem_jax.nn.layers import Params
 from aiem_jax.platform import files, hosts
 from aiem_jax.settings import Settings
+from aiem_jax.systems import registry
 from aiem_jax.systems.aiem import sizing
 from aiem_jax.systems.aiem.assets import Assets
 from aiem_jax.text.time_tokens import StreamTime
-from aiem_jax.train import model_folder, workdir
+from aiem_jax.train import workdir
 from aiem_jax.train.mesh import place
 
 REPORT = "started_from.txt"
@@ -43,7 +44,13 @@ class WarmStart:
     def __init__(self, settings: Settings, run: epath.Path) -> None:
         """Refuses at once what could not be loaded later, after hours of preparation."""
         self.folder, self.run = _exported(settings.start.model), run
-        self.earlier = Assets.load(self.folder)
+        stored = registry.load_assets(self.folder)
+        if stored.settings.system != settings.system:
+            raise AiemError(
+                f"start.model is a model of system={stored.settings.system}, and this run has "
+                f"system={settings.system}"
+            )
+        self.earlier = Assets.of(stored)
         self.tokenizer = self.earlier.vocabulary.json
         self._require_same_decoder(settings)
         if settings.start.parts == "all":
@@ -74,7 +81,9 @@ class WarmStart:
 
     def load(self, fresh: Params, assets: Assets) -> Params:
         """Says what it did in the log, and in the run's folder."""
-        params, counts = transfer(model_folder.load(self.folder)[1], self.earlier, fresh, assets)
+        params, counts = transfer(
+            registry.load_export(self.folder).params, self.earlier, fresh, assets
+        )
         lines = [f"Starting from {self.folder}:"]
         lines += [f"  {part:<26}{count:>13,}  {fate}" for (part, fate), count in counts.items()]
         loaded = sum(count for (_, fate), count in counts.items() if fate == LOADED)

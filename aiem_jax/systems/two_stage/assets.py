@@ -5,13 +5,9 @@ import functools
 from dataclasses import dataclass
 
 import numpy as np
-from etils import epath
 
 from aiem_jax.data.reads import Reads
-from aiem_jax.errors import AiemError
-from aiem_jax.platform import files
-from aiem_jax.settings import Settings, from_dict
-from aiem_jax.systems.aiem.assets import MANIFEST, TOKENIZER
+from aiem_jax.keys import from_dict
 from aiem_jax.systems.two_stage.captioner import EventCaptioner
 from aiem_jax.systems.two_stage.contexts import Viewer
 from aiem_jax.systems.two_stage.feature_models import ConceptPredictor, ContextLstm
@@ -19,10 +15,10 @@ from aiem_jax.systems.two_stage.pointer import Pointer
 from aiem_jax.systems.two_stage.ranking import Ranker
 from aiem_jax.systems.two_stage.rerank import Priors
 from aiem_jax.systems.two_stage.segments import Segments, cut
+from aiem_jax.systems.two_stage.settings import TwoStageSettings
 from aiem_jax.text.vocabulary import Vocabulary
-from aiem_jax.train.model_folder import TWO_STAGE
+from aiem_jax.train.model_folder import StoredAssets, parsing
 
-VERSION = 1
 MAKERS = {"semantic": "concepts", "segment": "context"}  # the network behind each learned set
 
 Switches = tuple[str, ...]
@@ -40,7 +36,7 @@ class Facts:
 
 @dataclass(frozen=True, eq=False)
 class Assets:
-    settings: Settings
+    settings: TwoStageSettings
     reads: Reads
     facts: Facts
     vocabulary: Vocabulary
@@ -73,24 +69,16 @@ class Assets:
         width = sizes.inter_width if self.viewer(switches).inter_event else sizes.width
         return EventCaptioner(width, sizes.embedding, self.vocabulary.ids, own.dropout)
 
-    def save(self, folder: epath.Path) -> None:
-        files.write_text(folder / TOKENIZER, self.vocabulary.json)
-        parts = ("settings", "reads", "facts")
-        described = {name: dataclasses.asdict(getattr(self, name)) for name in parts}
-        files.write_manifest(folder / MANIFEST, TWO_STAGE, VERSION, described)
+    def stored(self) -> StoredAssets:
+        facts = dataclasses.asdict(self.facts)
+        return StoredAssets(self.settings, self.reads, self.vocabulary.json, facts)
 
     @classmethod
-    def load(cls, folder: epath.Path) -> "Assets":
-        manifest = files.read_manifest(folder / MANIFEST, TWO_STAGE, VERSION)
-        try:
-            return cls(
-                from_dict(Settings, manifest["settings"]),
-                from_dict(Reads, manifest["reads"]),
-                from_dict(Facts, manifest["facts"]),
-                Vocabulary((folder / TOKENIZER).read_bytes().decode(), 0),
-            )
-        except Exception as error:  # `tokenizers` raises plain Exception
-            raise AiemError(f"{folder} is damaged: {type(error).__name__}: {error}") from None
+    def of(cls, stored: StoredAssets) -> "Assets":
+        assert isinstance(stored.settings, TwoStageSettings)
+        with parsing(stored.source):
+            facts, vocabulary = from_dict(Facts, stored.facts), Vocabulary(stored.tokenizer, 0)
+        return cls(stored.settings, stored.reads, facts, vocabulary)
 
 
 def captioner_name(switches: Switches) -> str:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from aiem_jax.systems.two_stage.segments import INSTANT, Segments, mean_of, padded
-from aiem_jax.two_stage_settings import FEATURE_SETS, Captioner
+from aiem_jax.systems.two_stage.settings import FEATURE_SETS, Captioner
 
 
 class Chain(NamedTuple):

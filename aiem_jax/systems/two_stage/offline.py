@@ -12,25 +12,15 @@ from aiem_jax.events import Event
 from aiem_jax.media.grids import chunks
 from aiem_jax.media.video import Video
 from aiem_jax.platform import files
-from aiem_jax.systems.two_stage.assets import Assets
-from aiem_jax.systems.two_stage.system import System
+from aiem_jax.systems.two_stage.pipeline import Pipeline
 from aiem_jax.text.time_tokens import time_format
-from aiem_jax.train import model_folder
 
 
 class OfflineModel:
-    def __init__(self, system: System, encoder: VisionEncoder | None) -> None:
-        self.system, self.assets, self.encoder = system, system.assets, encoder
+    online = False
 
-    @classmethod
-    def load(cls, path: files.PathLike, phrases: files.PathLike | None = None) -> "OfflineModel":
-        if phrases is not None:
-            raise AiemError(f"{path} is a two-stage model, which uses no phrases")
-        folder = files.absolute(path)
-        assets = Assets.load(folder)
-        weights, vit = model_folder.load_weights(folder, assets.reads)
-        encoder = VisionEncoder(*vit, assets.settings.compute) if vit else None
-        return cls(System(assets, weights), encoder)
+    def __init__(self, pipeline: Pipeline, encoder: VisionEncoder | None) -> None:
+        self.pipeline, self.assets, self.encoder = pipeline, pipeline.assets, encoder
 
     def events(self, source: Video) -> Iterator[Event]:
         """Only once the whole video has been read."""
@@ -48,11 +38,11 @@ class OfflineModel:
         ]
         if parts and source.end:
             pooled = np.concatenate([part.pooled for part in parts])
-            yield from self.system.events(self.assets.segments(pooled, source.end))
+            yield from self.pipeline.events(self.assets.segments(pooled, source.end))
 
     def caption_features(
         self, paths: Iterable[files.PathLike], duration: float | None
     ) -> list[Event]:
         reads, settings = self.assets.reads, self.assets.settings
         whole, duration = feature_rows.features_for(reads, paths, duration, settings)
-        return self.system.events(self.assets.segments(whole.pooled, duration))
+        return self.pipeline.events(self.assets.segments(whole.pooled, duration))

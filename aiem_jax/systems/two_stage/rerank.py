@@ -7,7 +7,7 @@ import numpy as np
 
 from aiem_jax.phrases import grammar
 from aiem_jax.systems.two_stage.concepts import concepts_in
-from aiem_jax.two_stage_settings import Rerank
+from aiem_jax.systems.two_stage.settings import Rerank
 
 BINS = 10
 

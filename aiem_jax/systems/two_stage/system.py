@@ -1,157 +1,127 @@
-"""The trained networks at work on one video: features, proposals, captions, re-ranking."""
+"""The two-stage system, for the run driver."""
 
-import functools
+import json
+import logging
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
 
-import flax.linen as nn
 import jax
-import numpy as np
+from etils import epath
 
-from aiem_jax.events import Event
-from aiem_jax.media.grids import chunks
-from aiem_jax.nn.layers import Params
-from aiem_jax.nn.sharding import to_device
-from aiem_jax.systems.two_stage import rerank
-from aiem_jax.systems.two_stage.assets import MAKERS, Assets, Switches, captioner_name
-from aiem_jax.systems.two_stage.contexts import View
-from aiem_jax.systems.two_stage.fusion import fuse
-from aiem_jax.systems.two_stage.pointer import Choices
-from aiem_jax.systems.two_stage.ranking import Candidates, best_windows, sliding_windows
-from aiem_jax.systems.two_stage.segments import Segments, padded
+from aiem_jax.backbones.towers import VisionEncoder
+from aiem_jax.data.prepare import Dataset, Gathered
+from aiem_jax.errors import AiemError
+from aiem_jax.metrics.java import HOW_TO_INSTALL
+from aiem_jax.platform import files, hosts
+from aiem_jax.settings import Settings
+from aiem_jax.systems.two_stage.assets import Assets, captioner_name
+from aiem_jax.systems.two_stage.offline import OfflineModel
+from aiem_jax.systems.two_stage.pipeline import Pipeline
+from aiem_jax.systems.two_stage.settings import TwoStageSettings
+from aiem_jax.systems.two_stage.training import corpus, measures, stages
+from aiem_jax.systems.two_stage.training.trainer import Trainer
+from aiem_jax.text.tokens import SIZE_MULTIPLE
+from aiem_jax.train import logs, mesh, workdir
+from aiem_jax.train.model_folder import Export, StoredAssets
+from aiem_jax.train.system import Checkpoint, Prepared, System
 
-EVENTS_A_BATCH = 8
-
-
-class Caption(NamedTuple):
-    tokens: np.ndarray  # without EOS
-    sentence: str
-    probability: float  # the geometric mean over its tokens
-
-
-@functools.partial(jax.jit, static_argnums=(0, 1, 2))
-def _apply(model: nn.Module, method: str, sizes: tuple[int, ...], params: Params, *x: Any) -> Any:
-    return model.apply({"params": params}, *x, *sizes, method=method)
+log = logging.getLogger(__name__)
 
 
-def stack(rows: Sequence[Any]) -> Any:
-    """From like trees of arrays to one batch."""
-    return jax.tree.map(lambda *arrays: np.stack(arrays), *rows)
+class TwoStageSystem(System):
+    parts = ("captions", "proposals")
+    settings: TwoStageSettings
 
+    def check(self, trains: bool) -> None:
+        own, dataset = self.settings.two_stage, self.dataset
+        if isinstance(dataset, Dataset) and own.split == "enlarged" and not dataset.validation:
+            raise AiemError("two_stage.split=enlarged trains on part of --val, which is not given")
+        if isinstance(dataset, Dataset) and own.object_streams and dataset.inputs.videos:
+            raise AiemError(
+                "two_stage.object_streams names feature streams, so it needs --features"
+            )
+        super().check(trains)
+        rewarded = own.reinforce.step_share or own.reinforce.augmented_share
+        needs_java = trains and self.part != "proposals" and rewarded and own.reinforce.meteor
+        if needs_java and not self.scorer.has_meteor:
+            raise AiemError(
+                f"the METEOR reward needs Java: {HOW_TO_INSTALL}, or train on CIDEr alone with "
+                "--config.two_stage.reinforce.meteor=0"
+            )
 
-class System:
-    """`weights` are by network. Only those that a method uses need be there."""
+    def prepare(self, data: Gathered) -> Prepared:
+        assert isinstance(self.dataset, Dataset)
+        self.corpus = corpus.prepare(self.settings, self.dataset, data)
+        return Prepared(self.corpus.assets.stored(), data.fingerprint, self.corpus.references)
 
-    def __init__(self, assets: Assets, weights: Mapping[str, Params]) -> None:
-        self.assets, self.settings = assets, assets.settings
-        self.own, self.weights = assets.settings.two_stage, to_device(dict(weights))
-        self.words = to_device(assets.vocabulary.words())
-
-    def _run(self, model: nn.Module, name: str, *inputs: Any) -> Any:
-        """On one example."""
-        outputs = _apply(model, "__call__", (), self.weights[name], *stack([inputs]))
-        return jax.tree.map(lambda array: np.asarray(array)[0], outputs)
-
-    def _length(self, video: Segments) -> int:
-        """Videos are padded to a few lengths, since each is compiled anew."""
-        return min(max(64, 1 << (video.count - 1).bit_length()), self.settings.time.segments)
-
-    def with_sets(self, video: Segments, names: Iterable[str]) -> Segments:
-        """With those learned feature sets among `names` that it lacks."""
-        made = {}
-        for name in MAKERS.keys() & set(names) - video.sets.keys():
-            rows = padded(video.rows(), self._length(video))
-            outputs = self._run(self.assets.feature_model(MAKERS[name]), MAKERS[name], rows)
-            made[name] = outputs[: video.count].astype(np.float16)
-        return video.adding(made) if made else video
-
-    def candidates(self, video: Segments) -> Candidates:
-        length, windows = self._length(video), sliding_windows(video.count)
-        spans, most = video.edges[windows], most_windows(length)
-        inputs = (
-            padded(video.rows(), length),
-            *(padded(a, most) for a in (windows, video.places(spans))),
+    def train(self) -> None:
+        path, captioners = self.folder / logs.VALIDATION, self.settings.two_stage.ensemble
+        hosts.on_first(lambda: path.unlink(missing_ok=True))  # a key may have changed since
+        pipeline = self.trained(
+            ["concepts", "context", "ranking", "pointer", *map(captioner_name, captioners)]
         )
-        logits, features = self._run(self.assets.ranker(), "ranking", *inputs)
-        scores = np.exp(-np.logaddexp(0, -logits[: len(windows)].astype(np.float64)))
-        kept = best_windows(spans, scores, self.own.ranking.candidates, self.own.ranking.nms)
-        return Candidates(spans[kept], scores[kept], features[kept])
+        if self.corpus.references:
+            validation = measures.whole_system(pipeline, self.corpus, self.scorer)
 
-    def proposals(self, video: Segments) -> tuple[np.ndarray, np.ndarray]:
-        """Spans [N, 2] in the order of their starts, and their quality [N]."""
-        found, wanted, most = (
-            self.candidates(video),
-            self.own.proposals,
-            self.own.pointer.most_events,
-        )
-        if wanted.method == "ranking":
-            kept = found.scores >= min(wanted.threshold, found.scores.max())
-            return found.spans[kept], found.scores[kept]
-        choices = Choices.of(found, video, self.own.ranking.candidates)
+            def note() -> None:
+                step = logs.read_rows(self.folder / logs.METRICS)[-1]["step"]
+                files.write_text(path, json.dumps(validation.row(step)) + "\n")
 
-        def next_pick(picked: Sequence[int]) -> np.ndarray:
-            so_far = padded(np.array(picked, np.int32), most, -1)
-            logs = self._run(self.assets.pointer(), "pointer", choices, so_far)[len(picked)]
-            return np.exp(np.r_[logs[: len(found.spans)], logs[-1]].astype(np.float64))
+            hosts.on_first(note)
 
-        if wanted.method == "pointer":
-            selected = fuse(np.ones_like(found.scores), next_pick, 1, most)
-        else:
-            selected = fuse(found.scores, next_pick, wanted.k, most)
-        order = sorted(selected)
-        return found.spans[order], np.array([selected[index] for index in order])
+    def measure(self) -> Mapping[str, float]:
+        own = self.settings.two_stage
+        if self.part == "proposals":
+            networks = ["ranking"] if own.proposals.method == "ranking" else ["ranking", "pointer"]
+            return measures.proposals(self.trained(networks), self.corpus)
+        pipeline = self.trained([captioner_name(own.ensemble[0])])
+        return measures.true_proposals(pipeline, self.corpus, self.scorer, own.ensemble[0]) or {}
 
-    def captions(self, switches: Switches, video: Segments, spans: np.ndarray) -> list[Caption]:
-        """One captioner's, for spans [N, 2] in the order of their starts."""
-        viewer, video = self.assets.viewer(switches), self.with_sets(video, switches)
-        size = 1 if "sentence" in switches else EVENTS_A_BATCH  # each waits for the one before
-        done: list[Caption] = []
-        for targets in chunks(range(len(spans)), size):
-            said = [caption.tokens for caption in done] if "sentence" in switches else []
-            views = [viewer.view(video, spans, target, said) for target in targets]
-            done += self._decode(switches, views + views[-1:] * (size - len(views)))[: len(views)]
-        return done
+    def trained(self, networks: Iterable[str]) -> Pipeline:
+        """Trains the stages that these networks need."""
+        assets, shape = self.corpus.assets, self.mesh_shape()
+        planned = stages.plan(assets, self.corpus.data.fingerprint, self.folder)
+        needed = stages.leading_to(planned, networks)
+        log.info("Training on %s, %s", jax.devices()[0].device_kind, mesh.describe(shape))
+        trainer = Trainer(needed, self.corpus, self.scorer, self.make_mesh(), self.folder)
+        return Pipeline(assets, trainer.run())
 
-    def _decode(self, switches: Switches, views: Sequence[View]) -> list[Caption]:
-        model, vocabulary = self.assets.captioner(switches), self.assets.vocabulary
-        sizes = self.settings.decode.beams, self.settings.decoder.max_tokens, self.own.no_repeats
-        params = self.weights[captioner_name(switches)]
-        beams = jax.device_get(_apply(model, "best", sizes, params, stack(views), self.words))
-        found = []
-        for row, log_probs in zip(beams.tokens[:, 0], beams.log_probs[:, 0], strict=True):
-            tokens = row[row != vocabulary.ids.eos]
-            probability = float(np.exp(log_probs[: len(tokens) + 1].mean()))
-            found.append(Caption(tokens, vocabulary.decode(tokens.tolist()), probability))
-        return found
+    def divided_sizes(self) -> tuple[Sequence[int], Sequence[int]]:
+        own, sizes = self.settings.two_stage, self.settings.two_stage.captioner
+        widths = [own.concepts.width, own.context.width, own.ranking.width, own.pointer.width]
+        widths += [sizes.width, sizes.inter_width, sizes.embedding]
+        return widths, [SIZE_MULTIPLE, *(4 * width for width in widths)]
 
-    def events(self, video: Segments) -> list[Event]:
-        """The whole system. Events come in the order of their ends."""
-        ensemble, weights = self.own.ensemble, self.own.rerank
-        needed = {name for switches in ensemble for name in switches}
-        video = self.with_sets(video, needed | ({"semantic"} if len(ensemble) > 1 else set()))
-        spans, quality = self.proposals(video)
-        if len(spans) > weights.keep:
-            ease = np.array([one.probability for one in self.captions(ensemble[0], video, spans)])
-            shares, priors = spans / video.duration, self.assets.facts.priors
-            spans = spans[sorted(rerank.best_proposals(shares, quality, ease, priors, weights))]
-        offers = [self.captions(switches, video, spans) for switches in ensemble]
-        events = []
-        for (start, end), *offered in zip(spans.round(6).tolist(), *offers, strict=True):
-            best = offered[0]
-            if len(offered) > 1:
-                sentences = [caption.sentence for caption in offered]
-                predicted = self._concepts(video, (start, end))
-                best = offered[rerank.best_caption(sentences, predicted, weights)]
-            if best.sentence:
-                events.append(Event(start, end, best.sentence, best.probability))
-        return sorted(events, key=lambda event: (event.end, event.start))
+    @classmethod
+    def has_checkpoints(cls, folder: epath.Path, settings: Settings) -> bool:
+        assert isinstance(settings, TwoStageSettings)
+        began = (folder / workdir.MODEL).exists() or bool(logs.read_rows(folder / logs.METRICS))
+        return began and stages.stages_folder(folder, settings).exists()
 
-    def _concepts(self, video: Segments, span: tuple[float, float]) -> dict[str, float]:
-        """An event's, max-pooled as in training."""
-        chances = video.sets["semantic"][video.spread(span, self.own.concepts.instances)].max(0)
-        return dict(zip(self.assets.facts.concepts, chances.tolist(), strict=True))
+    @classmethod
+    def checkpoint(cls, folder: epath.Path, assets: StoredAssets, step: str) -> Checkpoint:
+        """`step` is "best" or "latest", of each network's last stage."""
+        if step not in ("best", "latest"):
+            raise AiemError(f"{folder} counts steps in each of its stages: choose best or latest")
+        planned = stages.plan(Assets.of(assets), workdir.recorded(folder)["data"], folder)
+        if missing := [stage.label for stage in planned if not stage.is_finished()]:
+            raise AiemError(
+                f"{folder} cannot be exported before its stage {missing[0]} is finished"
+            )
+        last = {stage.network: stage for stage in planned}
+        weights = {network: stage.params(step) for network, stage in last.items()}
+        rows = logs.read_rows(folder / logs.VALIDATION)
+        validation = logs.Validation.of(rows[-1]) if rows else None
+        if validation and step == "latest":  # the best ones were scored
+            validation = validation._replace(scores={})
+        return Checkpoint(f"{len(weights)} networks", weights, validation)
+
+    @classmethod
+    def load(cls, export: Export, phrases: files.PathLike | None, retrieve: bool) -> OfflineModel:
+        if phrases is not None:
+            raise AiemError(f"{export.assets.source} is a two-stage model, which uses no phrases")
+        assets = Assets.of(export.assets)
+        encoder = VisionEncoder(*export.vit, assets.settings.compute) if export.vit else None
+        return OfflineModel(Pipeline(assets, export.params), encoder)
 
 
-@functools.cache
-def most_windows(length: int) -> int:
-    return len(sliding_windows(length)) + length  # a shorter video may have a few more at its end
+SYSTEM = TwoStageSystem

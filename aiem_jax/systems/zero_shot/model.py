@@ -8,13 +8,14 @@ import numpy as np
 
 from aiem_jax.backbones import pretrained
 from aiem_jax.backbones.towers import TextEncoder, VisionEncoder
-from aiem_jax.backbones.weight_import import siglip_logit
+from aiem_jax.backbones.weight_import import load_vit, siglip_logit
 from aiem_jax.errors import AiemError
 from aiem_jax.events import Event
 from aiem_jax.media.video import Video
 from aiem_jax.phrases.corpus import Phrase
 from aiem_jax.phrases.table import PhraseTable, read_list
 from aiem_jax.platform import files
+from aiem_jax.settings import Settings
 from aiem_jax.systems.zero_shot.joining import NOTHING, Joiner, Matcher
 from aiem_jax.systems.zero_shot.looks import looks
 
@@ -30,8 +31,20 @@ class ZeroShot:
         self.vision, self.matcher = vision, matcher
 
     @classmethod
-    def load(cls, phrases: files.PathLike | None = None) -> "ZeroShot":
+    def load(
+        cls,
+        phrases: files.PathLike | None = None,
+        retrieve: bool = True,
+        settings: Settings | None = None,
+    ) -> "ZeroShot":
         """`phrases` is a text file with one a line, or a table that SigLIP embedded."""
+        settings = settings or Settings()
+        if not retrieve:
+            raise AiemError(
+                "zero-shot does nothing but retrieve, so it cannot run without retrieval"
+            )
+        if unused := [key for key in settings.explicit if not key.startswith("compute.")]:
+            raise AiemError(f"zero-shot takes only compute.* keys, and not {unused[0]}")
         if phrases is not None and files.absolute(phrases).is_dir():
             table = PhraseTable.load(phrases)
             table.require_embedder(MODEL, pretrained.identity(MODEL))
@@ -42,7 +55,10 @@ class ZeroShot:
             if len(texts) > MOST_PHRASES:
                 raise AiemError(f"{phrases} has more than the limit of {MOST_PHRASES:,} phrases")
             embeddings = _stored_embeddings([*texts, *NOTHING])
-        return cls(VisionEncoder.load(MODEL), Matcher(texts, embeddings, *siglip_logit(MODEL)))
+        return cls(
+            VisionEncoder(*load_vit(MODEL, None), settings.compute),
+            Matcher(texts, embeddings, *siglip_logit(MODEL)),
+        )
 
     def events(self, video: Video) -> Iterator[Event]:
         """Each event, at most two seconds of video after its end."""
@@ -54,6 +70,9 @@ class ZeroShot:
             yield from joiner.finish(video.position)
             raise
         yield from joiner.finish(video.position if video.end is None else video.end)
+
+    def caption_features(self, paths: object, duration: float | None) -> list[Event]:
+        raise AiemError("only a model trained on feature files can read them")
 
 
 def _stored_embeddings(texts: Sequence[str]) -> np.ndarray:

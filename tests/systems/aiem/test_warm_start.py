@@ -105,7 +105,7 @@ def test_the_decoder_alone():
 
 def test_what_cannot_be_loaded_is_refused_at_once(tmp_path, towers):
     def start(assets, values):
-        assets.save(epath.Path(tmp_path / "model"))
+        assets.stored().save(epath.Path(tmp_path / "model"))
         settings = assets.settings.override({"start.model": str(tmp_path / "model"), **values})
         return WarmStart(settings, epath.Path(tmp_path))
 

@@ -10,9 +10,8 @@ from etils import epath
 from aiem_jax.data.prepare import Dataset
 from aiem_jax.data.splits import Inputs
 from aiem_jax.events import spans_of
-from aiem_jax.metrics.scorer import Scorer
+from aiem_jax.systems.runs import driver
 from aiem_jax.systems.two_stage.assets import captioner_name
-from aiem_jax.systems.two_stage.training.run import trained
 from tests.systems.two_stage.tiny import tiny_settings
 
 pytestmark = pytest.mark.slow
@@ -85,7 +84,8 @@ def test_the_matching_context_beats_the_model_without_it(tmp_path, monkeypatch, 
         settings.two_stage.ensemble,
     )
     run, networks = epath.Path(tmp_path / "run"), map(captioner_name, ensemble)
-    with trained(settings, dataset, run, networks, Scorer(meteor=False)) as (system, corpus):
+    with driver.started(settings, dataset, run, part="captions") as started:
+        system, corpus = started.system.trained(networks), started.system.corpus
         with_it, without = (accuracy(system, corpus, switches, cause) for switches in ensemble)
     print(f"{cause}: {with_it:.0f} with its context, and {without:.0f} without")
     assert with_it >= 90 and without <= 50

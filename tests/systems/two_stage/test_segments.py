@@ -6,9 +6,9 @@ from hypothesis import strategies as st
 from aiem_jax.data.feature_rows import features_for
 from aiem_jax.data.reads import Reads
 from aiem_jax.events import tiou
+from aiem_jax.systems.two_stage.pipeline import most_windows
 from aiem_jax.systems.two_stage.ranking import best_windows, sliding_windows
 from aiem_jax.systems.two_stage.segments import cut
-from aiem_jax.systems.two_stage.system import most_windows
 from tests.systems.two_stage.tiny import tiny_settings
 
 TIME = tiny_settings().time

@@ -11,20 +11,20 @@ from etils import epath
 
 from aiem_jax import Captioner
 from aiem_jax.cli.main import main
-from aiem_jax.data.prepare import Dataset
+from aiem_jax.config import load_settings
+from aiem_jax.data.prepare import Dataset, gather
 from aiem_jax.data.splits import Inputs
 from aiem_jax.errors import AiemError
 from aiem_jax.events import tiou
 from aiem_jax.metrics import scorer
 from aiem_jax.metrics.ngrams import Cider
 from aiem_jax.platform import files
-from aiem_jax.settings import Settings
 from aiem_jax.sweep.file import load_sweep
 from aiem_jax.sweep.plan import Plan, Sources
 from aiem_jax.systems.two_stage.offline import OfflineModel
+from aiem_jax.systems.two_stage.pipeline import Pipeline, stack
 from aiem_jax.systems.two_stage.ranking import Candidates
 from aiem_jax.systems.two_stage.segments import padded
-from aiem_jax.systems.two_stage.system import System, stack
 from aiem_jax.systems.two_stage.training import corpus, stages
 from aiem_jax.systems.two_stage.training.examples import Examples
 from aiem_jax.systems.two_stage.training.reinforce import Reward, SelfCritical
@@ -51,7 +51,8 @@ def dataset(data):
 
 
 def prepare(data, values=()):
-    return corpus.prepare(tiny_settings(values), dataset(data), epath.Path(data / "run"))
+    settings, given = tiny_settings(values), dataset(data)
+    return corpus.prepare(settings, given, gather(settings, given, epath.Path(data / "run")))
 
 
 @pytest.fixture(scope="module")
@@ -209,7 +210,7 @@ def test_wrong_switches_are_named(text, cause):
 
 
 def test_it_says_that_it_is_offline(prepared):
-    captioner = Captioner(OfflineModel(System(prepared.assets, {}), encoder=object()))
+    captioner = Captioner(OfflineModel(Pipeline(prepared.assets, {}), encoder=object()))
     with pytest.raises(AiemError, match="offline, and cannot stream"):
         captioner.stream("talk.mp4")
     with pytest.raises(AiemError, match="is live, and this model is offline"):
@@ -219,18 +220,18 @@ def test_it_says_that_it_is_offline(prepared):
 def test_an_unfinished_run_is_neither_exported_nor_taken_over(prepared, tmp_path, capsys):
     run = epath.Path(tmp_path / "run")
     workdir.record_run(run, prepared.assets.settings, {})
-    prepared.assets.save(run / workdir.ASSETS)
+    prepared.assets.stored().save(run / workdir.ASSETS)
     assert main(["export", str(run), "--out", str(tmp_path / "out")]) == 1
     assert "before its stage concepts is finished" in capsys.readouterr().err
     with pytest.raises(AiemError, match=r"differs in system \(was 'two_stage', now 'aiem'\)"):
-        workdir.record_run(run, Settings(), {})
+        workdir.resumed_settings(run, prepared.assets.settings, load_settings("youcook2"))
 
 
 def test_a_later_format_is_refused_by_name(prepared, tmp_path):
-    prepared.assets.save(epath.Path(tmp_path))
+    prepared.assets.stored().save(epath.Path(tmp_path))
     manifest = json.loads((tmp_path / "model.json").read_text())
-    (tmp_path / "model.json").write_text(json.dumps(manifest | {"format_version": 2}))
-    with pytest.raises(AiemError, match="has format version 2"):
+    (tmp_path / "model.json").write_text(json.dumps(manifest | {"format_version": 3}))
+    with pytest.raises(AiemError, match="has format version 3"):
         Captioner.load(tmp_path)
 
 

@@ -6,7 +6,7 @@ import pytest
 from aiem_jax.systems.two_stage.concepts import concepts_in, frequent_concepts
 from aiem_jax.systems.two_stage.fusion import fuse
 from aiem_jax.systems.two_stage.rerank import Priors, best_caption, best_proposals
-from aiem_jax.two_stage_settings import Rerank
+from aiem_jax.systems.two_stage.settings import Rerank
 
 RANKING = np.array([0.9, 0.2, 0.6, 0.8])
 # By the picks so far; the last column is EOS. Any other history is a KeyError.

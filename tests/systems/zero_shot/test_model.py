@@ -38,7 +38,8 @@ def text(monkeypatch):
     tower = ColorText()
     vision = SimpleNamespace(spec=SimpleNamespace(image_size=28), embed=lambda x: x[:, 0, 0] / 255)
     monkeypatch.setattr(zero_shot.TextEncoder, "load", lambda _: tower)
-    monkeypatch.setattr(zero_shot.VisionEncoder, "load", lambda _: vision)
+    monkeypatch.setattr(zero_shot, "load_vit", lambda *_: ())
+    monkeypatch.setattr(zero_shot, "VisionEncoder", lambda _: vision)
     monkeypatch.setattr(zero_shot.pretrained, "identity", lambda _: tower.identity)
     monkeypatch.setattr(zero_shot, "siglip_logit", lambda _: (100, -20))
     return tower

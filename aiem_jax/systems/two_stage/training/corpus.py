@@ -9,18 +9,18 @@ from dataclasses import dataclass
 import numpy as np
 from etils import epath
 
-from aiem_jax.data.prepare import Dataset, Gathered, gather
+from aiem_jax.backbones import pretrained
+from aiem_jax.data.prepare import Dataset, Gathered
 from aiem_jax.data.splits import Item
 from aiem_jax.errors import AiemError
 from aiem_jax.events import Event, spans_of
 from aiem_jax.media.features import read_streams
 from aiem_jax.platform import files
-from aiem_jax.settings import Settings
-from aiem_jax.systems.aiem import sizing
 from aiem_jax.systems.two_stage.assets import Assets, Facts
 from aiem_jax.systems.two_stage.concepts import frequent_concepts
 from aiem_jax.systems.two_stage.rerank import Priors
 from aiem_jax.systems.two_stage.segments import Segments
+from aiem_jax.systems.two_stage.settings import TwoStageSettings
 from aiem_jax.text.targets import usable
 from aiem_jax.text.vocabulary import Vocabulary
 
@@ -84,13 +84,8 @@ class Corpus:
         return functools.lru_cache(CACHE_BYTES // (6 * width * self.longest))(read)
 
 
-def prepare(settings: Settings, dataset: Dataset, workdir: epath.Path) -> Corpus:
+def prepare(settings: TwoStageSettings, dataset: Dataset, data: Gathered) -> Corpus:
     enlarged = settings.two_stage.split == "enlarged"
-    if enlarged and not dataset.validation:
-        raise AiemError("two_stage.split=enlarged trains on part of --val, which is not given")
-    if settings.two_stage.object_streams and dataset.inputs.videos:
-        raise AiemError("two_stage.object_streams names feature streams, so it needs --features")
-    data = gather(settings.override({"data.store_tokens": True}), dataset, workdir)
     widths, is_object = _streams(settings, dataset, data)
     items, references = data.sources, data.references
     if enlarged:
@@ -136,14 +131,15 @@ def _items_outside(data: Gathered, held_out: References) -> list[Item]:
 
 
 def _streams(
-    settings: Settings, dataset: Dataset, data: Gathered
+    settings: TwoStageSettings, dataset: Dataset, data: Gathered
 ) -> tuple[tuple[int, ...], tuple[bool, ...]]:
     """Each stream's width, and whether it is in the object set.
 
     A stream goes by the ending of its files' names, and by the folder that it was found in.
     """
     if not data.reads.features:
-        return (sizing.vit_spec(settings).pooled_width,), (False,)
+        vit = pretrained.vit_spec(settings.vision.name, settings.image_size)
+        return (vit.pooled_width,), (False,)
     wanted = {name.strip() for name in settings.two_stage.object_streams.split(",")} - {""}
     folders = [files.absolute(folder) for folder in dataset.inputs.features]
     is_object: list[bool] = []

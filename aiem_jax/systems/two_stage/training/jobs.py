@@ -14,12 +14,13 @@ from aiem_jax.media.grids import chunks
 from aiem_jax.metrics.scorer import Scorer
 from aiem_jax.nn.layers import Params
 from aiem_jax.systems.two_stage.layers import Loss
-from aiem_jax.systems.two_stage.system import System, stack
+from aiem_jax.systems.two_stage.pipeline import Pipeline, stack
 from aiem_jax.systems.two_stage.training import measures
 from aiem_jax.systems.two_stage.training.corpus import Corpus
 from aiem_jax.systems.two_stage.training.examples import Examples
 from aiem_jax.systems.two_stage.training.reinforce import Reward, SelfCritical
 from aiem_jax.systems.two_stage.training.stages import Stage
+from aiem_jax.train.logs import Validation
 from aiem_jax.train.mesh import place
 from aiem_jax.train.step import Objective
 
@@ -95,6 +96,8 @@ class StageJob:
     def flops(self, tokens: float) -> float:
         return 0.0  # not counted, and so not logged
 
-    def validate(self, params: Params, stop: Callable[[], bool]) -> dict[str, float] | None:
-        system = System(self.corpus.assets, {**self.weights, self.stage.network: params})
-        return measures.true_proposals(system, self.corpus, self.scorer, self.stage.switches, stop)
+    def validate(self, params: Params, stop: Callable[[], bool]) -> Validation | None:
+        pipeline = Pipeline(self.corpus.assets, {**self.weights, self.stage.network: params})
+        switches = self.stage.switches
+        scores = measures.true_proposals(pipeline, self.corpus, self.scorer, switches, stop)
+        return None if scores is None else Validation(scores)

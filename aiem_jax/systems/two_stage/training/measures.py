@@ -13,8 +13,9 @@ from aiem_jax.metrics.scorer import Scorer
 from aiem_jax.platform import hosts
 from aiem_jax.systems.evaluation import Captions, caption_each
 from aiem_jax.systems.two_stage.assets import Switches
-from aiem_jax.systems.two_stage.system import System
+from aiem_jax.systems.two_stage.pipeline import Pipeline
 from aiem_jax.systems.two_stage.training.corpus import Corpus, last_fifth, names_in
+from aiem_jax.train.logs import Validation
 
 Measures = dict[str, float]
 Stop = Callable[[], bool]
@@ -40,13 +41,17 @@ def _count(predictions: Captions) -> float:
 
 
 def true_proposals(
-    system: System, corpus: Corpus, scorer: Scorer, switches: Switches, stop: Stop = lambda: False
+    pipeline: Pipeline,
+    corpus: Corpus,
+    scorer: Scorer,
+    switches: Switches,
+    stop: Stop = lambda: False,
 ) -> Measures | None:
     """Tables 1 and 3: a captioner on each reference set's own spans. None if it was stopped."""
 
     @functools.cache  # sets may share their spans
     def describe(name: str, spans: tuple[tuple[float, float], ...]) -> list[Event]:
-        captions = system.captions(switches, corpus.segments(name), np.array(spans))
+        captions = pipeline.captions(switches, corpus.segments(name), np.array(spans))
         return [Event(*span, one.sentence) for span, one in zip(spans, captions, strict=True)]
 
     def caption(videos: Captions, name: str) -> list[Event]:
@@ -71,11 +76,11 @@ def true_proposals(
     return hosts.from_first(score)
 
 
-def proposals(system: System, corpus: Corpus) -> Measures:
+def proposals(pipeline: Pipeline, corpus: Corpus) -> Measures:
     """Table 2: precision and recall against the union of the reference sets."""
 
     def propose(name: str) -> list[Event]:
-        spans = system.proposals(corpus.segments(name))[0]
+        spans = pipeline.proposals(corpus.segments(name))[0]
         return [Event(start, end, "event") for start, end in spans.tolist()]
 
     predictions = _each(names_in(corpus.references), propose)
@@ -87,9 +92,9 @@ def proposals(system: System, corpus: Corpus) -> Measures:
     }
 
 
-def whole_system(system: System, corpus: Corpus, scorer: Scorer) -> Measures:
+def whole_system(pipeline: Pipeline, corpus: Corpus, scorer: Scorer) -> Validation:
     """Table 4: the usual scores, and two on the videos that the enlarged split holds out."""
-    predictions = _each(names_in(corpus.references), lambda n: system.events(corpus.segments(n)))
+    predictions = _each(names_in(corpus.references), lambda n: pipeline.events(corpus.segments(n)))
 
     def score() -> Any:
         fifth = last_fifth(corpus.data.references)
@@ -98,4 +103,4 @@ def whole_system(system: System, corpus: Corpus, scorer: Scorer) -> Measures:
         own = {f"{name}_fifth": held_out[name] for name in ("meteor", "cider") if name in held_out}
         return overall | own | {"proposals": _count(predictions)}
 
-    return hosts.from_first(score)
+    return Validation(hosts.from_first(score))

@@ -17,8 +17,8 @@ from aiem_jax.nn.sharding import constrain
 from aiem_jax.systems.two_stage.captioner import EventCaptioner
 from aiem_jax.systems.two_stage.decoder import sample_and_greedy
 from aiem_jax.systems.two_stage.layers import Loss
+from aiem_jax.systems.two_stage.settings import Reinforce
 from aiem_jax.text.vocabulary import Vocabulary
-from aiem_jax.two_stage_settings import Reinforce
 
 UNKNOWN = "qzxv"
 

@@ -11,8 +11,8 @@ from typing import Any
 from etils import epath
 
 from aiem_jax.platform import files
-from aiem_jax.settings import Settings
 from aiem_jax.systems.two_stage.assets import MAKERS, Assets, Switches, captioner_name
+from aiem_jax.systems.two_stage.settings import TwoStageSettings
 from aiem_jax.train import logs, workdir
 from aiem_jax.train.checkpoints import Checkpoints
 
@@ -29,7 +29,7 @@ SHAPES_EVERY_STAGE = (
 @dataclass(frozen=True, eq=False)
 class Stage:
     kind: str  # concepts, context, ranking, pointer, cross_entropy, reinforce or augmented
-    settings: Settings  # with its own steps and learning rate
+    settings: TwoStageSettings  # with its own steps and learning rate
     folder: epath.Path
     after: Sequence["Stage"]  # whose weights or outputs it needs
     switches: Switches = ()  # of a captioner
@@ -60,9 +60,13 @@ class Stage:
         return checkpoints.read_params(best if best and step == "best" else last)
 
 
+def stages_folder(run: epath.Path, settings: TwoStageSettings) -> epath.Path:
+    return files.absolute(settings.two_stage.stages or run / "stages")
+
+
 def plan(assets: Assets, fingerprint: Mapping[str, str], run: epath.Path) -> list[Stage]:
     settings, own = assets.settings, assets.settings.two_stage
-    root = workdir.stages_folder(run, settings)
+    root = stages_folder(run, settings)
     stages: dict[str, Stage] = {}
 
     def add(

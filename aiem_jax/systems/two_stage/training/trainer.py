@@ -15,7 +15,7 @@ from aiem_jax.nn.layers import Params
 from aiem_jax.platform import files, hosts
 from aiem_jax.platform.progress import progress
 from aiem_jax.systems.two_stage.assets import MAKERS
-from aiem_jax.systems.two_stage.system import System
+from aiem_jax.systems.two_stage.pipeline import Pipeline
 from aiem_jax.systems.two_stage.training.corpus import Corpus
 from aiem_jax.systems.two_stage.training.jobs import StageJob
 from aiem_jax.systems.two_stage.training.stages import Stage
@@ -87,14 +87,14 @@ class Trainer:
         """A learned feature set or the candidates of each training video, for later stages."""
         if stage.switches:
             return
-        system = System(self.corpus.assets, {stage.network: self.weights[stage.network]})
+        pipeline = Pipeline(self.corpus.assets, {stage.network: self.weights[stage.network]})
         learned = {by: name for name, by in MAKERS.items()}.get(stage.kind)
 
         def output(name: str) -> np.ndarray:
             video = self.corpus.segments(name)
             if learned:
-                return system.with_sets(video, [learned]).sets[learned]
-            return system.candidates(video).pack()
+                return pipeline.with_sets(video, [learned]).sets[learned]
+            return pipeline.candidates(video).pack()
 
         names = hosts.share(sorted({video.id for video in self.corpus.videos}))
         for name in progress(names, f"storing {stage.kind}", "video", leave=False):

@@ -3,10 +3,12 @@
 A stage takes `step_share` x `train.steps` steps, at `rate_share` x `train.learning_rate`.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import ClassVar
 
 from aiem_jax.errors import AiemError
-from aiem_jax.keys import one_of, within
+from aiem_jax.keys import key, one_of, within
+from aiem_jax.settings import NOTHING, RESULT, SCORES, Settings
 
 FEATURE_SETS = ("basic", "object", "semantic", "segment")
 CONTEXTS = ("location", "local", "global", "uni", "bi", "sentence")
@@ -79,6 +81,8 @@ class Reinforce:
 
 @dataclass(frozen=True)
 class Proposals:
+    invalidates: ClassVar = SCORES
+
     method: str = one_of("fusion", "ranking", "pointer")
     k: int = within(10, 1, 1024)  # fusion: Algorithm 1 keeps this many at each step
     threshold: float = within(0.7, 0, 1)  # ranking: the score that a proposal needs
@@ -87,6 +91,8 @@ class Proposals:
 @dataclass(frozen=True)
 class Rerank:
     """The factors' weights, beside 1 for a proposal's quality and 1 for a caption's concepts."""
+
+    invalidates: ClassVar = SCORES
 
     keep: int = within(5, 1, 1024)
     describability: float = within(1.0, 0)
@@ -97,6 +103,10 @@ class Rerank:
 
 @dataclass(frozen=True)
 class TwoStage:
+    """A changed key trains the stages that it reaches anew, beside the old ones."""
+
+    invalidates: ClassVar = RESULT
+
     # The ensemble, with commas between. Each is FEATURE_SETS and CONTEXTS, joined by +.
     captioners: str = (
         "basic+segment+location+local,"
@@ -105,9 +115,11 @@ class TwoStage:
     )
     object_streams: str = ""  # names, with commas between; the other streams are the basic set
     split: str = one_of("official", "enlarged")  # enlarged trains on 80% of --val too
-    stages: str = ""  # where stages are kept; "" is WORKDIR/stages. Runs can share one
+    # Where stages are kept; "" is WORKDIR/stages. Runs can share one
+    stages: str = key("", invalidates=NOTHING, shared="stages")
     dropout: float = within(0.3, 0, 0.9)
-    no_repeats: int = within(0, 0, 5)  # a caption never repeats so many tokens in a row; 0 is off
+    # A caption never repeats so many tokens in a row; 0 is off
+    no_repeats: int = within(0, 0, 5, invalidates=SCORES)
     concepts: Concepts = Concepts()
     context: Context = Context()
     ranking: Ranking = Ranking()
@@ -129,6 +141,27 @@ class TwoStage:
         return [_switches(text) for text in self.captioners.split(",")]
 
 
+@dataclass(frozen=True)
+class TwoStageSettings(Settings):
+    rows_are_shares: ClassVar[bool] = True
+
+    system: str = "two_stage"
+    two_stage: TwoStage = field(default_factory=TwoStage)
+
+    def _conflicts(self) -> list[tuple[bool, str]]:
+        return [
+            *super()._conflicts(),
+            (
+                (self.time.format, self.vision.grid, self.vision.tokens) != ("stream", 1, "pooled"),
+                "system=two_stage needs time.format=stream, vision.grid=1 and vision.tokens=pooled",
+            ),
+            (
+                self.pretrain.stage != "none" or self.start.model != "",
+                "system=two_stage has no pretraining, and cannot start from another model",
+            ),
+        ]
+
+
 def _switches(text: str) -> tuple[str, ...]:
     known, given = FEATURE_SETS + CONTEXTS, {word.strip() for word in text.split("+")}
     if not given <= set(known):
@@ -142,3 +175,6 @@ def _switches(text: str) -> tuple[str, ...]:
     else:
         return tuple(word for word in known if word in given)
     raise AiemError(f"two_stage.captioners: {text!r} {problem}")
+
+
+SETTINGS = TwoStageSettings

@@ -1,0 +1,96 @@
+"""AIEM as a system for the run driver: on annotated videos, or pretrained on captioned images."""
+
+import dataclasses
+import logging
+from collections.abc import Mapping, Sequence
+
+from aiem_jax.backbones import pretrained
+from aiem_jax.backbones.towers import VisionEncoder
+from aiem_jax.data.prepare import Dataset, Gathered, Images
+from aiem_jax.errors import AiemError
+from aiem_jax.nn.layers import Params
+from aiem_jax.phrases.swapping import table_for
+from aiem_jax.platform import files, hosts
+from aiem_jax.systems import registry
+from aiem_jax.systems.aiem.assets import Assets
+from aiem_jax.systems.aiem.jobs import CaptioningJob, PretrainingJob
+from aiem_jax.systems.aiem.prepare import prepare
+from aiem_jax.systems.aiem.prepare_images import prepare_images
+from aiem_jax.systems.aiem.trained import TrainedModel
+from aiem_jax.systems.aiem.warm_start import WarmStart
+from aiem_jax.train import workdir
+from aiem_jax.train.model_folder import Export
+from aiem_jax.train.system import Prepared, System
+
+log = logging.getLogger(__name__)
+
+
+class AiemSystem(System):
+    reads_pixels = True
+    job: CaptioningJob | PretrainingJob | None = None  # once the data is prepared
+    start: WarmStart | None = None
+    tokenizer: str | None = None  # of an earlier stage
+
+    def check(self, trains: bool) -> None:
+        settings, stage = self.settings, self.settings.pretrain.stage
+        if isinstance(self.dataset, Images) and stage == "none":
+            raise AiemError(
+                "--images is for pretraining: use --config caption_pretrain or simulated_pretrain, "
+                "or add --config.pretrain.stage=captions or simulated"
+            )
+        if isinstance(self.dataset, Dataset) and stage != "none":
+            raise AiemError(f"pretrain.stage is {stage}, which reads --images and no videos")
+        super().check(trains)
+        if settings.start.model and self.resumes:  # the earlier stage may be gone
+            self.tokenizer = registry.load_assets(self.folder / workdir.ASSETS).tokenizer
+        elif settings.start.model and trains:
+            self.start = WarmStart(settings, self.folder)
+            self.tokenizer = self.start.tokenizer
+        embedder = settings.retrieval.embedder if settings.for_stage().retrieval.k else ""
+        for name in filter(None, (embedder, settings.decoder.name)):
+            pretrained.text_spec(name)
+            pretrained.identity(name)  # fetches the weights
+            pretrained.model_file(name, "tokenizer.json")
+
+    def prepare(self, data: Gathered) -> Prepared:
+        prepared = prepare(self.settings, data, self.tokenizer)
+        self.job = CaptioningJob(prepared, self.scorer, self.start)
+        return Prepared(prepared.assets.stored(), prepared.fingerprint, prepared.references)
+
+    def prepare_images(self, images: Images) -> Prepared:
+        prepared = prepare_images(self.settings, images, self.folder, self.tokenizer)
+        self.job = PretrainingJob(prepared, self.start)
+        return Prepared(prepared.assets.stored(), prepared.fingerprint)
+
+    def train(self) -> None:
+        job = self.job
+        assert job is not None
+        loop = self.run_job(job)
+        if isinstance(job, PretrainingJob) and (count := sum(hosts.gather(job.videos.replaced))):
+            log.warning("Replaced %d unusable samples since step %d", count, loop.start)
+
+    def score_without_retrieval(self, params: Params) -> Mapping[str, float]:
+        assert isinstance(self.job, CaptioningJob)
+        validation = self.job.validate(params, lambda: False, retrieve=False)
+        return validation.scores if validation else {}
+
+    def divided_sizes(self) -> tuple[Sequence[int], Sequence[int]]:
+        model = self.settings.model
+        return self.job.objective.divided_sizes() if self.job else ([model.width], [model.heads])
+
+    @classmethod
+    def load(cls, export: Export, phrases: files.PathLike | None, retrieve: bool) -> TrainedModel:
+        assets = Assets.of(export.assets)
+        retrieves = retrieve and assets.settings.retrieval.chance > 0
+        if phrases is not None:
+            if assets.table is None or not retrieves:
+                raise AiemError(
+                    f"{export.assets.source} is run without retrieval, so phrases would change "
+                    "nothing"
+                )
+            assets = dataclasses.replace(assets, table=table_for(phrases, assets.table))
+        encoder = VisionEncoder(*export.vit, assets.settings.compute) if export.vit else None
+        return TrainedModel(assets, export.params, encoder, retrieves)
+
+
+SYSTEM = AiemSystem
