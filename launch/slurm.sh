@@ -6,7 +6,7 @@
 #   --warning   how long before the time limit to start saving (default 300)
 #   --restarts  the most times that the job queues itself again (default 50)
 #
-# Other options go to sbatch. Ask for one task for each GPU, as in
+# Other options go to sbatch. The tasks of a node share its GPUs equally, as in
 #   --nodes=4 --ntasks-per-node=8 --gpus-per-node=8 --cpus-per-task=8 --time=4:00:00
 # AIEM names the program (default: aiem). It, and every path, must be the same on all nodes.
 set -euo pipefail

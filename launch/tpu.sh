@@ -6,8 +6,10 @@
 #   create        queues for a pod, and waits until it is there     needs --type
 #   install       installs aiem and Java on all workers             needs --wheel
 #   run           runs the command on all workers
-#   keep-running  all three, and again after each preemption, until the command ends
-#   delete        deletes the pod. Nothing else does so at the end, and it costs money until then
+#   keep-running  all three, and again after each preemption or crash, until the command ends
+#   stop          makes a running command save and end, which Ctrl-C here does not
+#   delete        deletes the pod, which costs money until then. Only a keep-running that gives up
+#                 does so too, if it made the pod itself and --workdir is in a bucket
 #
 #   --type TYPE        such as v5p-32          --runtime VERSION  default: by the type
 #   --wheel FILE       from python -m build    --project PROJECT  default: gcloud's
@@ -18,13 +20,14 @@ set -euo pipefail
 source "$(dirname "$0")/common.sh"
 
 POLL_SECONDS=${POLL_SECONDS:-60}
+DESCRIBE_TRIES=15
 
 action="" name="" zone="" project="" type="" runtime="" wheel="" spot="" restarts=50
 while (($#)) && [[ $1 != -- ]]; do
   taken=1
   case ${1%%=*} in
     -h | --help) usage && exit ;;
-    create | install | run | keep-running | delete) action=$1 ;;
+    create | install | run | keep-running | stop | delete) action=$1 ;;
     --dry-run) dry_run=true ;;
     --spot) spot=yes ;;
     --name | --zone | --project | --type | --runtime | --wheel | --restarts)
@@ -61,23 +64,43 @@ fi
 tpus() { run gcloud compute tpus "$@" "--zone=$zone" ${project:+"--project=$project"}; }
 on_all_workers() { tpus tpu-vm ssh "$name" --worker=all "--command=$1"; }
 
-# Empty if there is no such pod, or gcloud cannot tell.
+# Empty if there is no such pod. An error says nothing of the pod, so it is asked about again.
 state() {
-  $dry_run || tpus queued-resources describe "$name" "--format=value(state.state)" 2>/dev/null || true
+  local try errors
+  if $dry_run; then return; fi
+  for ((try = 0; try < DESCRIBE_TRIES; try++)); do
+    { errors=$(tpus queued-resources describe "$name" "--format=value(state.state)" 2>&1 >&3); } 3>&1 && return
+    if [[ $errors == *NOT_FOUND* ]]; then return 0; fi
+    echo "$errors" >&2
+    sleep "$POLL_SECONDS"
+  done
+  echo "${0##*/}: error: gcloud cannot tell the state of $name" >&2
+  return 1
 }
 
-delete() { tpus queued-resources delete "$name" --force --quiet; }
+delete() {
+  local now
+  now=$(state)
+  if $dry_run || [[ $now ]]; then delete_existing; fi
+}
+
+delete_existing() { tpus queued-resources delete "$name" --force --quiet; }
 
 # A pod that is there is used as it is. A preempted one cannot be restarted, only replaced.
 create() {
   local now before=none
-  while now=$(state) && [[ $now != ACTIVE ]]; do
+  while :; do
+    now=$(state)
+    if [[ $now == ACTIVE ]]; then return; fi
     [[ $now == "$before" ]] || echo "pod $name: ${now:-not created}" >&2
     before=$now
     case $now in
-      "") tpus queued-resources create "$name" "--node-id=$name" "--accelerator-type=$type" \
-        "--runtime-version=$runtime" ${spot:+--spot} ;;
-      SUSPENDED) delete ;;
+      "")
+        tpus queued-resources create "$name" "--node-id=$name" "--accelerator-type=$type" \
+          "--runtime-version=$runtime" ${spot:+--spot}
+        created=true
+        ;;
+      SUSPENDED) delete_existing ;;
       FAILED) fail "$name could not be made; gcloud compute tpus queued-resources describe says why" ;;
     esac
     if $dry_run; then return; fi
@@ -99,23 +122,86 @@ install() {
     on_all_workers "$(printf '%s && ' "${steps[@]}")true"
 }
 
-start() { on_all_workers "$(quote aiem-venv/bin/aiem "$@" --coordinator auto)"; }
+# What each worker runs, given a folder for this attempt and the command. gcloud runs it again
+# whenever SSH drops, so it starts the command only once, apart from the connection, and follows it.
+# The command holds the lock until it ends, and so a later one waits for it.
+# shellcheck disable=SC2016
+WORKER='dir=$1 && shift && mkdir -p aiem-runs
+[ -d "$dir" ] || (
+  flock -n 9 || { echo "waiting for the command that is still running" >&2; flock 9; }
+  mkdir "$dir" 2>/dev/null || exit 0
+  rm -f aiem-runs/stopped
+  setsid sh -c "\"\$@\" 9>&- & echo \$! >aiem-runs/pid; wait \$!; echo \$? >$dir/status; rm aiem-runs/pid" \
+    sh "$@" >>"$dir/log" 2>&1 </dev/null &
+) 9>aiem-runs/lock
+touch "$dir/log"
+flock aiem-runs/lock true &
+tail -n +1 -f -s 0.1 --pid=$! "$dir/log"
+[ ! -f aiem-runs/stopped ] || exit 130
+exit "$(cat "$dir/status" 2>/dev/null || echo 137)"'
+
+new_attempt() { attempt=aiem-runs/$(date +%Y%m%d-%H%M%S)-$RANDOM; }
+
+start() {
+  on_all_workers "$(quote sh -c "$WORKER" sh "$attempt" aiem-venv/bin/aiem "$@" --coordinator auto)"
+}
+
+stop() {
+  on_all_workers "[ ! -f aiem-runs/pid ] || flock -n aiem-runs/lock true ||
+    { touch aiem-runs/stopped && xargs kill <aiem-runs/pid; }"
+}
+
+# gcloud gives the first worker's failure, which is 1 also where another worker was killed.
+all_ended_by_themselves() { on_all_workers "grep -qx '[012]' $attempt/status"; }
+
+# Sets `ending` to "done", "failed" (it would only recur), "interrupted" or "disconnected".
+run_once() {
+  local now started=true
+  status=0
+  if [[ $ending != disconnected ]]; then
+    create
+    new_attempt
+    install || { status=$? started=false; }
+  fi
+  if $started; then start "$@" || status=$?; fi
+  if ((status == 0 || status == 130)); then ending="done" && return; fi # 130 follows `stop`
+  sleep $((2 * POLL_SECONDS)) # the state lags behind a preemption
+  now=$(state)
+  if [[ $now != ACTIVE ]]; then
+    ending=interrupted
+  elif ! $started; then
+    if ((status == 255)); then ending=interrupted; else ending=failed; fi
+  elif ((status == 255)); then
+    ending=disconnected
+  elif all_ended_by_themselves; then
+    ending=failed
+  else
+    ending=interrupted
+  fi
+}
 
 keep_running() {
-  local status restart
+  local restart ending="" status
   for ((restart = 0; restart <= restarts; restart++)); do
-    create
-    install && start "$@" && return || status=$?
-    sleep $((2 * POLL_SECONDS)) # the state lags behind a preemption
-    # 143 is "saved and unfinished", and 255 a lost connection. Other failures would only recur.
-    if [[ $(state) == ACTIVE ]] && ((status != 143 && status != 255)); then break; fi
-    echo "$name: interrupted with status $status" >&2
+    run_once "$@"
+    if [[ $ending == "done" || $ending == failed ]]; then break; fi
+    echo "$name: $ending with status $status" >&2
   done
+  # All that the run made is in the bucket. After a lost connection it may still be running.
+  if [[ $ending != "done" && $ending != disconnected && " $*" =~ \ --workdir[\ =]gs:// ]] && $created; then
+    trap - EXIT
+    echo "$name: giving up, and deleting the pod" >&2
+    delete
+  fi
   return "$status"
 }
 
+created=false
 case $action in
-  run) start "$@" ;;
-  keep-running) keep_running "$@" ;;
+  run) new_attempt && start "$@" ;;
+  keep-running)
+    $dry_run || trap 'echo "$name costs money until: $(quote "$0" delete --name "$name" --zone "$zone" ${project:+--project "$project"})" >&2' EXIT
+    keep_running "$@"
+    ;;
   *) "$action" ;;
 esac

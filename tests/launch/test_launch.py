@@ -2,7 +2,7 @@
 
 import json
 import os
-import shlex
+import re
 import shutil
 import signal
 import subprocess
@@ -16,7 +16,7 @@ LAUNCH = Path(__file__).resolve().parents[2] / "launch"
 WORDS = ["train", "--workdir", "my run's $(touch x) `y` \\ & *\n!", "", "--videos=é;ü"]
 POD = ["--name", "pod", "--zone=z", "--type", "v5e-16", "--wheel", "aiem jax.whl", "--spot"]
 STAND_IN = f"""#!{sys.executable} -S
-import json, os, signal, sys, time
+import json, os, signal, subprocess, sys, time
 name, words = os.path.basename(sys.argv[0]), sys.argv[1:]
 def note():
     with open("calls", "a") as file:
@@ -34,10 +34,41 @@ note()
 if name == "scancel":
     os.kill(int(open("pid").read()), signal.SIGTERM)
 if "describe" in words:
-    print(answer("states", "ACTIVE"))
-if name == "srun" or any("bin/aiem" in word for word in words):
+    state = answer("states", "ACTIVE")
+    print(state) if state.isupper() else sys.exit("ERROR: " + (state or "NOT_FOUND"))
+if name == "srun":
     sys.exit(int(answer("statuses", "0")))
+for command in [word.removeprefix("--command=") for word in words if "aiem-runs" in word]:
+    # As gcloud does: on all workers, again if SSH drops, and ending with the first failure.
+    def connect():
+        workers = [f"worker{{n}}" for n in (0, 1)]
+        return [subprocess.Popen(["bash", "-c", command], cwd=w, process_group=0) for w in workers]
+    def drop(connections):
+        while not all(os.path.exists(f"worker{{n}}/starts") for n in (0, 1)):
+            time.sleep(0.01)
+        for connection in connections:
+            os.killpg(connection.pid, signal.SIGHUP)
+    ssh = answer("ssh", "") if "bin/aiem" in command else ""
+    if ssh:
+        drop(connect())
+    if ssh == "gives up":
+        sys.exit(255)
+    connections = connect()
+    if not os.path.exists("hold"):
+        open("go", "w")
+    sys.exit(next(filter(None, [connection.wait() for connection in connections]), 0))
 sys.exit(3 if name == "aiem" and "fail" in words and words[-1] == "1" else 0)
+"""
+# aiem on a pod's worker: it notes its words, and ends with the next of that worker's statuses.
+WORKER = """#!/bin/bash
+printf '%s\\0' "$@" >words
+trap 'exit 143' TERM
+echo >>starts
+for _ in {1..3000}; do [ -e ../go ] && break; sleep 0.01; done
+status=$(sed -n "$(wc -l <starts)p" statuses)
+echo "ending with ${status:=0}"
+if [ "$status" = killed ]; then kill -9 $$; fi
+exit "$status"
 """
 
 
@@ -47,6 +78,11 @@ def stand_ins(tmp_path, monkeypatch):
     for name in ("aiem", "gcloud", "sbatch", "srun", "scancel", "scontrol"):
         (tmp_path / "bin" / name).write_text(STAND_IN)
         (tmp_path / "bin" / name).chmod(0o755)
+    for worker in ("worker0", "worker1"):
+        (program := tmp_path / worker / "aiem-venv/bin/aiem").parent.mkdir(parents=True)
+        program.write_text(WORKER)
+        program.chmod(0o755)
+        (tmp_path / worker / "statuses").touch()
     (tmp_path / "aiem jax.whl").touch()
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PATH", f"{tmp_path / 'bin'}:{os.environ['PATH']}")
@@ -93,8 +129,9 @@ def test_a_dry_run_runs_nothing_and_prints_what_would_run(script, options):
     real = calls()
     Path("calls").unlink()
     subprocess.run(["sh", "-c", dry.stdout], check=True)
-    assert calls() == real != []
-    assert not Path("x").exists()
+    attempt = re.compile(r"aiem-runs/[\d-]+")
+    assert attempt.sub("", str(calls())) == attempt.sub("", str(real)) != "[]"
+    assert not list(Path().rglob("x"))
 
 
 @pytest.mark.parametrize(
@@ -142,25 +179,76 @@ def test_slurm_does_not_requeue_a_job_that_ended_or_was_cancelled(status):
 
 def test_workers_get_the_users_words():
     launch("tpu.sh", "run", *POD, "--", *WORDS)
-    (command,) = [word for word in calls()[0] if word.startswith("--command=")]
-    words = shlex.split(command.removeprefix("--command="))
-    assert words == ["aiem-venv/bin/aiem", *WORDS, "--coordinator", "auto"]
+    words = Path("worker1/words").read_text().split("\0")[:-1]
+    assert words == [*WORDS, "--coordinator", "auto"]
+
+
+def keep_running(*words, **queues):
+    """Each queue lists answers with commas: of describe, of SSH, or of a worker's aiem."""
+    for name, answers in queues.items():
+        path = Path(name, "statuses") if name.startswith("worker") else Path(name)
+        path.write_text(answers.replace(",", "\n"))
+    result = launch("tpu.sh", "keep-running", *POD, "--restarts=1", "--", "train", *words)
+    return result, " ".join(call[4] for call in calls() if call[4] not in ("describe", "ssh"))
+
+
+def starts():
+    return [len(Path(f"worker{n}/starts").read_text()) for n in (0, 1)]
 
 
 @pytest.mark.parametrize(
-    "states, statuses, status, actions",
+    "states, first, second, status, actions",
     [
-        (",PROVISIONING,ACTIVE", "0", 0, "create scp ssh ssh"),
-        ("ACTIVE", "1", 1, "scp ssh ssh"),
-        ("ACTIVE", "143,0", 0, "scp ssh ssh scp ssh ssh"),
-        ("ACTIVE", "255", 255, "scp ssh ssh scp ssh ssh"),
-        ("ACTIVE,SUSPENDING,SUSPENDED,,ACTIVE", "1,0", 0, "scp ssh ssh delete create scp ssh ssh"),
-        (",FAILED", "0", 2, "create"),
+        (",PROVISIONING,ACTIVE", "0", "0", 0, "create scp"),
+        ("ACTIVE", "1", "1", 1, "scp"),
+        ("ACTIVE", "143,0", "143,0", 0, "scp scp"),
+        ("ACTIVE", "1,0", "killed,0", 0, "scp scp"),
+        ("ACTIVE", "killed,0", "134,0", 0, "scp scp"),
+        ("ACTIVE", "1,1", "killed,killed", 1, "scp scp"),
+        ("ACTIVE,SUSPENDING,SUSPENDED,,ACTIVE", "1,0", "1,0", 0, "scp delete create scp"),
+        (",FAILED", "0", "0", 2, "create"),
+        ("try later,ACTIVE", "0", "0", 0, "scp"),
+        ("ACTIVE,try later,ACTIVE", "1", "1", 1, "scp"),
+        ("no credentials", "0", "0", 1, ""),
     ],
 )
-def test_a_pod_is_made_again_only_after_preemption(states, statuses, status, actions):
-    Path("states").write_text(states.replace(",", "\n"))
-    Path("statuses").write_text(statuses.replace(",", "\n"))
-    result = launch("tpu.sh", "keep-running", *POD, "--restarts=1", "--", "train")
-    assert result.returncode == status, result.stderr
-    assert [call[4] for call in calls() if call[4] != "describe"] == actions.split()
+def test_only_preemption_and_crashes_are_tried_again(states, first, second, status, actions):
+    result, done = keep_running(states=states, worker0=first, worker1=second)
+    assert (result.returncode, done) == (status, actions), result.stderr
+    assert "costs money until" in result.stderr
+
+
+@pytest.mark.parametrize("ssh", ["drops,", "gives up,"])
+def test_a_lost_connection_joins_the_command_that_is_running(ssh):
+    result, done = keep_running(ssh=ssh)
+    assert (result.returncode, done, starts()) == (0, "scp", [1, 1]), result.stderr
+    assert result.stdout.count("ending with 0") == 2
+
+
+@pytest.mark.parametrize(
+    "states, workdir, actions",
+    [
+        (",ACTIVE", "gs://bucket/run", "create scp delete"),
+        (",ACTIVE", "run", "create scp"),
+        ("ACTIVE", "gs://bucket/run", "scp"),
+    ],
+)
+def test_giving_up_deletes_its_own_pod_if_nothing_is_lost(states, workdir, actions):
+    result, done = keep_running("--workdir", workdir, states=states, worker0="1", worker1="1")
+    assert (result.returncode, done) == (1, actions)
+
+
+def test_stop_ends_the_command_for_good():
+    Path("hold").touch()
+    words = [LAUNCH / "tpu.sh", "keep-running", *POD, "--", "train"]
+    with subprocess.Popen(words) as process:
+        while len(list(Path().glob("worker*/starts"))) < 2 and process.poll() is None:
+            time.sleep(0.01)
+        assert launch("tpu.sh", "stop", *POD).returncode == 0
+        assert (process.wait(60), starts()) == (130, [1, 1])
+
+
+def test_deleting_a_pod_that_is_gone_is_no_error():
+    Path("states").write_text("")
+    assert launch("tpu.sh", "delete", *POD).returncode == 0
+    assert [call[4] for call in calls()] == ["describe"]
