@@ -5,6 +5,7 @@ from fractions import Fraction
 
 import av
 import numpy as np
+from PIL import Image
 
 BITS = 10
 
@@ -73,6 +74,13 @@ def write_video(
         if sound:
             write_tone(container, sound, len(pictures) / fps)
     return target
+
+
+def write_frames(folder, pattern, numbers):
+    folder.mkdir(parents=True, exist_ok=True)
+    for index, number in enumerate(numbers):
+        Image.fromarray(numbered(index)).save(folder / pattern.format(number))
+    return folder
 
 
 def write_tone(container, stream, seconds):

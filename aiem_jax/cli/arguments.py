@@ -25,14 +25,24 @@ def add_inputs(parser: argparse.ArgumentParser, or_images: bool = False) -> None
     )
     inputs.add_argument(
         "--features",
-        metavar="DIR",
+        metavar="DIR|FILE",
         nargs="+",
         action="extend",
         default=[],
-        help="hold .npy or .npz files; each adds its streams",
+        help="NumPy, HDF5 or safetensors arrays for each video id; each adds its streams",
     )
     if or_images:
         add_images(inputs)
+    add_fps(parser)
+
+
+def add_fps(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--fps",
+        type=float,
+        metavar="N",
+        help="frames a second of folders of frames and of raw streams, which state none",
+    )
 
 
 def add_images(parser: argparse._ActionsContainer) -> None:

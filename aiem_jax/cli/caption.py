@@ -3,13 +3,12 @@
 import argparse
 import logging
 import signal
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from types import FrameType
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from aiem_jax.cli import arguments
 from aiem_jax.errors import AiemError
+from aiem_jax.platform.interrupts import unwinding_on
 
 if TYPE_CHECKING:
     from aiem_jax.data.annotations import AnnotatedVideo
@@ -37,6 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "-o", "--out", metavar="PATH", help="a file, or a folder for one file a video"
     )
     arguments.add_overwrite(parser)
+    arguments.add_fps(parser)
     parser.add_argument(
         "--references", metavar="FILE", help="annotations to show beside the captions on the page"
     )
@@ -60,7 +60,7 @@ def run(args: argparse.Namespace) -> int:
     if args.videos.count("-") > 1:
         raise AiemError("standard input (-) can be read only once")
     format = destinations.choose_format(args.format, args.out)
-    sources = destinations.sources_of(args.videos)
+    sources = destinations.sources_of(args.videos, frames=args.fps is not None)
     targets = destinations.plan(format, args.out, [source.id for source in sources])
     inputs = [*(source.path for source in sources), args.model, args.references, args.phrases]
     kind = destinations.SUFFIXES[format]
@@ -72,8 +72,8 @@ def run(args: argparse.Namespace) -> int:
 
     runtime.use_compile_cache()
     captioner = Captioner.load(args.model, phrases=args.phrases, retrieve=not args.no_retrieval)
-    with _unwinding_on_sigterm():
-        failed = caption_all(captioner.events, jobs, format, args.timeout)
+    with unwinding_on(signal.SIGTERM):  # so that outputs are finished on the way out
+        failed = caption_all(captioner.events, jobs, format, args.timeout, args.fps)
     if failed and len(jobs) > 1:
         log.error("aiem: error: %d of %d videos failed", failed, len(jobs))
     return 1 if failed else 0
@@ -96,17 +96,3 @@ def _references(
         for source in [source for source in sources if not found[source.name]]:
             log.warning("%s has no video named %s", args.references, source.id)
     return [found[source.name] for source in sources]
-
-
-@contextmanager
-def _unwinding_on_sigterm() -> Iterator[None]:
-    """Makes SIGTERM an exception, as Ctrl-C is, so that outputs are finished on the way out."""
-
-    def stop(number: int, _: FrameType | None) -> None:
-        raise SystemExit(128 + number)
-
-    previous = signal.signal(signal.SIGTERM, stop)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, previous)

@@ -48,7 +48,7 @@ def run(args: argparse.Namespace) -> int:
         hosts.on_first(lambda: outputs.check_files(targets, ".json", inputs, args.overwrite))
         captioner = Captioner.load(args.model, args.phrases, retrieve=not args.no_retrieval)
         predictions, references, skipped = caption_annotated(
-            captioner, Inputs(args.videos, args.features), args.references, args.columns
+            captioner, Inputs(args.videos, args.features, args.fps), args.references, args.columns
         )
 
         def report() -> None:

@@ -17,12 +17,15 @@ _FRAME_NAME = re.compile(r"\d{6}\.\d{3}\.png")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("video", metavar="VIDEO", help="a file, a URL, or - for standard input")
+    parser.add_argument(
+        "video", metavar="VIDEO", help="a file, a folder of frames, a URL, or - for standard input"
+    )
     parser.add_argument(
         "--every", type=float, default=1.0, metavar="SECONDS", help="time between frames (1)"
     )
     parser.add_argument("--out", required=True, metavar="DIR", help="the folder for the PNG files")
     arguments.add_overwrite(parser)
+    arguments.add_fps(parser)
     parser.add_argument(
         "--timeout", type=float, default=30.0, metavar="S", help="give up on a stalled stream (30)"
     )
@@ -42,7 +45,7 @@ def run(args: argparse.Namespace) -> int:
     targets = [folder / name for name in (_file_name(0), *due)]
     outputs.check_files(targets, ".png", [args.video], args.overwrite)
     count = 0
-    with Video(args.video, args.timeout) as video:
+    with Video(args.video, args.timeout, args.fps) as video:
         pictures = video.frames((index * args.every for index in itertools.count()), None)
         for picture in tqdm(pictures, unit=" frames", disable=None, leave=False):
             name = _file_name(video.position)

@@ -4,6 +4,7 @@ import argparse
 import importlib
 import logging
 import os
+import signal
 import sys
 from collections.abc import Sequence
 
@@ -11,6 +12,7 @@ from tqdm import tqdm
 
 from aiem_jax import __version__
 from aiem_jax.errors import AiemError, Stopped
+from aiem_jax.platform.interrupts import unwinding_on
 
 # Each is a module of this package with `add_arguments(parser)` and `run(args) -> exit status`.
 COMMANDS = {
@@ -51,15 +53,20 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     return args
 
 
-def main(argv: Sequence[str] | None = None) -> int:
-    args = parse(sys.argv[1:] if argv is None else argv)
+def _run(argv: Sequence[str]) -> int:
+    args = parse(argv)
     sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
     log = logging.getLogger("aiem_jax")
     log.handlers = [_AboveProgressBars() if sys.stderr.isatty() else logging.StreamHandler()]
     log.setLevel(logging.INFO)
     log.propagate = False
+    return int(args.run(args))
+
+
+def main(argv: Sequence[str] | None = None) -> int:
     try:
-        return int(args.run(args))
+        with unwinding_on(signal.SIGINT):
+            return _run(sys.argv[1:] if argv is None else argv)
     except BrokenPipeError:  # as in `aiem caption ... | head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141

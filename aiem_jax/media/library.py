@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 
 from etils import epath
@@ -37,35 +37,40 @@ def walk(folder: epath.Path, suffixes: Collection[str], depth: int = 0) -> Itera
             yield from walk(path, suffixes, depth + 1)
 
 
+def frame_folders(folder: epath.Path) -> list[epath.Path]:
+    """Those that hold numbered pictures, this one included."""
+    return sorted({path.parent for path in walk(folder, images.SUFFIXES) if is_frame(path)})
+
+
 def find_videos(folder: PathLike, ids: Collection[str], fps: float | None = None) -> Found:
     """`fps` is the rate of folders of frames, and of raw streams."""
     root = absolute(folder)
     if not root.is_dir():
         raise AiemError(f"{folder} is not a folder")
-    videos, unfinished, of_frames = set(), set(), set()
-    for path in walk(root, VIDEO_SUFFIXES | _UNFINISHED | images.SUFFIXES):
-        name = os.fspath(path.relative_to(root))
-        if path.suffix.lower() in VIDEO_SUFFIXES:
-            videos.add(name)
-        elif path.suffix.lower() in _UNFINISHED:
-            unfinished.add(name.removesuffix(path.suffix))
-        elif "/" in name and is_frame(path):
-            of_frames.add(os.path.dirname(name))
+    listed = [os.fspath(p.relative_to(root)) for p in walk(root, VIDEO_SUFFIXES | _UNFINISHED)]
+    videos = {name for name in listed if without_extension(name) != name}
+    unfinished = {name.rpartition(".")[0] for name in listed if name not in videos}
     stems = set(map(without_extension, videos))
     parts = {n for n in videos if (m := _ONE_FORMAT.match(without_extension(n))) and m[1] in stems}
 
     found: dict[str, tuple[str, ...]] = {}
     problems: dict[str, str] = {}
-    for names in (videos - parts, of_frames, unfinished):  # each for the ids that are still left
+
+    def match(names: Iterable[str]) -> dict[str, epath.Path]:
+        """For the ids that are still left."""
         left = [video for video in ids if video not in found and video not in problems]
         matches, ambiguous = find_matches(left, names, root.name)
-        problems |= {video: f"more than one file fits: {why}" for video, why in ambiguous.items()}
-        for video, name in matches.items():
-            if names is unfinished:
-                problems[video] = f"the download of {root / name} has not finished"
-            elif names is of_frames and fps is None:
-                problems[video] = f"{root / name} {NEEDS_RATE}"
-            else:
-                found[video] = (with_rate(root / name, fps),)
+        problems.update({id: f"more than one file fits: {why}" for id, why in ambiguous.items()})
+        return {video: root / name for video, name in matches.items()}
+
+    found |= {video: (with_rate(path, fps),) for video, path in match(videos - parts).items()}
+    for video, path in match(unfinished).items():
+        problems[video] = f"the download of {path} has not finished"
+    folders = frame_folders(root) if len(found) + len(problems) < len(ids) else []
+    for video, path in match(os.fspath(f.relative_to(root)) for f in folders).items():
+        if fps is None:
+            problems[video] = f"{path} {NEEDS_RATE}"
+        else:
+            found[video] = (with_rate(path, fps),)
     missing = {video: f"{NO_FILE} {folder}" for video in ids if video not in found}
     return Found({video: found[video] for video in ids if video in found}, missing | problems)

@@ -91,6 +91,11 @@ class Video:
         raise CutOffError(self.name, decoder.reached if decoder else 0)
 
     @property
+    def is_file(self) -> bool:
+        """Whether it has a path to a container, which may hold sound too."""
+        return is_path(self.source) and isinstance(self._reader, Decoder)
+
+    @property
     def origin(self) -> float:
         """Time 0, in seconds on the container's clock. Known once a picture has been read."""
         return self._reader.origin if isinstance(self._reader, Decoder) else 0.0

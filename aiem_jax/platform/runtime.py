@@ -12,12 +12,12 @@ import time
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import jax
 
 from aiem_jax.errors import AiemError, Stopped
-from aiem_jax.platform import files, hosts
+from aiem_jax.platform import files, hosts, shared_folders, slurm
 
 HEARTBEAT_TIMEOUT_SECONDS = 60
 WATCH_SECONDS = 1.0  # how often a process looks whether another has failed
@@ -32,6 +32,22 @@ def use_compile_cache() -> None:
     if jax.config.values["jax_compilation_cache_dir"] is None:
         jax.config.update("jax_compilation_cache_dir", os.fspath(files.cache_folder() / "compiled"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.5)
+
+
+def _keep_compile_cache_only_if_shared() -> None:
+    """Only the first host writes it. GPU hosts tune a program together as they compile it, so
+    those that do not find it in their own cache would wait a day for the one that did."""
+    folder = jax.config.values["jax_compilation_cache_dir"]
+    used = folder and jax.config.values["jax_enable_compilation_cache"]
+    if shared_folders.hosts_apart(files.absolute(folder) if used else None):
+        jax.config.update("jax_enable_compilation_cache", False)
+        jax.config.update("jax_compilation_cache_dir", None)
+        if used:
+            log.info(
+                "Compiled programs are not kept, since the hosts do not share %s. "
+                "JAX_COMPILATION_CACHE_DIR can name a folder or bucket that they do",
+                folder,
+            )
 
 
 def keep_freed_memory() -> None:
@@ -57,7 +73,7 @@ def joined(
     """
     use_compile_cache()
     keep_freed_memory()
-    _quieten_orbax()
+    logging.getLogger("absl").addFilter(_without_traceback)
     _check(coordinator, processes, process_id)
     if coordinator is None:
         yield
@@ -70,6 +86,7 @@ def joined(
     watcher = threading.Thread(target=_watch, args=(done,), daemon=True)
     watcher.start()
     try:
+        _keep_compile_cache_only_if_shared()
         try:
             yield
         except Stopped:
@@ -83,16 +100,10 @@ def joined(
         watcher.join()
 
 
-def _quieten_orbax() -> None:
-    """A failed save is raised, and would also be logged with a traceback for each array."""
-
-    def report(unraisable: Any) -> None:
-        if str(unraisable.exc_value) != "Event loop is closed":
-            sys.__unraisablehook__(unraisable)
-
-    sys.unraisablehook = report
-    for name in ("absl", "asyncio"):
-        logging.getLogger(name).setLevel(logging.CRITICAL)
+def _without_traceback(record: logging.LogRecord) -> bool:
+    """Orbax logs a failed save from each of its threads, and then raises it. Its words stay."""
+    record.exc_info = None
+    return True
 
 
 def _check(coordinator: str | None, processes: int | None, process_id: int | None) -> None:
@@ -115,6 +126,7 @@ def _initialize(coordinator: str, processes: int | None, process_id: int | None)
             address,
             processes,
             process_id,
+            local_device_ids=None if address else slurm.local_device_ids(os.environ),
             cluster_detection_method="deactivate" if address else None,
             coordinator_bind_address=address,
             heartbeat_timeout_seconds=HEARTBEAT_TIMEOUT_SECONDS,

@@ -27,7 +27,9 @@ class Job:
     references: Sequence[AnnotatedVideo] = ()
 
 
-def caption_all(stream: Stream, jobs: Sequence[Job], format: str, timeout: float) -> int:
+def caption_all(
+    stream: Stream, jobs: Sequence[Job], format: str, timeout: float, fps: float | None = None
+) -> int:
     """Writes what `stream` says of each video, and returns the number of videos that failed."""
     failed = 0
     for target, together in itertools.groupby(jobs, lambda job: job.target):
@@ -35,16 +37,16 @@ def caption_all(stream: Stream, jobs: Sequence[Job], format: str, timeout: float
         try:
             with Output(format, target, headings=len(sharing) > 1) as output:
                 for job in sharing:
-                    failed += not _caption(stream, job, output, timeout)
+                    failed += not _caption(stream, job, output, timeout, fps)
         except AiemError as error:  # a page reads its video again
             failed = min(failed + 1, len(jobs))
             _report(error)
     return failed
 
 
-def _caption(stream: Stream, job: Job, output: Output, timeout: float) -> bool:
+def _caption(stream: Stream, job: Job, output: Output, timeout: float, fps: float | None) -> bool:
     try:
-        with Video(job.source.path, timeout) as video, _progress_bar(video):
+        with Video(job.source.path, timeout, fps) as video, _progress_bar(video):
             output.write(job.source, video, stream(video), job.references)
     except AiemError as error:
         _report(error)

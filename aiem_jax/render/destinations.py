@@ -12,8 +12,9 @@ from etils import epath
 
 from aiem_jax.annotations.ids import VIDEO_SUFFIXES, without_extension
 from aiem_jax.errors import AiemError
-from aiem_jax.media.library import walk
+from aiem_jax.media.library import frame_folders, walk
 from aiem_jax.media.sources import is_path, name_of, stem_of
+from aiem_jax.platform import files
 
 log = logging.getLogger(__name__)
 
@@ -36,15 +37,21 @@ class Source(NamedTuple):
     name: str  # for a table: its path with the extension, as far as needed to find it again
 
 
-def sources_of(arguments: Sequence[str]) -> list[Source]:
-    """A folder stands for every video below it, and their ids keep the folders in between."""
+def sources_of(arguments: Sequence[str], frames: bool = False) -> list[Source]:
+    """A folder stands for every video below it, and their ids keep the folders in between.
+
+    With `frames`, a folder of numbered pictures counts as a video.
+    """
     found: list[tuple[str, str, bool]] = []  # the path, its name, and whether a folder gave it
     for argument in arguments:
         if is_path(argument) and (folder := epath.Path(argument)).is_dir():
             paths = [os.fspath(path) for path in walk(folder, VIDEO_SUFFIXES)]
+            paths += map(os.fspath, frame_folders(folder) if frames else [])
             if not paths:
-                raise AiemError(f"{argument} holds no videos")
-            found += [(path, os.path.relpath(path, folder), True) for path in paths]
+                raise AiemError(f"{argument} holds no videos. Folders of frames need --fps")
+            for path in paths:
+                name = os.path.relpath(path, folder)
+                found.append((path, files.absolute(path).name if name == "." else name, True))
         else:
             found.append((argument, os.path.basename(argument) if is_path(argument) else "", False))
     counts = Counter(name for _, name, _ in found)

@@ -16,7 +16,7 @@ from av.video.stream import VideoStream
 
 from aiem_jax.errors import AiemError
 from aiem_jax.media.pictures import Display
-from aiem_jax.media.sources import Opener, is_path
+from aiem_jax.media.sources import Opener
 from aiem_jax.media.video import Video
 
 log = logging.getLogger(__name__)
@@ -84,7 +84,7 @@ class Preview:
             for frame, display in video.on_display(times):
                 if self._pictures is None:
                     self._add_picture_stream(display.shape(frame))
-                    if is_path(video.source) and seconds <= MAX_SOUND_SECONDS:
+                    if video.is_file and seconds <= MAX_SOUND_SECONDS:
                         self._sound = _Sound.of(video, video.origin, self._container)
                 self._offer(video.position, frame, display, video.position / max(seconds, 1e-3))
                 if self._sound:

@@ -13,7 +13,7 @@ import jax
 from etils import epath
 
 from aiem_jax.errors import AiemError
-from aiem_jax.platform import files, hosts
+from aiem_jax.platform import files, hosts, shared_folders
 
 HEARTBEAT_SECONDS = 10.0
 log = logging.getLogger(__name__)
@@ -38,13 +38,9 @@ def locked(workdir: epath.Path) -> Iterator[None]:
 
 def _require_shared(workdir: epath.Path) -> None:
     """On separate disks, each host would keep a different part of every checkpoint."""
-    probe = workdir / hosts.from_first(lambda: f".{uuid.uuid4().hex}.partial")
-    hosts.on_first(lambda: probe.write_bytes(b""))
-    seen = hosts.gather(probe.exists())
-    hosts.on_first(probe.unlink)
-    if not all(seen):
+    if apart := shared_folders.hosts_apart(workdir):
         raise AiemError(
-            f"process {seen.index(False)} does not see the first one's --workdir: it must be a "
+            f"process {apart[0]} does not see the first one's --workdir: it must be a "
             "gs:// path, or on a file system that all hosts share"
         )
 

@@ -20,7 +20,7 @@ from aiem_jax.data.annotations import read_annotations
 from aiem_jax.events import Event
 from aiem_jax.render.destinations import SUFFIXES, sources_of
 from tests.fake_captioner import FakeCaptioner
-from tests.videos import streamed, write_video
+from tests.videos import streamed, write_frames, write_video
 
 ROOT = Path(__file__).parents[2]
 
@@ -210,3 +210,12 @@ def test_events_are_flushed_live_and_a_signal_finishes_the_file(tmp_path, stop, 
         assert run.wait(20) == status
         assert b"Traceback" not in run.stderr.read()
     assert out.read_text().splitlines()[3::3] == ["frame 30", "frame 10", "frame 20"]
+
+
+def test_folders_of_frames_are_videos_once_they_have_a_rate(aiem):
+    write_frames(Path("frames/kitchen"), "{}.jpg", range(7))
+    assert "--fps" in aiem("frames")[2]
+    for folder in ("frames", "frames/kitchen"):
+        assert aiem(folder, "--fps", "2", "-o", "out.json")[0] == 0
+        assert {video: len(own) for video, own in sentences("out.json").items()} == {"kitchen": 3}
+    assert aiem("frames", "--fps", "2", "-o", "page.html")[0] == 0

@@ -3,7 +3,7 @@ import pytest
 from PIL import Image
 
 from aiem_jax.cli.main import main
-from tests.videos import number_of, numbered, write_video
+from tests.videos import number_of, numbered, write_frames, write_video
 
 
 def frames(video, every, out):
@@ -42,3 +42,12 @@ def test_a_picture_of_the_users_is_replaced_only_when_asked(tmp_path):
     assert frames(video, "1.5", tmp_path) == 0 and mine.read_bytes() == b"mine"
     assert main(["frames", str(video), "--out", str(tmp_path), "--overwrite"]) == 0
     assert mine.read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_folder_of_frames_is_read_at_the_rate_given(tmp_path, capsys):
+    words = ["frames", str(write_frames(tmp_path / "kitchen", "{}.png", range(12)))]
+    words += ["--out", str(tmp_path / "out")]
+    assert main(words) == 1 and "--fps" in capsys.readouterr().err
+    assert main([*words, "--fps", "4"]) == 0
+    pictures = [np.asarray(Image.open(path)) for path in sorted((tmp_path / "out").glob("*.png"))]
+    assert list(map(number_of, pictures)) == [0, 4, 8]

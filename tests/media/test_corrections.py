@@ -13,7 +13,7 @@ from aiem_jax.media import contents
 from aiem_jax.media.library import find_videos
 from aiem_jax.media.video import Video, duration, scan
 from tests.media.test_video import X265, assert_refused, first_picture, read
-from tests.videos import number_of, numbered, write_video
+from tests.videos import number_of, numbered, write_frames, write_video
 
 
 @pytest.mark.parametrize("suffix", ["mp4", "mov", "mkv", "webm", "ts", "flv"])
@@ -151,13 +151,6 @@ def test_an_unfinished_download_is_refused_with_the_time_reached(whole, tmp_path
         data[half:stop] = bytes(stop - half)
     (path := tmp_path / whole.name).write_bytes(data)
     assert_refused(path, r"cut off at [12]\.\d s")
-
-
-def write_frames(folder, pattern, numbers):
-    folder.mkdir(parents=True, exist_ok=True)
-    for index, number in enumerate(numbers):
-        Image.fromarray(numbered(index)).save(folder / pattern.format(number))
-    return folder
 
 
 @pytest.mark.parametrize(
