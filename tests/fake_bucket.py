@@ -1,5 +1,6 @@
 """As much of Cloud Storage's JSON API as gcsfs and TensorStore use, on loopback."""
 
+import functools
 import itertools
 import json
 import re
@@ -148,7 +149,7 @@ def in_this_process(monkeypatch):
     with serving() as bucket:
         client = GCSFileSystem(token="anon", endpoint_url=bucket.url, use_listings_cache=False)
         local = backend.fsspec_backend.fs
-        monkeypatch.setattr(gpath, "_is_tf_installed", lambda: False)
+        monkeypatch.setattr(gpath, "_is_tf_installed", functools.cache(lambda: False))
         monkeypatch.setattr(
             backend.fsspec_backend, "fs", lambda path: client if "://" in str(path) else local(path)
         )

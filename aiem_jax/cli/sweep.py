@@ -95,7 +95,9 @@ def _plan(args: argparse.Namespace) -> Plan:
     for stage, values in overrides.items():
         if values and not (args.images and stage in used):
             raise AiemError(f"no run has the stage {stage}, so --{stage}.* would go unused")
-    dataset = Dataset(Inputs(args.videos, args.features), args.train, args.val, args.columns)
+    dataset = Dataset(
+        Inputs(args.videos, args.features, args.fps), args.train, args.val, args.columns
+    )
     sources = Sources(dataset, Images(args.images) if args.images else None, args.tables)
     return Plan(sweep, sources, files.absolute(args.workdir), args.seeds, overrides)
 

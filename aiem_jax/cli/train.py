@@ -22,7 +22,7 @@ def run(args: argparse.Namespace, prepare_only: bool = False) -> int:
     from aiem_jax.platform import runtime
     from aiem_jax.systems import runs
 
-    inputs = Inputs(args.videos, args.features)
+    inputs = Inputs(args.videos, args.features, args.fps)
     dataset = (
         Images(args.images) if args.images else Dataset(inputs, args.train, args.val, args.columns)
     )

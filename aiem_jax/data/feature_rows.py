@@ -44,7 +44,7 @@ class Streams(NamedTuple):
 def survey(
     found: Mapping[str, Sequence[str]], durations: Mapping[str, float | None], settings: Settings
 ) -> list[Layout]:
-    axis = {"first": 0, "second": 1}.get(getattr(settings.data, "feature_rows", "auto"))
+    axis = {"first": 0, "second": 1}.get(settings.data.feature_rows)
     return feature_layouts.survey(found, durations, axis)
 
 
@@ -74,7 +74,7 @@ def read_streams(
 
 def row_count(settings: Settings, duration: float) -> int:
     """Of the rows that a model reads."""
-    if settings.system == "two_stage":
+    if settings.rows_are_shares:
         return max(1, round(duration / settings.time.frame_seconds))
     return time_format(settings.time).frame_count(duration)
 
@@ -83,7 +83,7 @@ def footage_of(streams: Streams, settings: Settings, signs: bool = False) -> Foo
     """The streams side by side, at the model's frame times."""
     duration = streams.duration
     times = list(time_format(settings.time).frame_times(duration))
-    if settings.system == "two_stage":  # equal shares of the whole video, each without the next row
+    if settings.rows_are_shares:  # equal shares of the whole video, each without the next row
         count = row_count(settings, duration)
         times = list((np.arange(1, count + 1) - 1e-3) * duration / count)
     return Footage(features.resample(streams.rows, duration, times, signs))

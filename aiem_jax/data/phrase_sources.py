@@ -5,12 +5,11 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from etils import epath
-
 from aiem_jax.annotations import vitt
 from aiem_jax.annotations.tables import parse_table, read_text
 from aiem_jax.data.annotations import read_annotations
 from aiem_jax.errors import AiemError
+from aiem_jax.platform import files
 from aiem_jax.platform.files import PathLike, absolute
 
 MOST_SUBTITLE_BYTES = 16 << 30
@@ -50,7 +49,7 @@ def held_out_sign(path: PathLike) -> str | None:
 
 def read_subtitles(path: PathLike) -> Iterator[tuple[str, str]]:
     """Each video's id and speech, from a CSV named by the id, a folder of them, or one JSON."""
-    source = epath.Path(path)
+    source = files.as_path(path)
     if source.is_dir():
         found = sorted(file for file in source.iterdir() if not file.name.startswith("."))
         sources = [file for file in found if file.suffix.lower() in (".csv", ".json")]

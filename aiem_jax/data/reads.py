@@ -1,9 +1,9 @@
 """What a trained model takes in."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Reads:
     """What a model takes in: videos through one ViT, or certain feature streams."""
 
@@ -11,10 +11,25 @@ class Reads:
     stream_names: tuple[str, ...] = ()  # the ending of each file's name, such as "_rgb"
     stream_widths: tuple[int, ...] = ()  # of each array, of which a file may hold several
     # For each array too. Exports of version 1 have none, and see a lone column's sign only.
-    stream_labels: tuple[str, ...] = field(default=(), compare=False)  # as in `Layout`
-    stream_axes: tuple[int, ...] = field(default=(), compare=False)
-    stream_rates: tuple[float, ...] = field(default=(), compare=False)  # rows a second, or 0
+    stream_labels: tuple[str, ...] = ()  # as in `Layout`
+    stream_axes: tuple[int, ...] = ()
+    stream_rates: tuple[float, ...] = ()  # rows a second, or 0
 
     @property
     def features(self) -> bool:
         return not self.vit_identity
+
+    def __eq__(self, other: object) -> bool:
+        """Whether weights that learned from one suit the other. Folders may have been renamed."""
+        if not isinstance(other, Reads):
+            return NotImplemented
+        mine, theirs = self.stream_labels, other.stream_labels
+        swapped = mine != theirs and sorted(mine) == sorted(theirs)
+        return self._key == other._key and not swapped
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+    @property
+    def _key(self) -> tuple[object, ...]:
+        return self.vit_identity, self.stream_names, self.stream_widths

@@ -22,7 +22,7 @@ from tqdm import tqdm
 from aiem_jax.data import checksums
 from aiem_jax.data.footage import Footage
 from aiem_jax.errors import AiemError
-from aiem_jax.platform import files, hosts, shared_folders
+from aiem_jax.platform import files, hosts
 from aiem_jax.platform.progress import progress
 
 FORMAT, VERSION = "token store", 2
@@ -77,7 +77,8 @@ class Store:
             )
         log.info("Storing tokens of %d %ss: %s in %s", count, unit, _size(size), self.folder)
         hosts.on_first(lambda: self._begin(size))  # a bucket takes one write a second to a name
-        shared_folders.make(self.folder)
+        if not files.is_remote(self.folder):
+            files.make_folder(self.folder)  # NFS may remember that it was absent
         problems = {}
         with closing(make(todo)) as results:
             for name, made in progress(results, "encoding", unit, total=len(todo)):

@@ -130,7 +130,7 @@ def _kept_open(file: str, _changed: int) -> _Contents:
 
 
 def _open(file: str) -> _Contents:
-    path = epath.Path(file)
+    path = files.as_path(file)
     suffix = path.suffix.lower()
     if suffix in PICKLE_SUFFIXES:
         raise pickles_error(file)

@@ -1,5 +1,6 @@
 """Files that are whole or absent, on a local disk or in a bucket."""
 
+import functools
 import hashlib
 import io
 import json
@@ -13,6 +14,7 @@ from typing import IO, Any
 
 import numpy as np
 from etils import epath
+from etils.epath import gpath
 
 from aiem_jax.errors import AiemError
 from aiem_jax.platform import migrations
@@ -22,14 +24,30 @@ PathLike = str | os.PathLike[str]
 _SCRATCH = re.compile(r"\.[0-9a-f]{32}\.(partial|old)")
 _MOVING = ".moving"
 
-# Buckets are reached through gcsfs, so that reading one does not import TensorFlow. Its listings
-# must not be cached: they would hide what other hosts, and Orbax, have written since.
-os.environ.setdefault("EPATH_USE_TF", "false")
-os.environ.setdefault("FSSPEC_GCS", '{"use_listings_cache": false}')
+NFS_SECONDS = 70.0  # NFS remembers "does not exist" for up to a minute
 
 
 def is_remote(path: PathLike) -> bool:
-    return "://" in os.fspath(path)
+    if remote := "://" in os.fspath(path):
+        _use_gcsfs()
+    return remote
+
+
+@functools.cache
+def _use_gcsfs() -> None:
+    """From the first bucket on. epath would take TensorFlow, and gcsfs would cache listings, which
+    hides what other hosts, and Orbax, have written since."""
+    import fsspec
+
+    fsspec.config.conf.setdefault("gcs", {}).setdefault("use_listings_cache", False)
+    os.environ.setdefault("EPATH_USE_TF", "false")
+    gpath._is_tf_installed.cache_clear()  # it reads that variable once, at the first path
+
+
+def as_path(path: PathLike) -> epath.Path:
+    """As it was typed. Unlike `epath.Path`, it reaches a bucket through gcsfs."""
+    is_remote(path)
+    return epath.Path(path)
 
 
 def absolute(path: PathLike) -> epath.Path:
@@ -49,6 +67,22 @@ def children(folder: epath.Path) -> list[epath.Path]:
     return sorted(paths)
 
 
+def make_folder(folder: epath.Path) -> None:
+    """Returns once this host sees the folder, even if another host has only just made it."""
+    deadline = time.monotonic() + NFS_SECONDS
+    while True:
+        try:
+            return folder.mkdir(parents=True, exist_ok=True)
+        except FileExistsError as error:  # on NFS: the server has it, and this host says not
+            taken = os.path.lexists(name := error.filename or folder) and not os.path.isdir(name)
+            if taken or is_remote(folder) or time.monotonic() > deadline:
+                raise
+        for parent in reversed(folder.parents):  # opening a folder asks the server afresh
+            with suppress(OSError):
+                os.close(os.open(parent, os.O_RDONLY))
+        time.sleep(0.1)
+
+
 def remove(path: epath.Path) -> None:
     if path.is_dir():
         path.rmtree()
@@ -60,7 +94,7 @@ def remove(path: epath.Path) -> None:
 def replacing(path: PathLike) -> Iterator[epath.Path]:
     """A scratch name for a file or folder, which becomes `path` only if the block succeeds."""
     target = absolute(path)
-    target.parent.mkdir(parents=True, exist_ok=True)
+    make_folder(target.parent)
     scratch = target.parent / f".{uuid.uuid4().hex}.partial"
     try:
         yield scratch
@@ -172,7 +206,7 @@ def write_manifest(path: PathLike, kind: str, version: int, content: Mapping[str
 
 def read_manifest(path: PathLike, kind: str, version: int) -> dict[str, Any]:
     """Of this `version`. One that an earlier release wrote is brought up to it."""
-    file = epath.Path(path)
+    file = as_path(path)
     if not file.exists() or file.is_dir():
         raise AiemError(f"{file.parent} holds no {kind}: {file.name} is missing")
     try:
@@ -199,7 +233,7 @@ def digest(*values: Any) -> str:
 
 def file_digest(path: PathLike) -> str:
     hashed = hashlib.sha256()
-    with epath.Path(path).open("rb") as file:
+    with as_path(path).open("rb") as file:
         while block := file.read(1 << 22):
             hashed.update(block)
     return hashed.hexdigest()[:20]

@@ -6,12 +6,16 @@ far shorter than one host's share of a preparation can take.
 
 import itertools
 import json
+import uuid
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, TypeVar
 
 import jax
+from etils import epath
 
 from aiem_jax.errors import AiemError
+from aiem_jax.platform import files
 
 T = TypeVar("T")
 
@@ -87,3 +91,22 @@ def from_first(work: Callable[[], T]) -> T:
     result: list[T] = []
     on_first(lambda: result.append(work()))
     return gather(result)[0][0]
+
+
+def apart(folder: epath.Path | None) -> list[int]:
+    """The hosts whose folder is not the first host's. All hosts must call it.
+
+    The name that they look for is new, so none can remember its absence.
+    """
+    name = from_first(lambda: f".{uuid.uuid4().hex}.partial")
+    probe = None if folder is None else folder / name
+    with suppress(OSError):  # then the host does not see the probe
+        if probe is not None:
+            files.make_folder(probe.parent)
+            if is_first():
+                probe.write_bytes(b"")
+    gather(None)
+    seen = gather(probe is not None and probe.exists())
+    if probe is not None and is_first() and seen[0]:
+        probe.unlink()
+    return [host for host, sees in enumerate(seen) if not sees]

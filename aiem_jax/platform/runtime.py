@@ -17,7 +17,7 @@ from typing import NoReturn
 import jax
 
 from aiem_jax.errors import AiemError, Stopped
-from aiem_jax.platform import files, hosts, shared_folders, slurm
+from aiem_jax.platform import files, hosts, slurm
 
 HEARTBEAT_TIMEOUT_SECONDS = 60
 WATCH_SECONDS = 1.0  # how often a process looks whether another has failed
@@ -39,7 +39,7 @@ def _keep_compile_cache_only_if_shared() -> None:
     those that do not find it in their own cache would wait a day for the one that did."""
     folder = jax.config.values["jax_compilation_cache_dir"]
     used = folder and jax.config.values["jax_enable_compilation_cache"]
-    if shared_folders.hosts_apart(files.absolute(folder) if used else None):
+    if hosts.apart(files.absolute(folder) if used else None):
         jax.config.update("jax_enable_compilation_cache", False)
         jax.config.update("jax_compilation_cache_dir", None)
         if used:

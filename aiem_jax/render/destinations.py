@@ -8,8 +8,6 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from etils import epath
-
 from aiem_jax.annotations.ids import VIDEO_SUFFIXES, without_extension
 from aiem_jax.errors import AiemError
 from aiem_jax.media.library import frame_folders, walk
@@ -44,7 +42,7 @@ def sources_of(arguments: Sequence[str], frames: bool = False) -> list[Source]:
     """
     found: list[tuple[str, str, bool]] = []  # the path, its name, and whether a folder gave it
     for argument in arguments:
-        if is_path(argument) and (folder := epath.Path(argument)).is_dir():
+        if is_path(argument) and (folder := files.as_path(argument)).is_dir():
             paths = [os.fspath(path) for path in walk(folder, VIDEO_SUFFIXES)]
             paths += map(os.fspath, frame_folders(folder) if frames else [])
             if not paths:
@@ -120,7 +118,7 @@ def plan(format: str, out: str | None, ids: Sequence[str]) -> list[str | None]:
 
 
 def _is_folder(out: str) -> bool:
-    return out.endswith("/") or epath.Path(out).is_dir()
+    return out.endswith("/") or files.as_path(out).is_dir()
 
 
 def _format_named_by(out: str) -> str | None:

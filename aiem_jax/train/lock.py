@@ -13,7 +13,7 @@ import jax
 from etils import epath
 
 from aiem_jax.errors import AiemError
-from aiem_jax.platform import files, hosts, shared_folders
+from aiem_jax.platform import files, hosts
 
 HEARTBEAT_SECONDS = 10.0
 log = logging.getLogger(__name__)
@@ -38,7 +38,7 @@ def locked(workdir: epath.Path) -> Iterator[None]:
 
 def _require_shared(workdir: epath.Path) -> None:
     """On separate disks, each host would keep a different part of every checkpoint."""
-    if apart := shared_folders.hosts_apart(workdir):
+    if apart := hosts.apart(workdir):
         raise AiemError(
             f"process {apart[0]} does not see the first one's --workdir: it must be a "
             "gs:// path, or on a file system that all hosts share"

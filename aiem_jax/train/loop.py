@@ -87,6 +87,8 @@ class Loop:
                 self.saver.wait()
                 raise
             self._finish_saving()
+            if any(hosts.gather(self.stop.received)):  # too late for a step to carry it
+                raise self.stop.stopped(self.train.steps)
 
     def _first_state(self) -> State:
         if self.start:

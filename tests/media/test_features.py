@@ -220,6 +220,7 @@ def test_streams_in_another_order_than_in_training(tmp_path, later):
     for given in (paths, paths[::-1]):
         rows = feature_rows.features_for(result.reads, given, 12, SETTINGS)[0].pooled
         np.testing.assert_array_equal(rows, result.rows["a"])
+    assert stored(flow, rgb).reads != result.reads == Reads("", ("", ""), (16, 16))
     with pytest.raises(AiemError, match="given twice"):
         feature_rows.features_for(result.reads, [paths[0]] * 2, 12, SETTINGS)
 

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import subprocess
 import sys
 
 import jax
@@ -9,7 +10,8 @@ import pytest
 from etils import epath
 
 from aiem_jax.errors import AiemError
-from aiem_jax.platform import runtime, shared_folders
+from aiem_jax.platform import hosts, runtime
+from tests import fake_bucket
 from tests.train.processes import run_two
 
 MODULE = "tests.platform.test_runtime"
@@ -65,8 +67,7 @@ def test_a_folder_that_nfs_remembers_as_absent_is_waited_for(tmp_path, monkeypat
 
     monkeypatch.setattr(os, "open", lambda p, *rest: opened.append(str(p)) or real_open(p, *rest))
     monkeypatch.setattr(type(folder), "mkdir", mkdir)
-    monkeypatch.setattr(shared_folders, "RETRY_SECONDS", 0)
-    assert shared_folders.hosts_apart(folder) == []
+    assert hosts.apart(folder) == []
     assert list(folder.iterdir()) == []
 
 
@@ -84,6 +85,27 @@ def test_orbax_can_still_warn(monkeypatch):
     monkeypatch.setattr(runtime, "keep_freed_memory", lambda: None)
     with runtime.joined(None, None, None):
         assert logging.getLogger("absl").isEnabledFor(logging.WARNING)
+
+
+def test_buckets_are_read_without_tensorflow_or_remembered_listings():
+    code = (
+        "import sys; from aiem_jax.platform import files; files.absolute('.').exists(); "
+        "folder = files.absolute(sys.argv[1]); files.write_text(folder / 'a', ''); "
+        "assert len(files.children(folder)) == 1 and 'tensorflow' not in sys.modules; "
+        "assert not folder._backend.fs(folder).dircache.use_listings_cache"
+    )
+    with fake_bucket.serving() as bucket:
+        environment = {k: v for k, v in bucket.environment.items() if k != "EPATH_USE_TF"}
+        words = [sys.executable, "-c", code, f"gs://{fake_bucket.NAME}/run"]
+        subprocess.run(words, check=True, env=environment)
+
+
+def test_importing_leaves_the_environment_alone():
+    code = (
+        "import os; before = dict(os.environ); import aiem_jax.platform.files, aiem_jax.cli.main; "
+        "assert dict(os.environ) == before"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True, env={})
 
 
 if __name__ == "__main__":  # one of two hosts, which compiles a program

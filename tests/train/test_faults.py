@@ -41,6 +41,11 @@ def test_a_signal_saves_and_stops(tmp_path, undisturbed, number):
     assert_resumes(tmp_path, undisturbed)
 
 
+def test_a_signal_too_late_for_any_step_still_stops_the_command(tmp_path):
+    with pytest.raises(Stopped, match="step 12"):
+        train(tmp_path, scores=(send(signal.SIGINT) or 1.0 for _ in "1"), **NEVER_DUE)
+
+
 def test_a_signal_abandons_validation_and_the_next_start_makes_it_up(tmp_path, undisturbed):
     seen = []
     with pytest.raises(Stopped, match="step 6"):

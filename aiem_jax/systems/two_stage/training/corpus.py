@@ -135,7 +135,7 @@ def _streams(
 ) -> tuple[tuple[int, ...], tuple[bool, ...]]:
     """Each stream's width, and whether it is in the object set.
 
-    A stream goes by the ending of its files' names, and by the folder that it was found in.
+    A stream goes by the ending of its files' names, and by the folder or file that it was found in.
     """
     if not data.reads.features:
         vit = pretrained.vit_spec(settings.vision.name, settings.image_size)
@@ -146,6 +146,7 @@ def _streams(
     known: set[str] = set()
     for path, ending in zip(data.sources[0][0].entry.files, data.reads.stream_names, strict=True):
         names = {ending[1:], *(f.name for f in folders if path.startswith(os.path.join(f, "")))}
+        names |= {f.stem for f in folders if path.startswith(f"{f}::")}  # a file of many videos
         is_object += [bool(names & wanted)] * len(read_streams(path))
         known |= names - {""}
     if wanted - known or all(is_object):
