@@ -96,7 +96,8 @@ def gather(
     entries, problems, stream_names = _inspect(annotations, inputs, tokens)
     sources = [splits.training_items(file, entries) for file in train]
     if before_encoding:
-        tokens = token_store(before_encoding([item for source in sources for item in source]))
+        fitted = token_store(before_encoding([item for source in sources for item in source]))
+        fitted.layouts, tokens = tokens.layouts, fitted
     problems |= tokens.fill(entries)
     splits.require_most(annotations, problems, inputs)
     _report_left_out(problems, len(splits.durations(annotations)), workdir)
