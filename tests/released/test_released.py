@@ -11,25 +11,39 @@ from aiem_jax import Captioner
 from aiem_jax.backbones import pretrained
 from aiem_jax.backbones.towers import TextEncoder
 from aiem_jax.cli.main import main
-from aiem_jax.data import footage
+from aiem_jax.data import footage, shards
+from aiem_jax.data.token_store import stamp
 from aiem_jax.keys import flattened
 from aiem_jax.metrics import scorer
 from aiem_jax.phrases.table import PhraseTable
+from aiem_jax.platform import files
+from aiem_jax.systems.registry import load_assets, load_export
 from tests.tiny_data import train_command
+from tests.tiny_images import caption_of
 
 pytestmark = pytest.mark.usefixtures("exact_products")
 
 
-@pytest.fixture(params=["c7ec040"])
-def recorded(request, tmp_path, monkeypatch):
+def unpacked(commit, folder, monkeypatch):
     """Unpacks a release's files into the current folder, and gives what it read from them."""
-    stem = Path(__file__).with_name(request.param)
+    stem = Path(__file__).with_name(commit)
     with tarfile.open(f"{stem}.tar.xz") as archive:
-        archive.extractall(tmp_path, filter="data")
-    monkeypatch.chdir(tmp_path)
+        archive.extractall(folder, filter="data")
+    monkeypatch.chdir(folder)
     yield json.loads(stem.with_suffix(".json").read_text())
     pretrained.model_file.cache_clear()  # both go by name, and these names are relative
     pretrained.identity.cache_clear()
+
+
+@pytest.fixture
+def recorded(tmp_path, monkeypatch):
+    yield from unpacked("c7ec040", tmp_path, monkeypatch)
+
+
+@pytest.fixture
+def dc842d3(tmp_path, monkeypatch):
+    monkeypatch.setattr(scorer, "has_java", lambda: False)
+    yield from unpacked("dc842d3", tmp_path, monkeypatch)
 
 
 def assert_same_events(folder, videos):
@@ -78,3 +92,68 @@ def test_a_stopped_run_resumes_without_encoding_again(recorded, monkeypatch, cap
     # The log was ahead of the checkpoint, so it holds the loss that the release went on to.
     assert losses() == pytest.approx(logged, rel=0.02)
     assert Path("run/checkpoints/402").is_dir()
+
+
+def assert_same_feature_events(folder, videos):
+    captioner = Captioner.load(folder)
+    annotated = json.loads(Path("train.json").read_text()) | json.loads(
+        Path("val.json").read_text()
+    )
+    for name, expected in videos.items():
+        paths = [f"features/{name}.npy", f"features/{name}_sound.npy"]
+        events = captioner.caption_features(paths, annotated[name]["duration"])
+        found = [[e.start, e.end, e.sentence, e.score, *e.phrases[:1]] for e in events]
+        assert found == [pytest.approx(row, abs=0.005) for row in expected]
+
+
+def losses_of(run):
+    rows = map(json.loads, Path(run, "metrics.jsonl").read_text().splitlines())
+    return {row["step"]: row["loss"] for row in rows}
+
+
+def test_an_export_that_reads_spans_gives_the_events_that_it_gave(dc842d3):
+    settings = load_assets("small").settings
+    assert settings.model.read_spans
+    assert_same_events("small", dc842d3["small"])
+    assert (settings.compute.dtype, load_export("small").assets.settings.compute.dtype) == (
+        "float32",
+        "auto",
+    )
+
+
+@pytest.mark.parametrize("export", ["on_features", "two_stage"])
+def test_an_export_on_feature_files_gives_the_events_that_it_gave(dc842d3, export):
+    assert_same_feature_events(export, dc842d3[export])
+
+
+def test_a_shard_index_is_not_made_again(dc842d3, monkeypatch):
+    paths, store = sorted(map(str, Path("shards").glob("*.tar"))), Path("pretraining/store")
+    notes = [note for note in store.glob("shards/*.json") if note.name != "store.json"]
+    by_size = {json.loads(note.read_text())[1]: note for note in notes}
+    for path, size in zip(paths, (5, 3, 4), strict=True):  # an index is named by its file's times
+        note, key = by_size[size], files.digest(1, stamp(path))
+        note.with_stem(key).write_text(note.read_text().replace(note.stem, key))
+        note.with_suffix(".offsets").rename(note.with_name(f"{key}.offsets"))
+    monkeypatch.setattr(shards, "_scan", lambda path: pytest.fail(f"{path} was scanned again"))
+    read = shards.Shards(paths, files.absolute(store), 1)
+    assert [read.read(n).captions for n in range(12)] == [[caption_of(n)] for n in range(12)]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("run", "step", "flags"),
+    [("run", 400, False), ("pretraining", 2, True), ("stages", 290, True)],
+)
+def test_the_command_that_began_a_run_resumes_it(dc842d3, capsys, run, step, flags):
+    """Whatever has become of its preset, and even without the flags that it began with."""
+    words = [w for w in dc842d3["commands"][run] if flags or not w.startswith("--config.")]
+    logged, stages = losses_of(run), set(Path().glob("stages/stages/*"))
+    assert main(words) == 0
+    assert f"Resuming from step {step}" in capsys.readouterr().err
+    assert losses_of(run) == pytest.approx(logged, rel=0.02)
+    assert set(Path().glob("stages/stages/*")) == stages
+    if run == "run":
+        assert_same_events("run/model", dc842d3["small"])
+    if run == "stages":
+        assert_same_feature_events("stages/model", dc842d3["two_stage"])
+        assert main(["export", "stages", "--out", "two_stage"]) == 0  # over one of version 1
