@@ -5,6 +5,6 @@ from setuptools import find_packages, setup
 setup(
     packages=[*find_packages(include=["aiem_jax*"]), "aiem_jax.configs", "aiem_jax.configs.sweeps"],
     package_dir={"aiem_jax": "aiem_jax", "aiem_jax.configs": "configs"},
-    package_data={"": ["py.typed", "*.txt", "*.html", "*.css", "*.js"]},
+    package_data={"": ["py.typed", "*.pyi", "*.txt", "*.html", "*.css", "*.js"]},
     include_package_data=False,
 )

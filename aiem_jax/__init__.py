@@ -1,21 +1,61 @@
-"""Dense video captioning in JAX: video in, timed sentences out, live."""
+"""Dense video captioning in JAX: video in, timed sentences out, live.
 
-from typing import TYPE_CHECKING, Any
+These are the public names; docs/api.md describes them. Each is imported on first use, so that
+scoring and `aiem --help` never load JAX.
+"""
 
-from aiem_jax.errors import AiemError
-from aiem_jax.events import Event
+import importlib
+from typing import Any
 
-if TYPE_CHECKING:
-    from aiem_jax.systems.captioner import Captioner
-
-__all__ = ["AiemError", "Captioner", "Event"]
 __version__ = "0.1.0"
+
+# By topic, then by module. __init__.pyi repeats them for type checkers.
+PUBLIC = {
+    "Captioning": {
+        "systems.captioner": ["Captioner"],
+        "events": ["Event"],
+        "errors": ["AiemError"],
+    },
+    "Configs": {
+        "config": ["default_config", "load_config", "load_settings"],
+        "settings": ["Settings"],
+    },
+    "Data and scores": {
+        "data.prepare": ["Dataset"],
+        "data.splits": ["Inputs"],
+        "data.annotations": ["read_annotations"],
+        "data.toy_features": ["write_toy_dataset"],
+        "metrics.scorer": ["Scorer"],
+    },
+    "Training": {
+        "systems.runs": ["train_model", "export_run", "start_run"],
+        "train.driver": ["Run"],
+        "train.loop": ["Job"],
+        "train.logs": ["Validation"],
+        "train.step": ["Loss", "make_optimizer"],
+    },
+    "Sharding": {
+        "train.mesh": ["make_mesh", "shardings"],
+        "nn.sharding": ["on_mesh"],
+    },
+    "The paper's model": {
+        "systems.aiem.model": ["Aiem", "Clip"],
+        "systems.aiem.objective": ["Captioning", "Prediction"],
+        "nn.layers": ["Transformer"],
+    },
+    "Your own code": {
+        "extensions": ["register_loss", "register_module", "register_writer", "MetricWriter"],
+    },
+}
+_HOMES = {name: home for topic in PUBLIC.values() for home in topic for name in topic[home]}
+__all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:
-    # Imported on first use, so that scoring and `aiem --help` never load JAX.
-    if name == "Captioner":
-        from aiem_jax.systems.captioner import Captioner
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
 
-        return Captioner
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

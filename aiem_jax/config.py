@@ -15,7 +15,8 @@ from ml_collections import ConfigDict
 
 from aiem_jax.errors import AiemError, some_of
 from aiem_jax.keys import flattened, nested
-from aiem_jax.settings import Settings
+from aiem_jax.platform import files
+from aiem_jax.settings import CHECKPOINTS, Settings
 from aiem_jax.systems import registry
 
 _KINDS = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
@@ -97,11 +98,43 @@ def users_code(path: Path, function: str) -> Iterator[None]:
         raise AiemError(f"{place}: {cause}") from None
 
 
+def run_code(file: files.PathLike) -> None:
+    """Runs a Python file for what it registers."""
+    if not (path := Path(file)).is_file():
+        raise AiemError(f"{path} is not a file")
+    with users_code(path, ""):
+        runpy.run_path(str(path))
+
+
+def _fine_tuning(model: str) -> ConfigDict:
+    """An export's own settings, starting from its weights."""
+    settings = registry.load_assets(model).settings.for_export()
+    if settings.pretrain.stage != "none":
+        raise AiemError(
+            f"{model} is pretrained on images, and has no settings for videos: use "
+            f"--config PRESET --config.start.model={model}"
+        )
+    config, keys = as_config(settings), settings.described()
+    # Its shape must not be fitted to the new data, while its operating point must be found again.
+    values = {
+        name: key.value
+        for name, key in keys.items()
+        if key.fitted and (name in settings.explicit or key.invalidates == CHECKPOINTS)
+    }
+    config.data.repeats = ()  # they were those of its own training files
+    source = model if files.is_remote(model) else str(files.absolute(model))
+    config.update_from_flattened_dict(values | {"start.model": source, "start.parts": "all"})
+    return config
+
+
 def load_config(name: str) -> ConfigDict:
-    """A preset, or a Python file that defines `get_config()`.
+    """A preset, a Python file that defines `get_config()`, or an export to fine-tune.
 
     As in ml_collections, `FILE.py:ARG` calls `get_config(ARG)`.
     """
+    if name not in preset_names() and (files.is_remote(name) or Path(name).is_dir()):
+        is_run = not name.startswith("hf://") and (files.absolute(name) / "run.json").exists()
+        return _fine_tuning(f"{name}/model" if is_run else name)
     file, colon, argument = name.partition(".py:")
     is_preset = name in preset_names()
     path = presets_folder() / f"{name}.py" if is_preset else Path(file + colon[:-1])
@@ -114,9 +147,16 @@ def load_config(name: str) -> ConfigDict:
     return _config_of(config.to_dict(), name) if is_preset else config
 
 
-def load_settings(name: str, overrides: Sequence[str] = ()) -> Settings:
-    """The settings of a preset or file, with command-line words such as `--config.seed=1`."""
-    config = load_config(name)
+def load_settings(
+    config: str | ConfigDict, overrides: Sequence[str] | Mapping[str, Any] = ()
+) -> Settings:
+    """The checked settings of a config, or of a name that `load_config` takes.
+
+    `overrides` are values by dotted key, or command-line words such as `--config.seed=1`.
+    """
+    name = config if isinstance(config, str) else "the config"
+    config = load_config(config) if isinstance(config, str) else config
+    overrides = overrides if isinstance(overrides, Mapping) else parse_overrides(overrides)
     values, known = flattened(config.to_dict()), _defaults()
     for key, value in values.items():
         if key.partition(".")[0] not in registry.sections():  # a key of the file's own
@@ -124,7 +164,7 @@ def load_settings(name: str, overrides: Sequence[str] = ()) -> Settings:
             if not all(type(item) in _KINDS for item in items):
                 raise AiemError(f"{name}: {key} must be a bool, a number, text or a tuple of those")
             known[key] = tuple(value) if isinstance(value, list) else value
-    given = {key: values[key] for key in _assigned(config)} | parse_overrides(overrides)
+    given = {key: values[key] for key in _assigned(config)} | dict(overrides)
     return _build(known | _checked(values, known), given, getattr(config, "_preset", ""), ())
 
 

@@ -77,6 +77,7 @@ class Model:
     read_spans: bool = False  # with point_at_frames: words read the mean frame of their event
     dropout: float = within(0.0, 0, 0.9)
     input_dropout: float = within(0.0, 0, 0.9)
+    module: str = ""  # one from `register_module`; "" is the system's own
 
 
 @dataclass(frozen=True)
@@ -153,6 +154,9 @@ class Train:
     schedule: str = one_of("cosine", "linear")
     weight_decay: float = within(1e-5, 0)
     clip_norm: float = within(1.0, 1e-6)
+    loss: str = key("", invalidates=CHECKPOINTS)  # one from `register_loss`; "" is the system's own
+    # Where metrics also go, with commas between: wandb, or any from `register_writer`
+    writers: str = key("", invalidates=NOTHING)
     log_every: int = within(50, 1, invalidates=NOTHING)
     checkpoint_every: int = within(1000, 1, invalidates=NOTHING)
     validate_every: int = within(2000, 1)

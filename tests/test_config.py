@@ -63,3 +63,50 @@ def test_a_config_file_builds_on_a_preset(tmp_path):
         load_settings(str(tmp_path / "typo.py"))
     with pytest.raises(AiemError, match=r"neither a file nor a preset \(.*small"):
         load_settings("smal")
+
+
+def write_config(folder, *lines):
+    body = "".join(f"    {line}\n" for line in ["c = load_config('base')", *lines, "return c"])
+    (folder / "mine.py").write_text(
+        f"from aiem_jax import load_config\ndef get_config(a=''):\n{body}"
+    )
+    return str(folder / "mine.py")
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("c.train.stpes = 9", "AttributeError: .*stpes"),
+        ("c.train.steps = 1 / 0", "ZeroDivisionError"),
+        ("c.train.steps = = 9", "SyntaxError"),
+        ("load_config('smal')", "smal is neither a file nor a preset"),
+    ],
+)
+def test_an_error_in_a_config_file_gives_its_line(tmp_path, line, cause):
+    with pytest.raises(AiemError, match=rf"mine\.py, line 4: {cause}"):
+        load_settings(write_config(tmp_path, line))
+
+
+def test_keys_that_the_user_set_are_told_from_the_presets_even_at_its_value(tmp_path):
+    path = write_config(tmp_path, "c.train.update(steps=c.train.steps)", "c.seed = int(a)")
+    settings = load_settings(f"{path}:7", ["--config.decode.silence=0.5"])
+    assert (settings.seed, settings.preset) == (7, "base")
+    assert settings.explicit == ("decode.silence", "seed", "train.steps")
+    assert settings.fit({"decode.silence": 0.1}).decode.silence == 0.5
+    assert load_settings("base").fit({"decode.silence": 0.1}).decode.silence == 0.1
+
+
+def test_a_config_file_brings_typed_keys_of_its_own(tmp_path):
+    path = write_config(tmp_path, "c.unlock()", "c.mine = {'weight': 0.5, 'names': ['a']}")
+    settings = load_settings(path, ["--config.mine.weight=1", "--config.mine.names=b,c"])
+    assert (settings.mine.weight, settings.mine.names) == (1.0, ("b", "c"))
+    assert settings_from(json.loads(json.dumps(dataclasses.asdict(settings)))) == settings
+    with pytest.raises(AiemError, match=r"did you mean mine\.weight"):
+        load_settings(path, ["--config.mine.wieght=1"])
+    for line, cause in [
+        ("c.train.stpes = 1", r"did you mean train\.steps"),
+        ("c.mine = print", "mine must be a bool, a number"),
+        ("c.flat = 1", "cannot have a key of its own called 'flat'"),
+    ]:
+        with pytest.raises(AiemError, match=cause):
+            load_settings(write_config(tmp_path, "c.unlock()", line))

@@ -9,11 +9,29 @@ def add_config(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--config",
         required=True,
-        metavar="NAME|FILE",
-        help="a preset such as small, or a config file",
+        metavar="NAME|FILE|MODEL",
+        help="a preset such as small, a config file, or an exported model to fine-tune",
     )
     parser.epilog = (
         "Any config key can be set with --config.a.b=VALUE, as in --config.train.steps=500."
+    )
+    parser.set_defaults(overrides=[])
+    add_code(parser)
+
+
+def add_code(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--code",
+        metavar="FILE",
+        help="a Python file to run first, which registers a module, loss or backbone of your own",
+    )
+
+
+def add_model_config(parser: argparse.ArgumentParser) -> None:
+    """For commands that load a model."""
+    add_code(parser)
+    parser.epilog = (
+        "--config.decode.KEY=VALUE and --config.compute.KEY=VALUE change how the model is run."
     )
     parser.set_defaults(overrides=[])
 

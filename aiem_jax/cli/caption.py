@@ -20,7 +20,9 @@ FORMATS = ("text", "json", "jsonl", "csv", "vtt", "srt", "chapters", "html")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL", help="an exported model folder, or zero-shot")
+    parser.add_argument(
+        "model", metavar="MODEL", help="an exported folder, hf://OWNER/NAME, or zero-shot"
+    )
     parser.add_argument(
         "videos",
         nargs="+",
@@ -48,13 +50,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--timeout", type=float, default=30.0, metavar="S", help="give up on a stalled stream (30)"
     )
+    arguments.add_model_config(parser)
 
 
 def run(args: argparse.Namespace) -> int:
+    from aiem_jax.config import parse_overrides
     from aiem_jax.platform import outputs
     from aiem_jax.render import destinations
     from aiem_jax.render.batch import Job, caption_all
 
+    config = parse_overrides(args.overrides)
     if not args.timeout > 0:
         raise AiemError(f"--timeout must be more than 0 seconds, not {args.timeout:g}")
     if args.videos.count("-") > 1:
@@ -71,7 +76,7 @@ def run(args: argparse.Namespace) -> int:
     from aiem_jax.platform import runtime
 
     runtime.use_compile_cache()
-    captioner = Captioner.load(args.model, phrases=args.phrases, retrieve=not args.no_retrieval)
+    captioner = Captioner.load(args.model, args.phrases, not args.no_retrieval, config)
     with unwinding_on(signal.SIGTERM):  # so that outputs are finished on the way out
         failed = caption_all(captioner.events, jobs, format, args.timeout, args.fps)
     if failed and len(jobs) > 1:

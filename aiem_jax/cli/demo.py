@@ -29,7 +29,7 @@ def run(args: argparse.Namespace) -> int:
     from aiem_jax.metrics.scorer import score
     from aiem_jax.platform import runtime
     from aiem_jax.systems.evaluation import caption_annotated
-    from aiem_jax.systems.runs import train
+    from aiem_jax.systems.runs import train_model
 
     folder, settings = args.workdir, load_settings("demo", args.overrides)
     folder.mkdir(parents=True, exist_ok=True)
@@ -41,7 +41,7 @@ def run(args: argparse.Namespace) -> int:
     log.info("Drawing videos in %s", folder / "videos")
     write_demo_videos(folder)
     inputs, val = Inputs(str(folder / "videos")), [str(folder / "val.json")]
-    train(settings, Dataset(inputs, [str(folder / "train.json")], val), folder)
+    train_model(settings, Dataset(inputs, [str(folder / "train.json")], val), folder)
 
     predictions, references, _ = caption_annotated(Captioner.load(folder / "model"), inputs, val)
     scores = score(predictions, references)

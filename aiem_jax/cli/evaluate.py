@@ -8,7 +8,9 @@ from aiem_jax.cli.score import add_report_arguments, print_scores
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL", help="an exported folder, or zero-shot")
+    parser.add_argument(
+        "model", metavar="MODEL", help="an exported folder, hf://OWNER/NAME, or zero-shot"
+    )
     arguments.add_inputs(parser)
     parser.add_argument(
         "--references",
@@ -31,10 +33,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     arguments.add_columns(parser)
     add_report_arguments(parser)
     arguments.add_processes(parser)
+    arguments.add_model_config(parser)
 
 
 def run(args: argparse.Namespace) -> int:
     from aiem_jax import Captioner
+    from aiem_jax.config import parse_overrides
     from aiem_jax.data.splits import Inputs
     from aiem_jax.metrics.breakdown import breakdown
     from aiem_jax.metrics.scorer import Scorer
@@ -42,11 +46,12 @@ def run(args: argparse.Namespace) -> int:
     from aiem_jax.platform import hosts, outputs, runtime
     from aiem_jax.systems.evaluation import caption_annotated
 
+    config = parse_overrides(args.overrides)
     inputs = [args.model, args.phrases, *args.references]
     targets = [args.predictions] if args.predictions else []
     with runtime.joined(args.coordinator, args.processes, args.process_id):
         hosts.on_first(lambda: outputs.check_files(targets, ".json", inputs, args.overwrite))
-        captioner = Captioner.load(args.model, args.phrases, retrieve=not args.no_retrieval)
+        captioner = Captioner.load(args.model, args.phrases, not args.no_retrieval, config)
         predictions, references, skipped = caption_annotated(
             captioner, Inputs(args.videos, args.features, args.fps), args.references, args.columns
         )

@@ -2,6 +2,8 @@
 
 import argparse
 
+from aiem_jax.cli import arguments
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("workdir", metavar="WORKDIR", help="the folder of a run, finished or not")
@@ -11,10 +13,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--step", default="best", metavar="best|latest|N", help="best is by validation (default)"
     )
+    arguments.add_code(parser)
 
 
 def run(args: argparse.Namespace) -> int:
     from aiem_jax.systems import runs
 
-    runs.export(args.workdir, args.out, args.step)
+    runs.export_run(args.workdir, args.out, args.step)
     return 0

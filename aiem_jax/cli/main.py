@@ -60,6 +60,10 @@ def _run(argv: Sequence[str]) -> int:
     log.handlers = [_AboveProgressBars() if sys.stderr.isatty() else logging.StreamHandler()]
     log.setLevel(logging.INFO)
     log.propagate = False
+    if getattr(args, "code", None):
+        from aiem_jax.config import run_code
+
+        run_code(args.code)
     return int(args.run(args))
 
 

@@ -26,6 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--workdir", required=True, metavar="DIR", help="sweeps in one folder share their runs")
     add("--config", metavar="NAME|FILE", help="what the rows change (default: the paper's model)")
     add("--seeds", type=int, default=1, metavar="N", help="runs a row (default: %(default)s)")
+    arguments.add_code(parser)
     arguments.add_inputs(parser)
     arguments.add_annotations(parser, required=True)
     pretraining = parser.add_mutually_exclusive_group()

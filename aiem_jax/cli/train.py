@@ -27,5 +27,5 @@ def run(args: argparse.Namespace, prepare_only: bool = False) -> int:
         Images(args.images) if args.images else Dataset(inputs, args.train, args.val, args.columns)
     )
     with runtime.joined(args.coordinator, args.processes, args.process_id):
-        (runs.prepare if prepare_only else runs.train)(settings, dataset, args.workdir)
+        (runs.driver.prepare if prepare_only else runs.train_model)(settings, dataset, args.workdir)
     return 0

@@ -74,8 +74,12 @@ def gather(
     dataset: Dataset,
     workdir: epath.Path,
     before_encoding: Callable[[Sequence[Item]], Settings] | None = None,
+    rehearse: Callable[[Gathered], None] | None = None,
 ) -> Gathered:
-    """`before_encoding` sees the training videos, and gives the settings to encode them with."""
+    """`before_encoding` sees the training videos, and gives the settings to encode them with.
+
+    `rehearse` then sees all of the result but the tokens, which are not stored yet.
+    """
     store = files.absolute(settings.data.store or workdir / "store")
     from_features = dataset.inputs.videos is None
     if len(settings.data.repeats) not in (0, len(dataset.train)):
@@ -98,19 +102,23 @@ def gather(
     if before_encoding:
         fitted = token_store(before_encoding([item for source in sources for item in source]))
         fitted.layouts, tokens = tokens.layouts, fitted
+    references = splits.references(validation, {name: e.duration for name, e in entries.items()})
+    if from_features:
+        reads = feature_rows.reads_of(stream_names, tokens.layouts, list(entries.values()))
+    else:
+        reads = Reads(pretrained.identity(settings.vision.name))
+    if rehearse:
+        rehearse(Gathered(store, tokens, entries, sources, references, reads))
     problems |= tokens.fill(entries)
     splits.require_most(annotations, problems, inputs)
     _report_left_out(problems, len(splits.durations(annotations)), workdir)
     entries = {name: entry for name, entry in entries.items() if name not in problems}
     sources = [[item for item in source if item.id in entries] for source in sources]
-    references = splits.references(validation, {name: e.duration for name, e in entries.items()})
+    references = [{name: own[name] for name in own if name in entries} for own in references]
+    references = [own for own in references if own]
     trained_on = {item.id for source in sources for item in source}
     if both := sorted({name for videos in references for name in videos} & trained_on):
         log.warning("%d validation videos are also trained on: %s", len(both), some_of(both))
-    if from_features:
-        reads = feature_rows.reads_of(stream_names, tokens.layouts, list(entries.values()))
-    else:
-        reads = Reads(pretrained.identity(settings.vision.name))
     return Gathered(store, tokens, entries, sources, references, reads)
 
 

@@ -4,6 +4,7 @@ A run's folder is named by its settings, its data and the run that it starts fro
 and whole sweeps in one folder share what they have in common.
 """
 
+import functools
 import logging
 import os
 from collections.abc import Mapping
@@ -18,6 +19,8 @@ from aiem_jax.errors import AiemError
 from aiem_jax.platform import files
 from aiem_jax.settings import NOTHING, Settings
 from aiem_jax.sweep.file import STAGES, Row, Sweep, parts_of
+from aiem_jax.sweep.inputs import InputFiles, Stamp, files_below, stamps_below
+from aiem_jax.train import model_folder, workdir
 
 PAPER_PRESETS = ("ablation", "youcook2", "vitt", "activitynet")
 PAPER_STAGES = {"captions": "caption_pretrain", "simulated": "simulated_pretrain"}
@@ -49,7 +52,16 @@ class Run:
     settings: Settings
     data: Dataset | Images
     after: "Run | None"
+    inputs: InputFiles
     modes: set[str] = field(default_factory=set)  # how it is scored; a pretraining run is not
+
+    @functools.cached_property
+    def stamps(self) -> list[Stamp]:
+        """Of the files that its name does not stand for: data, and pretrained models in folders."""
+        settings = self.settings
+        names = {settings.vision.name, settings.retrieval.embedder, settings.decoder.name}
+        models = stamps_below(sorted(filter(os.path.isdir, names))) if self.inputs.stamps else []
+        return [*self.inputs.stamps, *models, *(self.after.stamps if self.after else [])]
 
 
 @dataclass(frozen=True)
@@ -80,6 +92,9 @@ class Plan:
             [_annotation_digest(path) for path in dataset.validation],
             *([dataset.columns] if dataset.columns else []),
         ]
+        if dataset.columns or dataset.inputs.fps:  # only then, so that others keep their names
+            self._videos.append([repr((dataset.columns, dataset.inputs.fps))])
+        self._inputs = {id(data): InputFiles(data) for data in (dataset, sources.images) if data}
         base = sweep.base
         # Seed by seed, so that a sweep that is cut short still has every row.
         self.points = [self._point(row, base, n) for n in range(seeds) for row in sweep.rows]
@@ -163,7 +178,7 @@ class Plan:
         keys = settings.described()
         if unfitted := [name for name in settings.explicit if name in keys and keys[name].fitted]:
             identity["not fitted"] = unfitted
-        origin = earlier.folder.name if earlier else settings.start.model
+        origin = earlier.folder.name if earlier else _start_identity(settings.start.model)
         if isinstance(data, Images):
             kind = settings.pretrain.stage
             paths = [os.fspath(files.absolute(path)) for path in data.paths]
@@ -171,7 +186,9 @@ class Plan:
         else:
             kind, read = "videos", [self._videos, _table_digest(settings.retrieval.table)]
         name = f"{kind}-{files.digest(identity, origin, read)[:12]}"
-        run = Run(label, self.workdir / "runs" / name, settings, data, earlier)
+        run = Run(
+            label, self.workdir / "runs" / name, settings, data, earlier, self._inputs[id(data)]
+        )
         return self._runs.setdefault(name, run)
 
 
@@ -181,9 +198,22 @@ def _folders(dataset: Dataset) -> list[str]:
 
 
 def _annotation_digest(path: str) -> str:
-    if not files.absolute(path).exists() or files.absolute(path).is_dir():
-        raise AiemError(f"{path} is missing, or is not a file")
-    return files.file_digest(files.absolute(path))
+    """Of a file, or of a folder of subtitles."""
+    if not (place := files.absolute(path)).exists():
+        raise AiemError(f"{path} is missing")
+    if not place.is_dir():
+        return files.file_digest(place)
+    subtitles = [file for file in files_below(place) if file.suffix.lower() in (".srt", ".vtt")]
+    return files.digest([(os.fspath(file), files.file_digest(file)) for file in subtitles])
+
+
+def _start_identity(model: str) -> Any:
+    """Its name, and the checksum of its weights where its manifest has one."""
+    if model and not model.startswith("hf://"):
+        for folder in (files.absolute(model), files.absolute(model) / workdir.MODEL):
+            if checksum := model_folder.weights_checksum(folder):
+                return model, checksum
+    return model
 
 
 def _table_digest(table: str) -> list[str]:

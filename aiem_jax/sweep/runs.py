@@ -3,6 +3,7 @@
 import gc
 import logging
 from collections.abc import Sequence
+from typing import Any
 
 import jax
 
@@ -10,13 +11,14 @@ from aiem_jax.errors import AiemError
 from aiem_jax.phrases.table import PhraseTable
 from aiem_jax.platform import files, hosts
 from aiem_jax.sweep.file import WHOLE
+from aiem_jax.sweep.inputs import modified_at
 from aiem_jax.sweep.plan import WITH, WITHOUT, Plan, Run
 from aiem_jax.systems.runs import driver
 from aiem_jax.train import logs, workdir
 from aiem_jax.train.checkpoints import Checkpoints
 from aiem_jax.train.system import System
 
-FORMAT, VERSION = "sweep result", 1
+FORMAT, VERSION = "sweep result", 2  # version 1 did not note its inputs
 RESULT, FAILURE = "result.json", "failure.txt"
 FINISHED = "finished"
 log = logging.getLogger(__name__)
@@ -24,10 +26,21 @@ log = logging.getLogger(__name__)
 Scores = dict[str, dict[str, float]]  # by mode, then by metric
 
 
-def scores_of(run: Run) -> Scores | None:
-    """None until it has been trained."""
+def _result(run: Run) -> dict[str, Any]:
     path = run.folder / RESULT
-    return files.read_manifest(path, FORMAT, VERSION)["scores"] if path.exists() else None
+    return files.read_manifest(path, FORMAT, VERSION) if path.exists() else {}
+
+
+def scores_of(run: Run) -> Scores | None:
+    """None until it has been trained, and while its data may have changed since."""
+    if not (result := _result(run)):
+        return None
+    if "inputs" in result:
+        current = not run.stamps or result["inputs"] == files.digest(run.stamps)
+    else:
+        finished = modified_at(run.folder / RESULT)
+        current = all(changed <= finished for _, _, changed in run.stamps)
+    return result["scores"] if current else None
 
 
 def is_finished(run: Run) -> bool:
@@ -40,6 +53,8 @@ def state(run: Run) -> str:
         return FINISHED
     if (run.folder / FAILURE).exists():
         return f"failed: {(run.folder / FAILURE).read_text().strip()}"
+    if _result(run) and scores_of(run) is None:
+        return "its input files have changed since it finished"
     return "started" if (run.folder / workdir.RUN).exists() else "not started"
 
 
@@ -81,22 +96,23 @@ def _train_and_score(plan: Plan, run: Run) -> None:
     if run.settings.retrieval.table:  # or a missing one would be found only after the encoding
         PhraseTable.load(run.settings.retrieval.table)
     hosts.on_first(lambda: (run.folder / FAILURE).unlink(missing_ok=True))
+    inputs = hosts.from_first(lambda: files.digest(run.stamps))  # as they are before training
     measure = plan.sweep.measure
     part = "" if measure == WHOLE else measure
     with driver.started(run.settings, run.data, run.folder, part=part) as started:
         if part:
-            _keep(run, {part: dict(started.system.measure())})
+            _keep(run, inputs, {part: dict(started.system.measure())})
         elif driver.finish(started) is None:
-            _keep(run, {})
+            _keep(run, inputs, {})
         else:
-            _keep(run, _score(started.system, run, measure))
+            _keep(run, inputs, _score(started.system, run, measure))
 
 
-def _keep(run: Run, scores: Scores) -> None:
+def _keep(run: Run, inputs: str, scores: Scores) -> None:
     """Beside those of other modes."""
 
     def write() -> None:
-        content = {"scores": (scores_of(run) or {}) | scores}
+        content = {"scores": _result(run).get("scores", {}) | scores, "inputs": inputs}
         files.write_manifest(run.folder / RESULT, FORMAT, VERSION, content)
 
     hosts.on_first(write)

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import nullcontext
 from typing import Any
 
+from aiem_jax.config import run_code, with_values
 from aiem_jax.data.reads import Reads
 from aiem_jax.errors import AiemError
 from aiem_jax.events import Event
@@ -31,13 +32,17 @@ class Captioner:
         phrases: PathLike | None = None,
         retrieve: bool = True,
         config: Mapping[str, Any] | None = None,
+        code: PathLike | None = None,
     ) -> "Captioner":
-        """An exported folder, or "zero-shot".
+        """An exported folder, "hf://OWNER/NAME", or "zero-shot".
 
         `phrases`, a list with one on each line or a table from `aiem phrases`, replaces the model's
         own. `retrieve=False` runs a trained model without any. `config` sets keys that need no new
-        training, as in `{"decode.beams": 1, "compute.dtype": "bfloat16"}`.
+        training, as in `{"decode.beams": 1, "compute.dtype": "bfloat16"}`. `code` is a Python
+        file to run first, which registers a module or a backbone that the model needs.
         """
+        if code is not None:
+            run_code(code)
         if model == ZERO_SHOT:
             return cls(ZeroShot.load(phrases, retrieve, _for_inference(Settings(), config)))
         export = registry.load_export(model)
@@ -80,8 +85,6 @@ class Captioner:
 def _for_inference(settings: Settings, config: Mapping[str, Any] | None) -> Settings:
     if not config:
         return settings
-    from aiem_jax.config import with_values
-
     keys = settings.described()
     if fixed := [name for name in config if name in keys and keys[name].invalidates > SCORES]:
         raise AiemError(

@@ -72,12 +72,12 @@ def _class_with(shape: tuple[Any, ...], base: type = object) -> Any:
 
 
 def load_assets(folder: files.PathLike) -> "StoredAssets":
-    from aiem_jax.train.model_folder import StoredAssets
+    from aiem_jax.train import model_folder
 
-    return StoredAssets.load(files.absolute(folder), settings_from)
+    return model_folder.StoredAssets.load(model_folder.locate(folder), settings_from)
 
 
 def load_export(folder: files.PathLike) -> "Export":
     from aiem_jax.train import model_folder
 
-    return model_folder.load(files.absolute(folder), settings_from)
+    return model_folder.load(model_folder.locate(folder), settings_from)

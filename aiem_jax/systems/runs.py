@@ -4,4 +4,4 @@ from aiem_jax.systems import registry
 from aiem_jax.train.driver import Driver
 
 driver = Driver(registry)
-prepare, train, export = driver.prepare, driver.train, driver.export
+train_model, export_run, start_run = driver.train, driver.export, driver.started

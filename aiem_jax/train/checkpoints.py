@@ -1,4 +1,9 @@
-"""Asynchronous Orbax checkpoints, one folder a step. Only finished ones are ever listed."""
+"""Asynchronous Orbax checkpoints, one folder a step. Only finished ones are ever listed.
+
+Orbax's CheckpointManager is not used. It ranks a checkpoint by metrics given with the save, while
+here a step is saved before it is validated, so that a preemption loses no training. And it deletes
+a checkpoint without unmarking it first, so that a kill can leave half of one that looks whole.
+"""
 
 import re
 from collections.abc import Collection, Iterator
@@ -13,12 +18,28 @@ from etils import epath
 from aiem_jax.errors import AiemError
 from aiem_jax.nn.layers import Params
 from aiem_jax.platform import files
-from aiem_jax.train.model_folder import lone_checkpointer, short_cause
+from aiem_jax.train.model_folder import MISMATCH, checksum, lone_checkpointer, short_cause
 from aiem_jax.train.step import State
 
-VERSION = 1
+VERSION = 2  # version 1 had no checksums
 # Orbax writes this last. It alone marks a whole checkpoint, in a bucket, on a disk or in a copy.
 COMMITTED = "commit_success.txt"
+
+
+@jax.jit
+def _sums(state: State) -> dict[str, jax.Array]:
+    return {name: checksum(arrays) for name, arrays in state._asdict().items()}
+
+
+def _checksums(state: State) -> dict[str, int]:
+    return {name: int(value) for name, value in _sums(state).items()}
+
+
+def _written_checksums(metadata: Any) -> dict[str, int] | None:
+    notes = metadata.custom_metadata or {}
+    if (version := notes.get("format_version", 1)) > VERSION:
+        raise AiemError(f"a checkpoint has format version {version}: upgrade aiem-jax")
+    return notes.get("checksums")
 
 
 class Checkpoints:
@@ -47,20 +68,33 @@ class Checkpoints:
         item = abstract._asdict()
         arguments = ocp.args.PyTreeRestore(item, ocp.checkpoint_utils.construct_restore_args(item))
         with self._naming(step, "read"), ocp.PyTreeCheckpointer() as checkpointer:
-            return State(**checkpointer.restore(self.path(step), arguments))
+            written = _written_checksums(checkpointer.metadata(self.path(step)))
+            state = State(**checkpointer.restore(self.path(step), arguments))
+            if written and written != _checksums(state):
+                raise ValueError(MISMATCH)
+            return state
 
     def read_params(self, step: int) -> Params:
         """Into this host's memory, without the other hosts."""
         with self._naming(step, "read"), lone_checkpointer() as checkpointer:
-            item = {"params": checkpointer.metadata(self.path(step)).item_metadata.tree["params"]}
+            metadata = checkpointer.metadata(self.path(step))
+            written, item = (
+                _written_checksums(metadata),
+                {"params": metadata.item_metadata.tree["params"]},
+            )
             as_numpy = jax.tree.map(lambda _: ocp.RestoreArgs(restore_type=np.ndarray), item)
             arguments = ocp.args.PyTreeRestore(item, as_numpy, partial_restore=True)
-            return checkpointer.restore(self.path(step), arguments)["params"]
+            params = checkpointer.restore(self.path(step), arguments)["params"]
+            if written and written["params"] != checksum(params):
+                raise ValueError(MISMATCH)
+            return params
 
     @contextmanager
     def _naming(self, step: int, verb: str) -> Iterator[None]:
         try:
             yield
+        except AiemError:
+            raise
         except Exception as error:  # Orbax and TensorStore raise many kinds
             advice = {
                 "read": "If it is damaged, delete it, and the one before it is used",
@@ -88,9 +122,8 @@ class Saver(Checkpoints):
         self.wait()
         self.saving = step
         with self._naming(step, "write"):
-            self.checkpointer.save(
-                self.path(step), state._asdict(), custom_metadata={"format_version": VERSION}
-            )
+            notes = {"format_version": VERSION, "checksums": _checksums(state)}
+            self.checkpointer.save(self.path(step), state._asdict(), custom_metadata=notes)
 
     def check(self) -> None:
         """Raises at once if the save in the background has failed."""

@@ -7,10 +7,15 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+import jax
+import numpy as np
 from etils import epath
+from jax.experimental import multihost_utils
+from jax.sharding import Mesh
 
 from aiem_jax.backbones import pretrained
 from aiem_jax.backbones.weight_import import load_vit
+from aiem_jax.data.order import Positions
 from aiem_jax.data.prepare import Dataset, Gathered, Images, gather
 from aiem_jax.data.splits import Item
 from aiem_jax.errors import AiemError
@@ -20,8 +25,12 @@ from aiem_jax.nn.vit import VitSpec
 from aiem_jax.platform import files, hosts
 from aiem_jax.settings import Settings
 from aiem_jax.train import logs, model_folder, workdir
+from aiem_jax.train.blank_store import blank
 from aiem_jax.train.lock import locked
+from aiem_jax.train.loop import Job
+from aiem_jax.train.mesh import local_slots, place_batch
 from aiem_jax.train.model_folder import Export, StoredAssets
+from aiem_jax.train.prefetch import Prefetch
 from aiem_jax.train.system import Prepared, System, Values
 
 log = logging.getLogger(__name__)
@@ -37,11 +46,39 @@ class Registry(Protocol):
 
 @dataclass(frozen=True)
 class Run:
-    """One that is ready to train."""
+    """A run that is ready to train."""
 
     system: System
     prepared: Prepared
     data: Gathered | None  # None in pretraining
+
+    @property
+    def job(self) -> Job:
+        """What the built-in loop would train: the objective, its batches and its validation."""
+        if self.system.job is None:
+            raise AiemError(f"system={self.system.settings.system} is not trained by one loop")
+        return self.system.job
+
+    def batches(self, mesh: Mesh, start: int = 0) -> Iterator[Any]:
+        """The batch of each step from `start` on, read ahead and sharded over the mesh.
+
+        A step's batch depends only on the seed and its number, so a loop resumes with `start`.
+        """
+        train = self.job.settings.train
+        steps, size = range(start, train.steps), train.batch_size
+        rows = self.job.batches(Positions(steps, size, local_slots(mesh, size)))
+        with Prefetch(place_batch(own, mesh, size) for own in rows) as ahead:
+            yield from (ahead.get() for _ in steps)
+
+    def export(self, params: Params, out: files.PathLike) -> None:
+        """Writes parameters from a loop of your own as a model folder. All hosts must call it."""
+        assets, whole = self.prepared.assets, jax.tree.map(_on_host, params)
+
+        def save() -> None:
+            vit = _frozen_vit(assets, self.system.folder)
+            model_folder.save(files.absolute(out), Export(assets, whole, vit))
+
+        hosts.on_first(save)
 
 
 class Driver:
@@ -120,7 +157,8 @@ class Driver:
         if validation:
             settings = assets.settings.fit(validation.calibrated)
             assets = dataclasses.replace(assets, settings=settings)
-        model_folder.save(files.absolute(out), Export(assets, params, _frozen_vit(assets, folder)))
+        export = Export(assets, params, _frozen_vit(assets, folder))
+        model_folder.save(files.absolute(out), export, validation.scores if validation else None)
         log.info("Exported %s to %s", name, out)
         return validation
 
@@ -137,6 +175,11 @@ class Driver:
         return workdir.resumed_settings(folder, saved, now)
 
 
+def _on_host(array: Any) -> np.ndarray:
+    apart = isinstance(array, jax.Array) and not array.is_fully_addressable
+    return multihost_utils.process_allgather(array, tiled=True) if apart else np.asarray(array)
+
+
 def _prepare(system: System, trains: bool) -> Run:
     dataset = system.dataset
     if isinstance(dataset, Images):
@@ -145,14 +188,16 @@ def _prepare(system: System, trains: bool) -> Run:
     def before_encoding(items: Sequence[Item]) -> Settings:
         if not system.resumes:
             _fit(system, system.fit_before_encoding(items))
-        if trains and not system.resumes:
-            system.rehearse(items)
         return for_store(system.settings)
+
+    def rehearse(data: Gathered) -> None:
+        if trains and not (system.resumes or data.reads.features):  # features need no encoding
+            system.rehearse(blank(data))
 
     def for_store(settings: Settings) -> Settings:
         return settings if system.reads_pixels else settings.override({"data.store_tokens": True})
 
-    data = gather(for_store(system.settings), dataset, system.folder, before_encoding)
+    data = gather(for_store(system.settings), dataset, system.folder, before_encoding, rehearse)
     if not system.resumes:
         _fit(system, system.fit_after_encoding(data))
     return Run(system, system.prepare(data), data)

@@ -1,21 +1,20 @@
-"""metrics.jsonl, validation.jsonl and TensorBoard. Only the first host writes."""
+"""metrics.jsonl, validation.jsonl and the metric writers. Only the first host writes."""
 
 import json
-import os
-import time
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple
 
 from etils import epath
-from tensorboard.compat.proto.event_pb2 import Event, SessionLog
-from tensorboard.compat.proto.summary_pb2 import Summary
-from tensorboard.summary.writer.record_writer import RecordWriter
 
 from aiem_jax.errors import AiemError
+from aiem_jax.extensions import MetricWriter
 from aiem_jax.platform import files, hosts
+from aiem_jax.settings import Settings
+from aiem_jax.train.growing_file import GrowingFile
+from aiem_jax.train.writers import TensorBoard, named_writers
 
 METRICS, VALIDATION, TENSORBOARD = "metrics.jsonl", "validation.jsonl", "tensorboard"
-UPLOAD_SECONDS = 60.0
 
 Row = dict[str, Any]
 
@@ -64,41 +63,12 @@ def best_step(validation: Iterable[Row], saved: Collection[int]) -> int | None:
     return max(ranked)[2] if ranked else None
 
 
-class GrowingFile:
-    """An object in a bucket cannot be appended to, so there it is uploaded again now and then."""
-
-    def __init__(self, path: epath.Path, content: bytes = b"") -> None:
-        self.path, self.changed, self.flushed_at = path, False, time.monotonic()
-        self.content = bytearray(content) if files.is_remote(path) else None
-
-    def write(self, data: bytes) -> None:
-        self.changed = True
-        if self.content is not None:
-            self.content += data
-            if time.monotonic() - self.flushed_at > UPLOAD_SECONDS:
-                self.flush()
-            return
-        try:
-            with open(self.path, "ab") as file:
-                file.write(data)
-        except OSError as error:
-            raise AiemError(f"cannot write {self.path}: {error.strerror}") from None
-
-    def flush(self) -> None:
-        """After this, what was written outlives the machine."""
-        if self.changed and self.content is not None:
-            self.path.write_bytes(bytes(self.content))
-        elif self.changed:
-            with open(self.path, "ab") as file:
-                os.fsync(file.fileno())
-        self.changed, self.flushed_at = False, time.monotonic()
-
-
 class Logs:
     """They start without the steps that a resumed run will take again."""
 
     def __init__(self, workdir: epath.Path, resumed_at: int) -> None:
         self.files: dict[str, GrowingFile] = {}
+        self.writers: list[MetricWriter] = []
         self.on_metrics: Callable[[Row], None] | None = None  # an observer on the first host
         rows = hosts.from_first(lambda: self._open(workdir, resumed_at))
         self.validated = {row["step"]: row for row in rows}  # on every host
@@ -111,13 +81,22 @@ class Logs:
             if (workdir / name).exists():
                 files.write_text(workdir / name, text)
             self.files[name] = GrowingFile(workdir / name, text.encode())
-        (workdir / TENSORBOARD).mkdir(parents=True, exist_ok=True)
-        events = workdir / TENSORBOARD / f"events.out.tfevents.{time.time():.6f}"
-        self.files[TENSORBOARD] = GrowingFile(events)
-        self._add_event(file_version="brain.Event:2")
-        # Tells TensorBoard to forget what earlier starts logged from this step on.
-        self._add_event(step=resumed_at + 1, session_log=SessionLog(status=SessionLog.START))
+        self.writers.append(TensorBoard(workdir / TENSORBOARD, resumed_at))
         return kept[VALIDATION]
+
+    @contextmanager
+    def writing_to(self, workdir: epath.Path, settings: Settings) -> Iterator[None]:
+        """Adds the writers that `train.writers` names, and closes them at the end."""
+
+        def start() -> None:
+            for make in named_writers(settings):
+                self.writers.append(writer := make(workdir, settings))
+                stack.callback(writer.close)
+                writer.write_hparams(settings.flat())
+
+        with ExitStack() as stack:
+            hosts.on_first(start)
+            yield
 
     def add_metrics(self, row: Row) -> None:
         self._add(METRICS, "train", row)
@@ -133,13 +112,11 @@ class Logs:
         if hosts.is_first():
             self.files[name].write(json.dumps(row).encode() + b"\n")
             scalars = {f"{group}/{key}": value for key, value in Validation.of(row).scores.items()}
-            values = [Summary.Value(tag=tag, simple_value=value) for tag, value in scalars.items()]
-            self._add_event(step=row["step"], summary=Summary(value=values))
-
-    def _add_event(self, **fields: Any) -> None:
-        event = Event(wall_time=time.time(), **fields)
-        RecordWriter(self.files[TENSORBOARD]).write(event.SerializeToString())
+            for writer in self.writers:
+                writer.write_scalars(row["step"], scalars)
 
     def flush(self) -> None:
         for file in self.files.values():
             file.flush()
+        for writer in self.writers:
+            writer.flush()

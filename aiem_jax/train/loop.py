@@ -74,7 +74,7 @@ class Loop:
 
     def run(self) -> None:
         """Trains to the last step, or saves and raises `Stopped`."""
-        with self.stop:
+        with self.logs.writing_to(self.workdir, self.job.settings), self.stop:
             try:
                 state = self._first_state()
                 self._validate_if_due(self.start, state)

@@ -6,7 +6,7 @@ import os
 import re
 import uuid
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -15,6 +15,7 @@ import numpy as np
 import orbax.checkpoint as ocp
 from etils import epath
 
+from aiem_jax.backbones import hub
 from aiem_jax.data.reads import Reads
 from aiem_jax.errors import AiemError
 from aiem_jax.keys import from_dict
@@ -23,17 +24,20 @@ from aiem_jax.nn.vit import VitSpec
 from aiem_jax.phrases.table import PhraseTable
 from aiem_jax.platform import files, outputs
 from aiem_jax.settings import Settings
+from aiem_jax.train.model_card import model_card
 
 FORMAT, VERSION = "AIEM model", 2
 MANIFEST, TOKENIZER, PHRASES = "model.json", "tokenizer.json", "phrases"
 WEIGHTS, VIT = "weights", "vit.json"
+CARD = "README.md"
 # The path of every file that an export of any version holds. Anything else in one is the user's.
 _OURS = (
-    r"(model|tokenizer|vit)\.json|{arrays}|phrases/(phrases\.json|embeddings\.npy)"
+    r"(model|tokenizer|vit)\.json|{listed}|phrases/(phrases\.json|embeddings\.npy)"
     r"|weights/(_[A-Z_]+|_sharding|commit_success\.txt|array_metadatas/process_\d+"
     r"|(ocdbt\.process_\d+/)?(manifest\.ocdbt|d/[0-9a-f]{32}))"
 )
 
+MISMATCH = "its arrays are not those that were written"
 
 SettingsFrom = Callable[[Mapping[str, Any]], Settings]  # gives them their system's class
 
@@ -50,7 +54,8 @@ class StoredAssets:
     arrays: Mapping[str, np.ndarray] = field(default_factory=dict)  # each is stored as NAME.npy
     source: str = "the model"  # the folder that they were loaded from
 
-    def save(self, folder: epath.Path) -> None:
+    def save(self, folder: epath.Path, **notes: Any) -> None:
+        """`notes` go into the manifest too."""
         folder.mkdir(parents=True, exist_ok=True)
         files.write_text(folder / TOKENIZER, self.tokenizer)
         if self.table is not None:
@@ -63,6 +68,8 @@ class StoredAssets:
             "facts": self.facts,
             "phrases": self.table is not None,
             "arrays": sorted(self.arrays),
+            "arrays_checksum": self._checksum(),
+            **notes,
         }
         files.write_manifest(folder / MANIFEST, FORMAT, VERSION, content)
 
@@ -70,7 +77,7 @@ class StoredAssets:
     def load(cls, folder: epath.Path, settings_from: SettingsFrom) -> "StoredAssets":
         manifest = files.read_manifest(folder / MANIFEST, FORMAT, VERSION)
         with parsing(folder):
-            return cls(
+            assets = cls(
                 settings_from(manifest["settings"]),
                 from_dict(Reads, manifest["reads"]),
                 (folder / TOKENIZER).read_bytes().decode(),
@@ -79,6 +86,14 @@ class StoredAssets:
                 {name: files.load_array(folder / f"{name}.npy") for name in _arrays(manifest)},
                 os.fspath(folder),
             )
+        if manifest.get("arrays_checksum") not in (None, assets._checksum()):
+            raise AiemError(f"{folder} is damaged: {MISMATCH}")
+        return assets
+
+    def _checksum(self) -> int:
+        return int(
+            checksum([dict(self.arrays), [] if self.table is None else self.table.embeddings])
+        )
 
 
 class Export(NamedTuple):
@@ -103,6 +118,37 @@ def parsing(folder: files.PathLike) -> Iterator[None]:
         raise AiemError(f"{folder} is damaged: {type(error).__name__}: {error}") from None
 
 
+def checksum(arrays: Any) -> Any:
+    """The sum of a tree's bits, as one uint32. It is exact, so it is the same on any mesh.
+
+    Orbax keeps no checksum of arrays, and reads a block that a disk has zeroed as zeros.
+    """
+    leaves = jax.tree.leaves(arrays)
+    sums = [leaf.view(f"u{min(leaf.dtype.itemsize, 4)}").sum(dtype=np.uint32) for leaf in leaves]
+    with np.errstate(over="ignore"):
+        return sum(sums, np.uint32(0))
+
+
+def locate(model: files.PathLike) -> epath.Path:
+    """An export's folder. Only `hf://OWNER/NAME`, with an optional `@REVISION`, is downloaded."""
+    if not (name := os.fspath(model)).startswith("hf://"):
+        return files.absolute(model)
+    if not (found := re.fullmatch(r"hf://([\w.-]+/[\w.-]+)(?:@(.+?))?/?", name)):
+        raise AiemError(f"{name} must look like hf://OWNER/NAME or hf://OWNER/NAME@REVISION")
+    import huggingface_hub
+
+    repository, revision = found.groups()
+    try:
+        # The manifest comes first, so that nothing large is fetched of another kind of model.
+        huggingface_hub.hf_hub_download(repository, MANIFEST, revision=revision)
+        wanted = [MANIFEST, TOKENIZER, VIT, "*.npy", f"{PHRASES}/*", f"{WEIGHTS}/*"]
+        return files.absolute(
+            huggingface_hub.snapshot_download(repository, revision=revision, allow_patterns=wanted)
+        )
+    except Exception as error:  # the hub's errors have no common base
+        raise hub.explained(error, repository, MANIFEST) from None
+
+
 def lone_checkpointer() -> Any:
     """One that works on this host alone, also in a run of several."""
     me = jax.process_index()
@@ -122,36 +168,52 @@ def short_cause(error: Exception) -> str:
 
 def require_replaceable(folder: epath.Path) -> None:
     """Saving replaces the whole folder, so it may hold nothing but an earlier export."""
-    try:
-        arrays = _arrays(files.read_manifest(folder / MANIFEST, FORMAT, VERSION))
-    except (AiemError, LookupError, TypeError):  # a damaged export may be replaced too
-        arrays = ["retrieval_map"]
-    ours = _OURS.replace("{arrays}", rf"({'|'.join(arrays)})\.npy")
+    listed = [r"retrieval_map\.npy"]
+    with suppress(AiemError, LookupError, TypeError, OSError):  # a damaged one may be replaced too
+        manifest = files.read_manifest(folder / MANIFEST, FORMAT, VERSION)
+        listed += [rf"{name}\.npy" for name in _arrays(manifest)]
+        if manifest["card_digest"] == files.file_digest(folder / CARD):  # or the user has edited it
+            listed.append(re.escape(CARD))
+    ours = _OURS.replace("{listed}", "|".join(listed))
     outputs.check_folder(folder, "an exported model", MANIFEST, ours)
 
 
-def save(folder: epath.Path, export: Export) -> None:
+def save(folder: epath.Path, export: Export, scores: Mapping[str, float] | None = None) -> None:
+    """`scores` are those of validation, for the model card."""
     require_replaceable(folder)
-    assets, params, vit = export
+    assets = dataclasses.replace(export.assets, settings=export.assets.settings.for_export())
     with files.replacing(outputs.resolved(folder)) as scratch, lone_checkpointer() as checkpointer:
-        dataclasses.replace(assets, settings=assets.settings.for_export()).save(scratch)
-        weights = {"captioner": params}
-        if vit is not None:
-            files.write_text(scratch / VIT, json.dumps(dataclasses.asdict(vit[0]), indent=1) + "\n")
-            weights["vit"] = vit[1]
+        weights = {"captioner": export.params}
+        if export.vit is not None:
+            spec, weights["vit"] = export.vit
+            files.write_text(scratch / VIT, json.dumps(dataclasses.asdict(spec), indent=1) + "\n")
+        phrases = 0 if assets.table is None else len(assets.table.phrases)
+        files.write_text(scratch / CARD, model_card(assets.settings, assets.reads, phrases, scores))
+        card = files.file_digest(scratch / CARD)
+        assets.save(scratch, weights_checksum=int(checksum(weights)), card_digest=card)
         try:
             checkpointer.save(scratch / WEIGHTS, weights)
         except Exception as error:  # Orbax and TensorStore raise many kinds
             raise AiemError(f"cannot write {folder}: {short_cause(error)}") from None
 
 
+def weights_checksum(folder: epath.Path) -> int | None:
+    """None if the folder holds no export, or one of version 1."""
+    path = folder / MANIFEST
+    manifest = files.read_manifest(path, FORMAT, VERSION) if path.exists() else {}
+    return manifest.get("weights_checksum")
+
+
 def load(folder: epath.Path, settings_from: SettingsFrom) -> Export:
     if (folder / "run.json").exists():
         raise AiemError(f"{folder} is a training run. Its exported model is {folder / 'model'}")
     assets = StoredAssets.load(folder, lambda values: settings_from(values).for_export())
+    written = weights_checksum(folder)
     try:
         with lone_checkpointer() as checkpointer:
             weights = checkpointer.restore(folder / WEIGHTS)
+        if written not in (None, int(checksum(weights))):
+            raise ValueError(MISMATCH)
         if assets.reads.features:
             return Export(assets, weights["captioner"], None)
         spec = from_dict(VitSpec, json.loads((folder / VIT).read_bytes()))

@@ -1,5 +1,6 @@
 """The train step: one donated `jax.jit` over a named mesh, for any objective."""
 
+import functools
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, Protocol
 
@@ -9,6 +10,7 @@ import jax.numpy as jnp
 import optax
 from jax.sharding import AbstractMesh, Mesh, NamedSharding, PartitionSpec
 
+from aiem_jax import extensions
 from aiem_jax.nn.layers import Params
 from aiem_jax.nn.sharding import constrain, on_mesh
 from aiem_jax.settings import Settings, Train
@@ -72,6 +74,10 @@ class Stepper:
 
     def __init__(self, objective: Objective, settings: Settings, mesh: Mesh | AbstractMesh) -> None:
         self.objective, self.settings, self.mesh = objective, settings, mesh
+        self.loss: Callable[..., Any] = objective.loss
+        if settings.train.loss:
+            own = extensions.losses[settings.train.loss]
+            self.loss = functools.partial(own, objective, settings)
         self.optimizer = make_optimizer(settings.train)
         boxed = jax.eval_shape(self._boxed_state, settings.seed)
         self.layout: State = shardings(boxed, mesh)
@@ -83,9 +89,7 @@ class Stepper:
             self.layout,
         )
         whole = NamedSharding(mesh, PartitionSpec())
-        self.step: Callable[..., tuple[State, Metrics]] = jax.jit(
-            self._step, out_shardings=(self.layout, whole), donate_argnums=0
-        )
+        self.step = jax.jit(self._step, out_shardings=(self.layout, whole), donate_argnums=0)
 
     def _boxed_state(self, seed: int) -> State:
         params = self.objective.initial_params(jax.random.key(seed))
@@ -104,9 +108,9 @@ class Stepper:
 
         def of_part(part: Any, key: jax.Array) -> tuple[Loss, Params]:
             def total(params: Params) -> tuple[jax.Array, Loss]:
-                loss = Loss(*self.objective.loss(params, frozen, part, key))
+                loss = Loss(*self.loss(params, frozen, part, key))
                 shares = {name: jnp.float32(value) / parts for name, value in loss.metrics.items()}
-                return loss.total, loss._replace(metrics=shares)
+                return loss.total, Loss(loss.total, jnp.float32(loss.weight), shares)
 
             gradients, loss = jax.grad(total, has_aux=True)(params)
             return loss, gradients

@@ -9,6 +9,8 @@ import jax
 from etils import epath
 from jax.sharding import Mesh
 
+from aiem_jax import extensions
+from aiem_jax.data.order import Positions
 from aiem_jax.data.prepare import Dataset, Gathered, Images
 from aiem_jax.data.splits import Item
 from aiem_jax.errors import AiemError
@@ -23,6 +25,9 @@ from aiem_jax.train import logs, mesh, workdir
 from aiem_jax.train.checkpoints import Checkpoints
 from aiem_jax.train.loop import Job, Loop
 from aiem_jax.train.model_folder import Export, StoredAssets
+from aiem_jax.train.step import Stepper
+from aiem_jax.train.stopping import StopRequest
+from aiem_jax.train.writers import named_writers
 
 Values = Mapping[str, Any]  # by dotted config key
 Captions = Mapping[str, Sequence[Event]]  # by video
@@ -64,6 +69,7 @@ class System(abc.ABC):
     # What a sweep may score in place of the whole system; see `measure`.
     parts: ClassVar[tuple[str, ...]] = ()
     reads_pixels: ClassVar[bool] = False  # whether data.store_tokens=false applies
+    job: Any = None  # once prepared, the `Job` of a system that has one loop
 
     def __init__(
         self,
@@ -83,6 +89,9 @@ class System(abc.ABC):
         if not trains:
             return
         self.mesh_shape()
+        named_writers(self.settings)
+        if self.settings.train.loss:
+            extensions.losses[self.settings.train.loss]
         reached = max(Checkpoints(self.folder / workdir.CHECKPOINTS).steps(), default=0)
         if self.resumes and reached > (steps := self.settings.train.steps):
             raise AiemError(
@@ -98,8 +107,11 @@ class System(abc.ABC):
         """
         return {}
 
-    def rehearse(self, items: Sequence[Item]) -> None:  # noqa: B027
-        """Compiles a step, so that what these devices cannot run fails before any encoding."""
+    def rehearse(self, blank: Gathered) -> None:  # noqa: B027
+        """Calls `compile_step`, so that what these devices cannot run fails before any encoding.
+
+        Every token of `blank` is zero, so nothing that follows from them may be stored.
+        """
 
     def fit_after_encoding(self, data: Gathered) -> Values:
         """Like `fit_before_encoding`, for keys that do not change what the store holds."""
@@ -134,6 +146,16 @@ class System(abc.ABC):
 
     def make_mesh(self) -> Mesh:
         return mesh.make_mesh(self.mesh_shape())
+
+    def compile_step(self, job: Job) -> None:
+        """The loop's own compiling then finds the result in JAX's cache, if it took long."""
+        log.info("Compiling the step")
+        devices, size = self.make_mesh(), job.settings.train.batch_size
+        stepper = Stepper(job.objective, job.settings, devices)
+        [rows] = job.batches(Positions(range(1), size, mesh.local_slots(devices, size)))
+        inputs = job.frozen(devices), mesh.place_batch(rows, devices, size)
+        votes = StopRequest(devices).votes()
+        stepper.step.lower(stepper.abstract, *inputs, votes, job.settings.seed).compile()
 
     def run_job(self, job: Job) -> Loop:
         """All of `train`, for a system that has one loop."""

@@ -1,6 +1,7 @@
 import contextlib
 import csv
 import io
+import os
 
 import jax
 import numpy as np
@@ -8,6 +9,7 @@ import pytest
 from etils import epath
 from PIL import Image
 
+from aiem_jax import write_toy_dataset
 from aiem_jax.cli.main import main
 from aiem_jax.config import load_settings
 from aiem_jax.data.phrase_store import subsample
@@ -221,3 +223,24 @@ def test_mistakes_on_the_command_line(tmp_path, capsys, words, message):
     paths = ["--workdir", tmp_path, "--videos", tmp_path, "--train", events, "--val", events]
     assert main(["sweep", *words.split(), *map(str, paths)]) == 1
     assert message in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_results_are_not_reported_once_their_data_has_changed(tmp_path, version):
+    dataset = write_toy_dataset(tmp_path / "data", 2, 1)
+    sweep = load_sweep(str(write_sweep(tmp_path, [{"name": "a"}])))
+
+    def run():
+        return Plan(sweep, Sources(dataset), epath.Path(tmp_path)).runs[0]
+
+    if version == 1:
+        finish(run(), cider=1.0)
+    else:
+        scores = {mode: {"cider": 1.0} for mode in run().modes}
+        sweep_runs._keep(run(), files.digest(run().stamps), scores)
+    (tmp_path / "data/features/notes.txt").touch()
+    assert sweep_runs.is_finished(run())
+    later = (run().folder / sweep_runs.RESULT).stat().mtime + 5
+    os.utime(tmp_path / "data/features/val_0.npy", (later, later))
+    assert sweep_runs.scores_of(run()) is None
+    assert "input files have changed" in sweep_runs.state(run())

@@ -27,8 +27,18 @@ class Frozen(NamedTuple):
     vit: Params | None = None  # only where batches hold pixels
 
 
+class Prediction(NamedTuple):
+    """Of each position of a batch's packed targets."""
+
+    logits: jax.Array  # [B, T, vocabulary]
+    labels: jax.Array  # int32 [B, T]
+    mask: jax.Array  # bool [B, T], false for padding
+
+
 @dataclass(frozen=True)
 class Captioning:
+    """The objective of the paper's system. A loss of your own gets it as `objective`."""
+
     model: ConfiguredModel
     vit_spec: VitSpec | None = None  # only where batches hold pixels
 
@@ -38,11 +48,18 @@ class Captioning:
         return vision_module(self.vit_spec, self.model.runtime)
 
     def initial_params(self, key: jax.Array) -> Params:
+        """Fresh ones, boxed with their logical axes."""
         return self.model.initial_params(key)
 
     def loss(
         self, params: Params, frozen: Frozen, batch: Batch, key: jax.Array
     ) -> tuple[jax.Array, jax.Array]:
+        """The cross-entropy summed over the targets' tokens, and their number."""
+        logits, labels, mask = self.predict(params, frozen, batch, key)
+        return jnp.where(mask, -log_probs_of(labels, logits), 0).sum(), mask.sum(dtype=jnp.float32)
+
+    def predict(self, params: Params, frozen: Frozen, batch: Batch, key: jax.Array) -> Prediction:
+        """The forward pass of training, with retrieval, and with dropout from `key`."""
         clip, retrieved = self._clip(frozen, batch), None
         if frozen.phrases is not None:
             settings = self.model.settings.retrieval
@@ -52,9 +69,8 @@ class Captioning:
         logits: Any = self.model.module.apply(
             {"params": params}, clip, retrieved, batch.targets, rngs={"dropout": key}
         )
-        losses = -log_probs_of(jnp.asarray(batch.targets.labels), logits)
-        real = batch.targets.segments >= 0
-        return jnp.where(real, losses, 0).sum(), real.sum(dtype=jnp.float32)
+        targets = jax.tree.map(jnp.asarray, batch.targets)
+        return Prediction(logits, targets.labels, targets.segments >= 0)
 
     def _clip(self, frozen: Frozen, batch: Batch) -> Clip:
         if batch.pixels is None:

@@ -57,8 +57,11 @@ class Prepared:
         return batches(located, len(positions.slots), self.tokens, self.assets.sizes, tables)
 
 
-def prepare(settings: Settings, data: Gathered, tokenizer: str | None = None) -> Prepared:
-    """`tokenizer` is that of an earlier stage, as JSON."""
+def prepare(
+    settings: Settings, data: Gathered, tokenizer: str | None = None, rehearsal: bool = False
+) -> Prepared:
+    """`tokenizer` is that of an earlier stage, as JSON. A `rehearsal` reads no tokens."""
+    log.disabled = rehearsal  # it is all said when the data is prepared in earnest
     store, tokens, reads, references = data.store, data.tokens, data.reads, data.references
     items = [item for source in data.sources for item in source]
     numbers = {name: number for number, name in enumerate(sorted({item.id for item in items}))}
@@ -69,7 +72,12 @@ def prepare(settings: Settings, data: Gathered, tokenizer: str | None = None) ->
     if settings.retrieval.k:
         table = phrase_store.phrase_table(items, held_out, settings.retrieval, store)
     if table is not None and settings.fits_retrieval_map(reads.features):
-        maps = phrase_store.retrieval_maps(items, numbers, table, tokens, store)
+        if rehearsal:
+            width = sizing.vit_spec(settings).pooled_width
+            shape = settings.retrieval.folds + 1, width + 1, table.embeddings.shape[1]
+            maps = np.zeros(shape, np.float32)
+        else:
+            maps = phrase_store.retrieval_maps(items, numbers, table, tokens, store)
     if table is not None:
         table = phrase_store.subsample(table, settings.retrieval.share, settings.seed)
     vocabulary = _vocabulary(settings, items, table, tokenizer)

@@ -49,8 +49,13 @@ class AiemSystem(System):
         embedder = settings.retrieval.embedder if settings.for_stage().retrieval.k else ""
         for name in filter(None, (embedder, settings.decoder.name)):
             pretrained.text_spec(name)
-            pretrained.identity(name)  # fetches the weights
+            pretrained.fetch(name)
             pretrained.model_file(name, "tokenizer.json")
+
+    def rehearse(self, blank: Gathered) -> None:
+        prepared = prepare(self.settings, blank, self.tokenizer, rehearsal=True)
+        self.job = CaptioningJob(prepared, self.scorer)
+        self.compile_step(self.job)
 
     def prepare(self, data: Gathered) -> Prepared:
         prepared = prepare(self.settings, data, self.tokenizer)

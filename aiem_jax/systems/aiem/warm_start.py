@@ -23,7 +23,7 @@ from aiem_jax.systems import registry
 from aiem_jax.systems.aiem import sizing
 from aiem_jax.systems.aiem.assets import Assets
 from aiem_jax.text.time_tokens import StreamTime
-from aiem_jax.train import workdir
+from aiem_jax.train import model_folder, workdir
 from aiem_jax.train.mesh import place
 
 REPORT = "started_from.txt"
@@ -94,7 +94,7 @@ class WarmStart:
 
 
 def _exported(name: str) -> epath.Path:
-    folder = files.absolute(name)
+    folder = model_folder.locate(name)
     if not (folder / workdir.RUN).exists():
         return folder
     if not (folder / workdir.MODEL).exists():

@@ -159,6 +159,10 @@ class TwoStageSettings(Settings):
                 self.pretrain.stage != "none" or self.start.model != "",
                 "system=two_stage has no pretraining, and cannot start from another model",
             ),
+            (
+                bool(self.train.loss or self.model.module),
+                "system=two_stage trains several networks, and takes no train.loss or model.module",
+            ),
         ]
 
 

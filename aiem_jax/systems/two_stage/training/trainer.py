@@ -20,6 +20,7 @@ from aiem_jax.systems.two_stage.training.corpus import Corpus
 from aiem_jax.systems.two_stage.training.jobs import StageJob
 from aiem_jax.systems.two_stage.training.stages import Stage
 from aiem_jax.train import logs
+from aiem_jax.train.growing_file import GrowingFile
 from aiem_jax.train.lock import locked
 from aiem_jax.train.loop import Loop
 
@@ -55,7 +56,7 @@ class Trainer:
         loop = Loop(job, self.mesh, stage.folder)
         count = sum(array.size for array in jax.tree.leaves(loop.stepper.abstract.params))
         log.info("%s: %d steps, %.2fM parameters", heading, job.settings.train.steps, count / 1e6)
-        file = logs.GrowingFile(
+        file = GrowingFile(
             self.metrics, hosts.from_first(lambda: self._rewrite_log(number + 1)).encode()
         )
         loop.logs.on_metrics = lambda row: file.write(self._line(number, row).encode())

@@ -1,0 +1,60 @@
+"""Tells whether the files that a finished run read may have changed since."""
+
+import functools
+import os
+from collections.abc import Iterator, Sequence
+
+from etils import epath
+
+from aiem_jax.data import splits
+from aiem_jax.data.prepare import Dataset, Images
+from aiem_jax.errors import AiemError
+from aiem_jax.media import contents
+from aiem_jax.platform import files
+
+Stamp = tuple[str, int, float]  # a file's path, size and time of its last change
+
+
+class InputFiles:
+    """Sizes and times are quick to get. Where they differ, the run itself compares the content."""
+
+    def __init__(self, data: Dataset | Images) -> None:
+        self.data = data
+
+    @functools.cached_property
+    def stamps(self) -> list[Stamp]:
+        """None are found where the data is out of reach, as on a machine that only reports."""
+        if isinstance(self.data, Images):
+            return stamps_below(self.data.paths)
+        read, columns = splits.AnnotationFile.read, self.data.columns
+        try:
+            annotations = [read(path, "train", columns) for path in self.data.train]
+            annotations += [read(path, "val", columns) for path in self.data.validation]
+            found = self.data.inputs.find(list(splits.durations(annotations))).files
+        except AiemError:
+            return []
+        held = {file for video in found.values() for at in video for file in contents.files_of(at)}
+        return stamps_below(sorted(held))
+
+
+def stamps_below(paths: Sequence[str]) -> list[Stamp]:
+    return [_stamp(file) for path in paths for file in files_below(files.absolute(path))]
+
+
+def files_below(path: epath.Path) -> Iterator[epath.Path]:
+    if path.is_dir():
+        for child in files.children(path):
+            yield from () if child.name.startswith(".") else files_below(child)
+    elif path.exists():
+        yield path
+
+
+def _stamp(file: epath.Path) -> Stamp:
+    if files.is_remote(file):
+        status = file.stat()
+        return os.fspath(file), status.length, status.mtime
+    return os.fspath(file), os.path.getsize(file), os.path.getmtime(file)
+
+
+def modified_at(file: epath.Path) -> float:
+    return _stamp(file)[2]

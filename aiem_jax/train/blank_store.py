@@ -1,0 +1,28 @@
+"""Data whose tokens are all zero, so that a step can be compiled before any video is encoded."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from aiem_jax.data.prepare import Gathered
+from aiem_jax.data.token_store import Entry, TokenStore
+
+
+class _BlankStore(TokenStore):
+    def __init__(self, store: TokenStore) -> None:
+        self.__dict__.update(vars(store))
+
+    def array(self, entry: Entry, part: str) -> np.ndarray:
+        return np.zeros(self._shapes(entry)[part], np.float16)
+
+    def pixels(self, entry: Entry, images: np.ndarray) -> np.ndarray:
+        return np.zeros((len(images), *[self.settings.image_size] * 2, 3), np.uint8)
+
+    def on_devices(self, entries: Sequence[Entry], spare_bytes: int) -> dict[str, Any]:
+        return {}
+
+
+def blank(data: Gathered) -> Gathered:
+    return dataclasses.replace(data, tokens=_BlankStore(data.tokens))

@@ -1,0 +1,58 @@
+"""The README.md of an export, in the form that the Hugging Face hub shows."""
+
+from collections.abc import Mapping
+
+from aiem_jax import __version__
+from aiem_jax.data.reads import Reads
+from aiem_jax.settings import Settings
+
+HEADER = """\
+---
+library_name: aiem-jax
+pipeline_tag: video-text-to-text
+tags: [dense-video-captioning, jax]
+---
+
+# A dense video captioner
+
+It finds the events in a video, and gives each a start, an end and a sentence.
+It was exported by aiem-jax {version}, and `model.json` has all of its settings.
+"""
+
+
+def model_card(
+    settings: Settings, reads: Reads, phrases: int, scores: Mapping[str, float] | None
+) -> str:
+    widths = ", ".join(map(str, reads.stream_widths))
+    facts = {
+        "System": f"`{settings.system}`",
+        "Preset": f"`{settings.preset}`" if settings.preset else "",
+        "Reads": f"feature streams of width {widths}" if reads.features else "video files",
+        "Phrases": f"{phrases:,}" if phrases else "",
+    }
+    call = "caption_features(paths, duration)" if reads.features else 'caption("video.mp4")'
+    parts = [
+        HEADER.format(version=__version__),
+        "".join(f"- {name}: {value}\n" for name, value in facts.items() if value),
+        "## Use\n\n```python\nfrom aiem_jax import Captioner\n\n"
+        f'events = Captioner.load("this folder, or hf://OWNER/NAME").{call}\n```\n',
+    ]
+    if settings.model.module:
+        parts.append(
+            "It needs a module of its author's, whose file you pass as `code`. "
+            "Read that file before you run it.\n"
+        )
+    if scores:
+        rows = "".join(f"| {name} | {value:.1f} |\n" for name, value in scores.items())
+        parts.append(
+            "## Validation\n\nThese videos also chose the checkpoint and its operating point, so "
+            f"expect less on new ones.\n\n| Score | Value |\n|---|---|\n{rows}"
+        )
+    else:
+        parts.append("## Validation\n\nThese weights were not validated.\n")
+    parts.append(
+        "## Limits\n\nIt describes videos like those that it was trained on, in the words of their "
+        "captions. Its vocabulary and any phrases come from those captions, and the phrases list "
+        "the training videos' ids. Whoever has this folder can read them.\n"
+    )
+    return "\n".join(parts)
