@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from aiem_jax.annotations.clock import decimal_mark_of, parse_seconds
 from aiem_jax.annotations.ids import bare_id
-from aiem_jax.annotations.tables import Table, plain
+from aiem_jax.annotations.tables import NoHeaderError, Table, plain
 from aiem_jax.errors import AiemError, some_of
 
 Chosen = Mapping[str, str]  # --columns: a column's name -> its heading
@@ -115,9 +115,9 @@ def find_places(table: Table, chosen: Chosen) -> Places:
     return Places(video, start, end, sentence)
 
 
-def no_column(table: Table, column: str) -> AiemError:
+def no_column(table: Table, column: str) -> NoHeaderError:
     headings = some_of((repr(cell[:40]) for cell in table.header), 8)
-    return AiemError(
+    return NoHeaderError(
         f"{table.name}, line {table.line}: no {column!r} column among {headings}; name it with "
         "--columns"
     )

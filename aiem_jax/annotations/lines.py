@@ -52,7 +52,7 @@ def _matches(text: str, name: str, pattern: re.Pattern[str], form: str) -> Itera
 def _elan(text: str, name: str, own_id: str) -> Iterator[Entry]:
     tiers = {}
     for row in _matches(text, name, _ELAN, "a tier, a participant, times and an annotation"):
-        tiers[row[1]] = True
+        tiers[row[1].strip()] = True
         event = Event(parse_seconds(row[2]), parse_seconds(row[3]), (row[5] or "").strip())
         yield row[6] or own_id, None, [event]
     if len(tiers) > 1:

@@ -1,6 +1,7 @@
 """A table with a row for each event: typed by hand, or from EPIC-Kitchens, ELAN or BORIS."""
 
 import logging
+import re
 import unicodedata
 from collections.abc import Iterator
 from dataclasses import replace
@@ -9,7 +10,7 @@ from aiem_jax.annotations import headings
 from aiem_jax.annotations.clock import decimal_mark_of, is_time, parse_seconds
 from aiem_jax.annotations.headings import Chosen, Places
 from aiem_jax.annotations.ids import without_extension
-from aiem_jax.annotations.records import Contents, Entry, contents, warn_of_near_twins
+from aiem_jax.annotations.records import Contents, Entry, contents
 from aiem_jax.annotations.tables import NoHeaderError, Table, from_text_cell, plain
 from aiem_jax.errors import AiemError
 from aiem_jax.events import Event
@@ -68,7 +69,6 @@ def by_file_name(layout: str, name: str, entries: Iterator[Entry]) -> Contents:
     (videos,) = contents(layout, name, tidied()).sets
     for stem in sorted(shared):
         videos[stem + extensions[stem]] = replace(videos.pop(stem), id=stem + extensions[stem])
-    warn_of_near_twins(videos, name)
     return Contents(layout, [videos])
 
 
@@ -99,6 +99,8 @@ def _entries(table: Table, places: Places, own_id: str) -> Iterator[Entry]:
             raise AiemError(f"{table.name}, line {line}: the {column} {cause}") from None
         if unit == 1 or ":" in cell:
             return value
+        if unit < 1 and mark is None and re.fullmatch(r"[1-9]\d{0,2}\.\d{3}", cell):
+            raise AiemError(f"{table.name}, line {line}: write the {column} {cell} with no point")
         if unit != headings.FRAMES:
             return round(value * unit, 6)
         if not is_time(rate) or parse_seconds(rate, "," if "," in rate else ".") <= 0:

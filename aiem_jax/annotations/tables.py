@@ -109,7 +109,7 @@ class Table:
     def rows(
         self, places: Sequence[int | None], text: int, is_data: IsData | None = None
     ) -> Iterator[tuple[int, list[str]]]:
-        """Each row's line, and its cells at `places`. None stands for an empty cell.
+        """Each row's line, and its cells at two or more `places`. None stands for an empty cell.
 
         `text` is the place of a column of prose, where a separator may have gone unquoted.
         """
@@ -117,7 +117,8 @@ class Table:
         lengths = Counter(len(cells) for _, cells, _ in self._first).most_common(1)
         longest = max([len(self.header), *(length for length, _ in lengths)])
         words_only = self._separator == "," and not all(map(str.isdigit, self.sample(text)))
-        pick = operator.itemgetter(*(-1 if place is None else place for place in places), -1)
+        pick = operator.itemgetter(*(-1 if place is None else place for place in places))
+        padding = [""] * (width + 1)  # for short rows, and for the places that are None
         for line, cells, raw in itertools.chain(self._first, self._records):
             if len(cells) > width and any(map(str.strip, cells[width:])):
                 raise self._unquoted(line, f"{_width(cells)} cells under {width} headings")
@@ -133,8 +134,7 @@ class Table:
                 raise self._unquoted(line, f"{cells[text][:40]!r} stands where words should")
             if raw is None and is_data:
                 self._require_one_row(line, cells, pick, is_data)
-            cells += [""] * (max(0, width - len(cells)) + 1)
-            yield line, [cell.strip() for cell in pick(cells)[:-1]]
+            yield line, [*map(str.strip, pick(cells + padding))]
 
     def _read(self, lines: Iterable[str]) -> Iterator[tuple[int, list[str], str | None]]:
         """Each row's line, its cells, and its text unless it takes several lines."""
@@ -182,7 +182,7 @@ class Table:
         """A quote that is left open swallows rows, up to the next quote."""
         padding = [""] * (len(self.header) + 1)
         parts = self._separator.join(cells).splitlines()
-        found = (pick(part.split(self._separator) + padding)[:-1] for part in parts)
+        found = (pick(part.split(self._separator) + padding) for part in parts)
         if sum(is_data([cell.strip() for cell in row]) for row in found) > 1:
             raise AiemError(
                 f"{self.name}, line {line}: check the double quotes (one is not closed, so a cell "

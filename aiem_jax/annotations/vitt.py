@@ -9,7 +9,6 @@ from aiem_jax.annotations.records import (
     Annotations,
     Contents,
     until_the_next,
-    warn_of_near_twins,
 )
 from aiem_jax.annotations.tables import read_text
 from aiem_jax.errors import AiemError
@@ -36,7 +35,6 @@ def read_vitt(records: Records, name: str, ids: epath.Path | None) -> Contents:
             versions.setdefault(id, []).append(AnnotatedVideo(id, None, until_the_next(marks)))
     if ids and not versions:
         raise AiemError(f"{ids} lists none of the videos in {name}")
-    warn_of_near_twins(versions, name)
     sets: list[Annotations] = [{} for _ in range(max(map(len, versions.values()), default=0))]
     for id, videos in versions.items():
         for annotator, video in zip(sets, videos, strict=False):

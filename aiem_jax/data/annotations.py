@@ -1,12 +1,19 @@
 """Reads annotations in any known layout. The readers are in `aiem_jax.annotations`."""
 
+import gc
 import logging
 from collections.abc import Mapping
 
 from etils import epath
 
 from aiem_jax.annotations.layouts import read_path
-from aiem_jax.annotations.records import AnnotatedVideo, Annotations, Contents, Split
+from aiem_jax.annotations.records import (
+    AnnotatedVideo,
+    Annotations,
+    Contents,
+    Split,
+    warn_of_near_twins,
+)
 from aiem_jax.errors import AiemError
 from aiem_jax.platform.files import PathLike
 
@@ -29,14 +36,20 @@ def read_annotations(
 
 def read_contents(path: PathLike, split: Split, columns: Mapping[str, str] | None) -> Contents:
     """`read_annotations`, with the name of the layout. It logs a line on what was read."""
+    collecting = gc.isenabled()
+    gc.disable()  # it would go over millions of new events again and again, and free none
     try:
         found = read_path(epath.Path(path), split, columns or {})
     except MemoryError:
         raise AiemError(f"{path} does not fit in this machine's memory") from None
+    finally:
+        if collecting:
+            gc.enable()
     if not any(found.sets):
         raise AiemError(f"{path} annotates no videos")
     events = sum(len(video.events) for videos in found.sets for video in videos.values())
     videos = len(found.sets[0])  # a later annotator has only some of the first's
     counts = f"{events:,} event{'s' * (events != 1)} in {videos:,} video{'s' * (videos != 1)}"
     log.info("Read %s as %s: %s.", path, found.layout, counts)
+    warn_of_near_twins(found.sets[0], str(path))
     return found

@@ -138,7 +138,7 @@ def _with_common_ids(references: Sequence[Captions]) -> list[Captions]:
 
     known: set[str] = set()
     sets: list[Captions] = []
-    for annotations in sorted(references, key=largest_first):
+    for annotations in sorted(references, key=largest_first) if len(references) > 1 else references:
         matches = match_ids(annotations, known)
         sets.append({matches.get(id, id): events for id, events in annotations.items()})
         known.update(sets[-1])

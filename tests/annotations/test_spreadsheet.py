@@ -62,11 +62,6 @@ def test_doubtful_rows_are_refused(rows, message):
         parse_spreadsheet(HEADER + rows, "t")
 
 
-def test_names_that_differ_only_in_case_are_reported(caplog):
-    assert list(parse_spreadsheet(HEADER + "intro,0,1,x\nIntro,1,2,y", "t")) == ["intro", "Intro"]
-    assert "'intro' and 'Intro' are read as two different videos" in caplog.text
-
-
 def test_ids_keep_folders_and_lose_extensions_unless_they_tell_videos_apart():
     names = ["train/1.mp4", "val\\1.mp4", "a.mp4", "a.MP4", "a", "b.mp4", "b.mov"]
     videos = parse_spreadsheet(HEADER + "".join(f"{name},0,1,x\n" for name in names), "t")
@@ -103,6 +98,7 @@ def test_the_right_column_is_read_in_its_unit(header, row, chosen):
         ("id,name,start,end,sentence\n1,a,0,1,x", "video could be 'id' or 'name'"),
         ("video,start,start time,end,sentence\na,30,1,2,x", "'start' or 'start time'"),
         ("video,start_frame,end_frame,sentence\na,30,60,x", "in frames; add an 'fps' column"),
+        ("video,start_ms,end_ms,sentence\na,1.000,4.500,x", "write the start 1.000 with no point"),
         ("film,start,end,sentence\na,0,1,x", "no 'video' column among 'film'"),
         ("video,start,end,sentence,notes\na,0,1,cut, then stir", "line 2: 'cut' runs on"),
         ("video,start,end,sentence,notes\na,0,1,x,\na,1,2,cut,stir,", "line 3: 'cut' runs on"),

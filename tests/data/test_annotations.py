@@ -61,7 +61,7 @@ def test_vitt_is_read_as_other_tools_save_it(tmp_path, layout):
     assert [videos["\xe9"].events[0].start for videos in sets] == [0, 0.5]
 
 
-def test_vitt_ids_that_nearly_match_are_reported(tmp_path, caplog):
+def test_ids_that_nearly_match_are_reported(tmp_path, caplog):
     read_annotations(write(tmp_path / "v.json", f"{vitt('ab')}\n{vitt('AB')}"), "val")
     assert "'ab' and 'AB' are read as two different videos" in caplog.text
 
