@@ -1,26 +1,22 @@
 """ml_collections config files, and `--config.a.b=VALUE` overrides."""
 
-import dataclasses
-import difflib
-import logging
 import runpy
-import traceback
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping, Sequence
 from importlib import resources
 from pathlib import Path
 from typing import Any
 
 from ml_collections import ConfigDict
 
-from aiem_jax.errors import AiemError, some_of
+from aiem_jax.errors import AiemError
 from aiem_jax.keys import flattened, nested
 from aiem_jax.platform import files
+from aiem_jax.platform.users_code import run_code as run_code
+from aiem_jax.platform.users_code import users_code
 from aiem_jax.settings import CHECKPOINTS, Settings
 from aiem_jax.systems import registry
-
-_KINDS = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
-log = logging.getLogger(__name__)
+from aiem_jax.systems.overrides import KINDS, all_defaults, build_settings, typed_values
+from aiem_jax.systems.overrides import with_values as with_values
 
 
 class _Config(ConfigDict):
@@ -50,23 +46,14 @@ def _assigned(config: ConfigDict, prefix: str = "") -> Iterator[str]:
             yield prefix + name
 
 
-def _defaults() -> dict[str, Any]:
-    """Of the keys of all systems."""
-    values = {
-        name: dataclasses.asdict(value) if dataclasses.is_dataclass(value) else value  # type: ignore[arg-type]
-        for name, value in registry.sections().items()
-    }
-    return {k: v for k, v in flattened(values).items() if k not in ("preset", "explicit")}
-
-
 def default_config() -> ConfigDict:
     """Every key, with the paper's values. Config files start from this or from `load_config`."""
-    return _config_of(nested(_defaults()))
+    return _config_of(nested(all_defaults()))
 
 
 def as_config(settings: Settings) -> ConfigDict:
     """The values of these settings, as a config."""
-    return _config_of(nested(_defaults() | settings.flat()), settings.preset or "")
+    return _config_of(nested(all_defaults() | settings.flat()), settings.preset or "")
 
 
 def presets_folder() -> Path:
@@ -75,35 +62,6 @@ def presets_folder() -> Path:
 
 def preset_names() -> list[str]:
     return sorted(path.stem for path in presets_folder().glob("[!_]*.py"))
-
-
-@contextmanager
-def users_code(path: Path, function: str) -> Iterator[None]:
-    """Around running a file and calling one of its functions, which may raise anything."""
-    try:
-        yield
-    except Exception as error:
-        frames = traceback.extract_tb(error.__traceback__)
-        lines = [frame.lineno for frame in frames if frame.filename == str(path)]
-        cause = f"{type(error).__name__}: {' '.join(str(error).split())}"
-        if isinstance(error, SyntaxError) and error.filename == str(path):
-            lines, cause = [error.lineno], f"SyntaxError: {error.msg}"
-        elif isinstance(error, KeyError) and error.args == (function,) and not lines:
-            raise AiemError(f"{path} does not define {function}()") from None
-        elif isinstance(error, AiemError):
-            if not lines:
-                raise
-            cause = str(error)
-        place = f"{path}, line {lines[-1]}" if lines else path
-        raise AiemError(f"{place}: {cause}") from None
-
-
-def run_code(file: files.PathLike) -> None:
-    """Runs a Python file for what it registers."""
-    if not (path := Path(file)).is_file():
-        raise AiemError(f"{path} is not a file")
-    with users_code(path, ""):
-        runpy.run_path(str(path))
 
 
 def _fine_tuning(model: str) -> ConfigDict:
@@ -157,39 +115,17 @@ def load_settings(
     name = config if isinstance(config, str) else "the config"
     config = load_config(config) if isinstance(config, str) else config
     overrides = overrides if isinstance(overrides, Mapping) else parse_overrides(overrides)
-    values, known = flattened(config.to_dict()), _defaults()
+    values, known = flattened(config.to_dict()), all_defaults()
     for key, value in values.items():
         if key.partition(".")[0] not in registry.sections():  # a key of the file's own
             items = value if isinstance(value, tuple | list) else [value]
-            if not all(type(item) in _KINDS for item in items):
+            if not all(type(item) in KINDS for item in items):
                 raise AiemError(f"{name}: {key} must be a bool, a number, text or a tuple of those")
             known[key] = tuple(value) if isinstance(value, list) else value
     given = {key: values[key] for key in _assigned(config)} | dict(overrides)
-    return _build(known | _checked(values, known), given, getattr(config, "_preset", ""), ())
-
-
-def with_values(settings: Settings, values: Mapping[str, Any]) -> Settings:
-    """Like `Settings.override`, for keys and values that a user typed."""
-    return _build(_defaults() | settings.flat(), values, settings.preset, settings.explicit)
-
-
-def _build(
-    known: Mapping[str, Any], given: Mapping[str, Any], preset: str | None, explicit: Sequence[str]
-) -> Settings:
-    values = {**known, **_checked(given, known)}
-    origin = {"preset": preset, "explicit": sorted({*explicit, *given})}
-    settings = registry.settings_from(nested(values) | origin)
-    used, defaults = settings.flat(), _defaults()
-    if idle := [key for key in given if key not in used and values[key] != defaults[key]]:
-        log.warning("system=%s does not read %s", settings.system, some_of(idle))
-    return settings
-
-
-def _checked(values: Mapping[str, Any], known: Mapping[str, Any]) -> dict[str, Any]:
-    for key in values:
-        if key not in known:
-            raise AiemError(f"unknown config key {key}{_suggestion(key, known)}")
-    return {key: _typed(key, value, known[key]) for key, value in values.items()}
+    return build_settings(
+        known | typed_values(values, known), given, getattr(config, "_preset", ""), ()
+    )
 
 
 def parse_overrides(words: Sequence[str]) -> dict[str, str]:
@@ -203,25 +139,3 @@ def parse_overrides(words: Sequence[str]) -> dict[str, str]:
             raise AiemError(f"{word} needs a value: {word}=VALUE")
         values[key] = value
     return values
-
-
-def _suggestion(key: str, known: Collection[str]) -> str:
-    same_name = [other for other in known if other.split(".")[-1] == key.split(".")[-1]]
-    close = same_name or difflib.get_close_matches(key, known, 1, 0.5)
-    return f"; did you mean {' or '.join(close)}?" if close else ""
-
-
-def _typed(key: str, value: Any, default: Any) -> Any:
-    try:
-        if isinstance(default, tuple):
-            text = isinstance(value, str)
-            items = value.strip("()[]").replace(",", " ").split() if text else value
-            return tuple(_typed(key, item, default[0] if default else 0) for item in items)
-        if isinstance(default, bool):
-            return {"true": True, "1": True, "false": False, "0": False}[str(value).lower()]
-        if isinstance(default, int) and not float(value).is_integer():
-            raise ValueError
-        return str(value) if isinstance(default, str) else type(default)(float(value))
-    except (KeyError, TypeError, ValueError):
-        kind = _KINDS.get(type(default), "a list")
-        raise AiemError(f"{key} must be {kind}, not {value!r}") from None

@@ -11,6 +11,7 @@ from ml_collections import ConfigDict
 
 from aiem_jax import config
 from aiem_jax.errors import AiemError
+from aiem_jax.platform.users_code import users_code
 from aiem_jax.settings import Settings
 from aiem_jax.systems import registry
 
@@ -63,7 +64,7 @@ def load_sweep(
     path = config.presets_folder() / "sweeps" / f"{name}.py" if shipped else Path(name)
     if not path.is_file():
         raise AiemError(f"{name} is neither a file nor a sweep ({', '.join(sweep_names())})")
-    with config.users_code(path, "get_sweep"):
+    with users_code(path, "get_sweep"):
         defined = runpy.run_path(str(path))
         preset = preset or defined.get("CONFIG", DEFAULT_CONFIG)
         sweep = Sweep(path.stem, path.stem, preset, overrides or {}, [])

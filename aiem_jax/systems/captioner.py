@@ -6,14 +6,15 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import nullcontext
 from typing import Any
 
-from aiem_jax.config import run_code, with_values
 from aiem_jax.data.reads import Reads
 from aiem_jax.errors import AiemError
 from aiem_jax.events import Event
 from aiem_jax.media.video import Source, Video
 from aiem_jax.platform.files import PathLike
+from aiem_jax.platform.users_code import run_code
 from aiem_jax.settings import SCORES, Settings
 from aiem_jax.systems import registry
+from aiem_jax.systems.overrides import with_values
 from aiem_jax.systems.zero_shot.model import ZeroShot
 from aiem_jax.train.system import Model
 
@@ -21,6 +22,8 @@ ZERO_SHOT = "zero-shot"
 
 
 class Captioner:
+    """A loaded model, which captions files, streams or feature files."""
+
     def __init__(self, model: Model, reads: Reads | None = None) -> None:
         self.model = model
         self.reads = reads  # what a trained model takes in
