@@ -171,7 +171,7 @@ class Mesh:
 
     data: int = within(-1, -1)  # -1 takes the devices that the other two leave
     fsdp: int = within(1, 1)
-    tensor: int = within(1, 1)
+    tensor: int = within(1, -1)  # -1 takes the devices that the batch is too small for
     shard_phrases_above: int = within(100_000, 0)  # rows; a smaller table is replicated
 
 

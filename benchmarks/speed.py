@@ -3,8 +3,9 @@
     make install-bench
     .venv/bin/python benchmarks/speed.py [--json] [ROW ...]
 
-The two sides alternate in one process, after a warm-up, and each figure is a median. It needs no
-TensorFlow and downloads nothing. docs/speed.md says what each row does.
+The two sides alternate in one process, after a warm-up, and each figure is a median. It runs from a
+bare checkout with JAX's libraries and PyTorch, and downloads nothing.
+docs/speed.md says what each row does.
 """
 
 import argparse
@@ -99,7 +100,7 @@ class Benchmark:
         }
 
     def train_with_input(self) -> Row:
-        seconds, waiting = self.training.with_input(300)
+        seconds, waiting = self.training.with_input(5 if ON_CPU else 300)
         return {
             "ours": seconds,
             "input_wait_share": waiting,
@@ -145,7 +146,8 @@ def loads(reader: str) -> bool:
 
 def describe_machine() -> str:
     device, host = jax.devices()[0], resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
-    text = f"{device.device_kind}, {DTYPE}, jax {jax.__version__}, torch {peer.torch.__version__}. "
+    text = f"{device.device_kind}, {DTYPE}, jax {jax.__version__}, torch {peer.torch.__version__}"
+    text += f", the peer's towers from {peer.towers.NAME}. "
     text += f"Peak memory: {host:.1f} GB on the host for both sides"
     if stats := device.memory_stats():
         mine, theirs = stats["peak_bytes_in_use"], peer.torch.cuda.max_memory_allocated()
@@ -176,7 +178,8 @@ def main() -> None:
         parser.error(f"unknown rows: {', '.join(sorted(unknown))}")
 
     benchmark, results = Benchmark(args.repeats, args.compile), {}
-    for name in args.rows or SHARED_ROWS + (CPU_ROWS if ON_CPU else ACCELERATOR_ROWS):
+    extra = ACCELERATOR_ROWS if not ON_CPU else CPU_ROWS if args.rows or loads("av") else []
+    for name in args.rows or SHARED_ROWS + extra:
         results[name] = row = getattr(benchmark, name)()
         shown = (
             f"{key} {value:.4g}" if isinstance(value, float) else value

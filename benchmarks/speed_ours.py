@@ -27,7 +27,7 @@ from aiem_jax.systems.aiem.configured import ConfiguredModel
 from aiem_jax.systems.aiem.decoding import Decoding, Weights
 from aiem_jax.systems.aiem.model import Clip
 from aiem_jax.systems.aiem.objective import Captioning, Frozen
-from aiem_jax.text.tokens import Packed, pack
+from aiem_jax.text.packing import pack_group
 from aiem_jax.train.mesh import make_mesh, place, place_batch
 from aiem_jax.train.prefetch import Prefetch
 from aiem_jax.train.step import Stepper
@@ -64,7 +64,7 @@ def phrase_index(work: Workload) -> PhraseIndex:
 
 def encoder(work: Workload) -> Callable[[Any], Any]:
     whole = objective(work, with_vit=True)
-    params = to_device(for_inference(random_weights(whole.abstract_vit()), whole.vit.runtime))
+    params = to_device(for_inference(random_weights(whole.abstract_vit()), whole.model.runtime))
     return lambda pixels: encode_images(whole.vit, True, params, pixels)
 
 
@@ -82,7 +82,9 @@ class Training:
         self.votes = place_batch(np.zeros(1, bool), self.mesh, 1)
         tokens, pooled = work.tokens()
         length = work.sizes.packed_length
-        targets = Packed(*np.stack([pack(video, IDS, length) for video in work.targets()], 1))
+        targets = jax.tree.map(
+            lambda *rows: np.stack(rows), *pack_group(work.targets(), IDS, length)
+        )
         videos = np.arange(work.videos, dtype=np.int32)
         self.rows = Batch(
             np.ones(pooled.shape[:3], bool), videos, videos >= 0, targets, pooled, tokens
@@ -92,9 +94,7 @@ class Training:
     @property
     def flops(self) -> float:
         work = self.work
-        return work.videos * flops.train_flops(
-            work.settings, work.sizes, work.lengths().sum(1).mean()
-        )
+        return flops.step_flops(work.settings, work.sizes, work.lengths().sum())
 
     def take(self, batch: Batch) -> Any:
         self.state, metrics = self.stepper.step(self.state, self.frozen, batch, self.votes)
@@ -117,7 +117,11 @@ class Training:
                 (
                     video,
                     video,
-                    Example(images, Packed(*(a[video % work.videos] for a in rows.targets)), True),
+                    Example(
+                        images,
+                        rows.targets._make(a[video % work.videos] for a in rows.targets),
+                        True,
+                    ),
                 )
                 for video in itertools.cycle(range(stored_videos))
             )

@@ -1,6 +1,6 @@
 """The same model as a good PyTorch user would write it. Each function readies a job and returns it.
 
-GPT-2's class is the decoder: it has the text tower's architecture, and `generate`.
+Its towers and beam search are those of `transformers`, where that is installed.
 """
 
 from collections.abc import Callable
@@ -10,16 +10,20 @@ from typing import Any
 import numpy as np
 import torch
 import torch.nn.functional as F
-import transformers
+from peer_torch import blocks
 from speed_workload import IDS, Workload
 from torch import nn
 
 from aiem_jax.systems.aiem import sizing
 
+try:
+    import peer_transformers as towers
+except ModuleNotFoundError:
+    import peer_torch as towers  # type: ignore[no-redef]
+
 Job = Callable[[], Any]
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
-transformers.logging.set_verbosity_error()
 
 
 def has_fast_bfloat16() -> bool:
@@ -44,34 +48,6 @@ def tensor(array: Any) -> torch.Tensor:
     return torch.as_tensor(array, device=DEVICE)
 
 
-class Block(nn.Module):
-    def __init__(self, width: int, heads: int, mlp_width: int) -> None:
-        super().__init__()
-        self.heads = heads
-        self.norm_1, self.norm_2 = nn.LayerNorm(width), nn.LayerNorm(width)
-        self.q, self.kv, self.out = (
-            nn.Linear(width, width),
-            nn.Linear(width, 2 * width),
-            nn.Linear(width, width),
-        )
-        self.mlp = nn.Sequential(
-            nn.Linear(width, mlp_width), nn.GELU(), nn.Linear(mlp_width, width)
-        )
-
-    def forward(
-        self, x: torch.Tensor, context: Any = None, mask: Any = None, past: Any = None
-    ) -> torch.Tensor:
-        normed = self.norm_1(x)
-        kv = self.kv(normed if context is None else context)
-        kv = kv if past is None else torch.cat([past, kv], 1)
-        q, k, v = (
-            t.unflatten(-1, (self.heads, -1)).transpose(1, 2)
-            for t in (self.q(normed), *kv.chunk(2, -1))
-        )
-        x = x + self.out(F.scaled_dot_product_attention(q, k, v, mask).transpose(1, 2).flatten(2))
-        return x + self.mlp(self.norm_2(x))
-
-
 class Captioner(nn.Module):
     def __init__(self, work: Workload) -> None:
         super().__init__()
@@ -84,27 +60,12 @@ class Captioner(nn.Module):
         self.queries = nn.Parameter(torch.randn(model.queries, model.width))
         self.positions = nn.Parameter(torch.randn(work.segments, 1, model.width))
         self.reducer, self.segments = (
-            nn.ModuleList(Block(model.width, model.heads, model.mlp_width) for _ in range(layers))
+            blocks(model.width, layers, model.heads, model.mlp_width)
             for layers in (model.reducer_layers, model.segment_layers)
         )
         self.fuse = nn.Linear(sizes.phrase_width, model.width)
         self.to_text = nn.Sequential(nn.LayerNorm(model.width), nn.Linear(model.width, text.width))
-        config = transformers.GPT2Config(
-            vocab_size=IDS.size,
-            n_positions=256,
-            n_embd=text.width,
-            n_layer=text.layers,
-            n_head=text.heads,
-            activation_function="gelu",
-            resid_pdrop=0.0,
-            embd_pdrop=0.0,
-            attn_pdrop=0.0,
-            bos_token_id=IDS.bos,
-            eos_token_id=IDS.eos,
-        )
-        self.text = transformers.AutoModelForCausalLM.from_config(
-            config, attn_implementation="sdpa"
-        )
+        self.text = towers.Text(text)
         embeddings, tokens = work.phrases()
         self.table, self.phrases = tensor(embeddings), tensor(tokens).long()
 
@@ -116,7 +77,7 @@ class Captioner(nn.Module):
         )
         x = self.queries.expand(videos * segments, -1, -1)
         for block in self.reducer:
-            x = block(x, context)
+            x, _ = block(x, context)
         rows = (F.normalize(pooled.float(), dim=-1) @ self.table.T).topk(self.k).indices
         fused = self.fuse(self.table[rows].mean(2, keepdim=True).to(x.dtype))
         x = torch.cat([x.unflatten(0, (videos, segments)), fused], 2) + self.positions[-segments:]
@@ -124,47 +85,30 @@ class Captioner(nn.Module):
         mask = segment[:, None] >= segment if past is None else None
         x = x.flatten(1, 2)
         for layer, block in enumerate(self.segments):
-            x = block(x, mask=mask, past=None if past is None else past[layer])
-        visual = self.to_text(x).reshape(videos * segments, -1, self.text.config.n_embd)
-        return torch.cat(
-            [visual, self.text.transformer.wte(self.phrases[rows[..., 0].flatten()])], 1
-        )
+            x, _ = block(x, attn_mask=mask, past=None if past is None else past[layer])
+        visual = self.to_text(x).unflatten(1, (segments, -1)).flatten(0, 1)
+        return torch.cat([visual, self.text.embed(self.phrases[rows[..., 0].flatten()])], 1)
 
     def forward(
         self, tokens: torch.Tensor, pooled: torch.Tensor, inputs: torch.Tensor, labels: torch.Tensor
     ) -> torch.Tensor:
-        embedded = torch.cat([self.prefix(tokens, pooled), self.text.transformer.wte(inputs)], 1)
-        states = self.text.transformer(inputs_embeds=embedded, use_cache=False).last_hidden_state
-        return F.cross_entropy(
-            self.text.lm_head(states[:, -inputs.shape[1] :]).flatten(0, 1), labels.flatten()
-        )
+        embedded = torch.cat([self.prefix(tokens, pooled), self.text.embed(inputs)], 1)
+        return F.cross_entropy(self.text(embedded, inputs.shape[1]).flatten(0, 1), labels.flatten())
 
 
 def encoder(
     work: Workload, compile: bool
 ) -> Callable[[torch.Tensor], tuple[torch.Tensor, torch.Tensor]]:
-    spec = sizing.vit_spec(work.settings)
-    config = transformers.CLIPVisionConfig(
-        hidden_size=spec.stack.width,
-        intermediate_size=spec.stack.mlp_width,
-        num_hidden_layers=spec.stack.layers,
-        num_attention_heads=spec.stack.heads,
-        hidden_act="gelu",
-        image_size=spec.image_size,
-        patch_size=spec.patch_size,
-        projection_dim=spec.pooled_width,
-        attn_implementation="sdpa",
-    )
     with torch.device(DEVICE):
-        vit = transformers.CLIPVisionModelWithProjection(config).to(DTYPE).eval()
+        vit = towers.Vit(sizing.vit_spec(work.settings)).to(DTYPE).eval()
     if compile:
-        for layer in vit.vision_model.encoder.layers:
+        for layer in vit.blocks:
             layer.compile()
 
     @torch.no_grad()
     def run(pixels: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        output = vit((pixels.permute(0, 3, 1, 2) / 127.5 - 1).to(DTYPE))
-        return output.last_hidden_state[:, 1:].half(), output.image_embeds.half()
+        tokens, pooled = vit((pixels.permute(0, 3, 1, 2) / 127.5 - 1).to(DTYPE))
+        return tokens.half(), pooled.half()
 
     return run
 
@@ -178,7 +122,7 @@ def train(work: Workload, compile: bool, with_vit: bool) -> Job:
     with torch.device(DEVICE):
         model = Captioner(work)
     if compile:
-        for block in (*model.reducer, *model.segments, *model.text.transformer.h):
+        for block in (*model.reducer, *model.segments, *model.text.blocks):
             block.compile(dynamic=False)
     optimizer = torch.optim.AdamW(model.parameters(), 1e-4, weight_decay=1e-5, fused=True)
     targets = [torch.tensor(target) for video in work.targets() for target in video]
@@ -201,15 +145,6 @@ def train(work: Workload, compile: bool, with_vit: bool) -> Job:
     return step
 
 
-class ForcedLengths(transformers.LogitsProcessor):
-    def __init__(self, lengths: torch.Tensor) -> None:
-        self.lengths = lengths[:, None]
-
-    def __call__(self, made: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
-        is_eos = torch.arange(scores.shape[1], device=DEVICE) == IDS.eos
-        return scores.masked_fill((made.shape[1] + 1 >= self.lengths) != is_eos, -torch.inf)
-
-
 def decode(work: Workload, lengths: np.ndarray) -> Job:
     with torch.device(DEVICE):
         model = Captioner(work).to(DTYPE).eval()
@@ -217,23 +152,12 @@ def decode(work: Workload, lengths: np.ndarray) -> Job:
     tokens, pooled = (tensor(array[:1, : len(lengths), 0]) for array in work.tokens())
     cache = (shape.segment_layers, 1, (work.segments - 1) * (shape.queries + 1), 2 * shape.width)
     past = torch.randn(cache, dtype=DTYPE, device=DEVICE) if len(lengths) == 1 else None
-    forced = transformers.LogitsProcessorList(
-        [ForcedLengths(tensor(lengths).repeat_interleave(beams))]
-    )
 
     @torch.inference_mode()
     def run() -> torch.Tensor:
-        bos = model.text.transformer.wte.weight[IDS.bos].expand(len(lengths), 1, -1)
+        bos = model.text.embed.weight[IDS.bos].expand(len(lengths), 1, -1)
         prefix = torch.cat([model.prefix(tokens.to(DTYPE), pooled, past), bos], 1)
-        made = model.text.generate(
-            inputs_embeds=prefix,
-            attention_mask=torch.ones(prefix.shape[:2], dtype=torch.long, device=DEVICE),
-            num_beams=beams,
-            num_return_sequences=beams,
-            max_new_tokens=int(lengths.max()),
-            logits_processor=forced,
-            pad_token_id=IDS.eos,
-        ).cpu()
+        made = model.text.search(prefix, tensor(lengths), beams).cpu()
         assert ((made[::beams] != IDS.eos).sum(-1).numpy() + 1 == lengths).all()
         return made
 

@@ -7,6 +7,7 @@ import numpy as np
 from aiem_jax.settings import Settings
 from aiem_jax.systems.aiem import sizing
 from aiem_jax.systems.aiem.configured import Sizes
+from aiem_jax.text.packing import fullest_row
 from aiem_jax.text.tokens import TokenIds
 
 # How many of the 16 segments of YouCook2's training videos (Zhou, Xu and Corso, 2018) have a target
@@ -17,6 +18,7 @@ TARGET_LENGTH_COUNTS = (
     *(6, 4, 3, 1, 0, 2, 0, 1, 0, 0, 0, 0, 1),
 )
 LONGEST_VIDEO = 288  # all of its targets together, rounded up as training rounds it
+FULLEST_ROW = 160  # once a batch of 16 has been balanced
 PHRASES = 30_000
 PHRASE_TOKENS = 3  # "cutting onion" and the like
 IDS = TokenIds(49_408, Settings().time.bins + 1)
@@ -35,7 +37,8 @@ class Workload:
 
     @property
     def sizes(self) -> Sizes:
-        packed = max(LONGEST_VIDEO * self.segments // 16, int(self.lengths().sum(1).max()))
+        row = LONGEST_VIDEO if self.videos == 1 else FULLEST_ROW
+        packed = max(row * self.segments // 16, fullest_row(self.lengths()[None]))
         return sizing.sizes_of(self.settings, IDS, len(TARGET_LENGTH_COUNTS), packed + packed % 2)
 
     def lengths(self) -> np.ndarray:

@@ -14,6 +14,7 @@ def get_config() -> ConfigDict:
     config.model.update(queries=8, reducer_layers=2, segment_layers=3)
     config.decoder.update(name=SIGLIP, layers=4)
     config.retrieval.embedder = SIGLIP
+    config.mesh.tensor = -1  # on 8 GPUs, two share each of the 4 videos
     config.data.readers = 2
     config.train.update(steps=1500, batch_size=4, learning_rate=3e-4, warmup_steps=100)
     config.train.update(weight_decay=0.01, log_every=20, checkpoint_every=250, validate_every=500)

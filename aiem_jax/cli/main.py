@@ -8,8 +8,6 @@ import signal
 import sys
 from collections.abc import Sequence
 
-from tqdm import tqdm
-
 from aiem_jax import __version__
 from aiem_jax.errors import AiemError, Stopped
 from aiem_jax.platform.interrupts import unwinding_on
@@ -26,13 +24,15 @@ COMMANDS = {
     "phrases": "turn captions or subtitles into a table of action phrases",
     "sweep": "train and score each row of an ablation, and write its table and plot",
     "plan": "estimate parameters, FLOPs and memory on a topology",
+    "check": "test this machine's or pod's devices on the paper's model",
     "frames": "save the frames that the video reader sees",
 }
 
 
 class _AboveProgressBars(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        tqdm.write(self.format(record), sys.stderr)
+        bars = sys.modules.get("tqdm")  # none is shown unless it was imported
+        (bars.tqdm.write if bars else print)(self.format(record), file=sys.stderr)
 
 
 def parse(argv: Sequence[str]) -> argparse.Namespace:

@@ -28,7 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--target-tokens",
         type=int,
         metavar="N",
-        help="of the longest example, over all its segments (default 18 for each)",
+        help="in a row of the batch (default 10 for each segment, or 18 for a stream)",
     )
 
 
@@ -48,15 +48,16 @@ def run(args: argparse.Namespace) -> int:
     os.environ["JAX_PLATFORMS"] = "cpu"  # on a pod's worker, JAX would wait for the others
 
     from aiem_jax.nn.sharding import MESH_AXES
-    from aiem_jax.plan.estimate import Plan, Workload, usual_target_tokens
+    from aiem_jax.plan import store
+    from aiem_jax.plan.estimate import Plan
     from aiem_jax.platform.devices import peak_flops
 
-    tokens = args.target_tokens or usual_target_tokens(settings)
-    plan = Plan(settings, topology, Workload(args.video_count, args.video_seconds, tokens))
-    memory, peak = plan.memory(), peak_flops(topology.kind)
+    plan = Plan(settings, topology, args.target_tokens or 0)
+    images = store.stored_images(settings, args.video_count, args.video_seconds)
+    memory, peak = plan.memory(), peak_flops(topology.device.kind)
     fits = memory.total <= topology.usable
     report = {
-        "device": topology.kind,
+        "device": topology.device.kind,
         "devices": topology.devices,
         "mesh": dict(zip(MESH_AXES, plan.shape, strict=True)),
         "batch_size": settings.train.batch_size,
@@ -64,8 +65,8 @@ def run(args: argparse.Namespace) -> int:
         "frozen_parameters": plan.frozen_parameters,
         "step_flops": plan.step_flops,
         "step_seconds_at_peak": peak and plan.step_flops / (peak * topology.devices),
-        "store_bytes": plan.store_bytes,
-        "encoding_flops": plan.encoding_flops,
+        "store_bytes": store.store_bytes(settings, images),
+        "encoding_flops": store.encoding_flops(settings, images),
         "memory_bytes": {**memory._asdict(), "total": memory.total},
         "usable_bytes": int(topology.usable),
         "fits": fits,

@@ -19,7 +19,6 @@ from jax.sharding import Mesh, NamedSharding
 
 from aiem_jax.backbones import pretrained
 from aiem_jax.backbones.towers import VisionEncoder
-from aiem_jax.backbones.weight_import import load_vit
 from aiem_jax.data import footage
 from aiem_jax.data.footage import Footage
 from aiem_jax.data.store import Made, Shapes
@@ -65,7 +64,9 @@ class Encoding:
     @functools.cached_property
     def encoder(self) -> VisionEncoder:
         settings = self.settings
-        return VisionEncoder(*load_vit(settings.vision.name, settings.image_size), settings.compute)
+        return VisionEncoder(
+            *pretrained.load_vit(settings.vision.name, settings.image_size), settings.compute
+        )
 
     def run(self, videos: Mapping[str, Images]) -> Made:
         """Each video as soon as it is whole, or the error that its images raised."""

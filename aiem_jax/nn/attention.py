@@ -1,6 +1,8 @@
 """Scaled dot-product attention: plain, cuDNN's on GPU, and Pallas splash on TPU."""
 
+import functools
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -44,9 +46,9 @@ def attend(
     if bias is None and queries >= FEWEST_FUSED_QUERIES:
         fits_cudnn = query.dtype == jnp.bfloat16 and depth % 8 == 0 and depth <= LARGEST_CUDNN_HEAD
         if implementation == "cudnn" and fits_cudnn:
-            return _cudnn(query, key, value, mask)
+            return _on_each_device(_cudnn, query, key, value, mask)
         if implementation == "splash" and keys >= TPU_LANES and not isinstance(mask, jax.Array):
-            return _splash(query, key, value, mask)
+            return _on_each_device(_splash, query, key, value, mask)
     return _plain(query, key, value, mask, bias)
 
 
@@ -109,6 +111,25 @@ def _plain(
     return (summed / weights.sum(-1, keepdims=True)).astype(value.dtype)  # fewer to divide here
 
 
+def _on_each_device(
+    kernel: Callable[..., jax.Array],
+    query: jax.Array,
+    key: jax.Array,
+    value: jax.Array,
+    mask: Mask | None,
+) -> jax.Array:
+    """The compiler cannot divide a kernel, so each device is handed its own rows and heads."""
+    if not is_on_mesh():
+        return kernel(query, key, value, mask)
+    split, inputs = spec("batch", "heads"), [query, key, value]
+    specs = [split] * 3
+    if isinstance(mask, jax.Array):
+        inputs, specs = [*inputs, mask], [*specs, spec("batch" if len(mask) > 1 else None)]
+    else:
+        kernel = functools.partial(kernel, mask=mask)
+    return jax.shard_map(kernel, in_specs=tuple(specs), out_specs=split, check_vma=False)(*inputs)
+
+
 def _lengthened(x: jax.Array, length: int) -> jax.Array:
     return jnp.pad(x, [(0, 0), (0, 0), (0, length - x.shape[2]), (0, 0)])
 
@@ -160,22 +181,12 @@ def _splash(query: jax.Array, key: jax.Array, value: jax.Array, mask: Mask | Non
     visible[:queries, :keys] = True if mask is None else mask[0]
     visible[queries:, 0] = True  # a padding row that saw nothing would give NaN
 
-    def on_device(query: jax.Array, key: jax.Array, value: jax.Array) -> jax.Array:
-        heads = splash.MultiHeadMask([splash.NumpyMask(visible)] * query.shape[1])
+    heads = splash.MultiHeadMask([splash.NumpyMask(visible)] * query.shape[1])
 
-        def kernel(interpret: bool) -> jax.Array:
-            run = splash.make_splash_mha_single_device(
-                heads, block_sizes=blocks, interpret=interpret
-            )
-            scaled = _lengthened(query * query.shape[-1] ** -0.5, len(visible))
-            return jax.vmap(run)(scaled, *(_lengthened(x, visible.shape[1]) for x in (key, value)))
+    def kernel(interpret: bool) -> jax.Array:
+        run = splash.make_splash_mha_single_device(heads, block_sizes=blocks, interpret=interpret)
+        scaled = _lengthened(query * query.shape[-1] ** -0.5, len(visible))
+        return jax.vmap(run)(scaled, *(_lengthened(x, visible.shape[1]) for x in (key, value)))
 
-        out = jax.lax.platform_dependent(tpu=lambda: kernel(False), default=lambda: kernel(True))
-        return out[:, :, :queries]
-
-    if not is_on_mesh():
-        return on_device(query, key, value)
-    split = spec("batch", "heads")
-    return jax.shard_map(on_device, in_specs=split, out_specs=split, check_vma=False)(
-        query, key, value
-    )
+    out = jax.lax.platform_dependent(tpu=lambda: kernel(False), default=lambda: kernel(True))
+    return out[:, :, :queries]

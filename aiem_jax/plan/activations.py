@@ -26,6 +26,7 @@ KERNELS = {
     "sort",
     "top_k",
 }
+KERNELS |= {"dot_product_attention_fwd_wrapper", "dot_product_attention_bwd_wrapper"}  # cuDNN's
 STORED = {"gather", "scatter", "scatter-add", "argmax", "cumsum", "random_bits", "concatenate"}
 STORED |= {"exp", "erf", "tanh", "logistic", "div", "reduce_sum", "reduce_max", "transpose"}
 

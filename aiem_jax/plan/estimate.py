@@ -4,7 +4,6 @@ import dataclasses
 import functools
 import itertools
 import math
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import flax.linen as nn
@@ -12,43 +11,43 @@ import jax
 import numpy as np
 
 from aiem_jax.backbones import pretrained
-from aiem_jax.data.footage import image_count
-from aiem_jax.data.token_store import bytes_per_image
 from aiem_jax.errors import AiemError
+from aiem_jax.nn.layers import Params
 from aiem_jax.nn.runtime import Runtime
 from aiem_jax.nn.sharding import MESH_AXES
 from aiem_jax.phrases.retrieval import PhraseIndex
 from aiem_jax.plan import activations
+from aiem_jax.plan.targets import tracing_for
 from aiem_jax.plan.topology import Topology
 from aiem_jax.settings import Settings
 from aiem_jax.systems.aiem import flops, sizing
 from aiem_jax.systems.aiem.batch import Batch
-from aiem_jax.systems.aiem.configured import ConfiguredModel
+from aiem_jax.systems.aiem.configured import ConfiguredModel, Sizes
 from aiem_jax.systems.aiem.objective import Captioning, Frozen
 from aiem_jax.text.time_tokens import time_format
-from aiem_jax.text.tokens import Packed, TokenIds
-from aiem_jax.train.mesh import Shape, abstract_mesh, mesh_shape
+from aiem_jax.text.tokens import TokenIds
+from aiem_jax.train.mesh import Shape, abstract_mesh, batch_sharding, make_mesh, mesh_shape
 from aiem_jax.train.step import Stepper
 
 BATCHES_AHEAD = 5  # on the device while a step runs: prefetched, or with steps that are queued
 Array: Any = jax.ShapeDtypeStruct
 
 
-@dataclass(frozen=True)
-class Workload:
-    """What would come from the data."""
-
-    videos: int
-    seconds: float  # of the average video
-    target_tokens: int  # of one training example, over all its segments
-
-
 def usual_target_tokens(settings: Settings) -> int:
-    """In pretraining, the most that the settings allow. Of videos, 18 tokens for each segment."""
+    """Of a row of the batch. In pretraining, the most that the settings allow."""
     pretrain, segments = settings.pretrain, settings.time.segments
     if pretrain.stage == "none":
-        return 18 * segments
+        balanced = settings.time.format == "video" and settings.time.online
+        return (10 if balanced else 18) * segments  # as YouCook2 needs
     return pretrain.most_images * (pretrain.caption_tokens + 2) + segments
+
+
+def assumed_sizes(settings: Settings, target_tokens: int = 0) -> tuple[TokenIds, Sizes]:
+    """Without any data: the largest vocabulary, and so many tokens in a row of the batch."""
+    decoder, tokens = settings.decoder, target_tokens or usual_target_tokens(settings)
+    tower = pretrained.text_spec(decoder.name) if decoder.name else decoder
+    ids = TokenIds(tower.vocabulary_size, time_format(settings.time).bins)
+    return ids, sizing.sizes_of(settings, ids, min(decoder.max_tokens, tokens), tokens)
 
 
 class Memory(NamedTuple):
@@ -67,21 +66,34 @@ class Memory(NamedTuple):
 
 
 class Plan:
-    def __init__(self, settings: Settings, topology: Topology, workload: Workload) -> None:
-        self.settings, self.topology, self.workload = settings, topology, workload
-        decoder = settings.decoder
-        tower = pretrained.text_spec(decoder.name) if decoder.name else decoder
-        ids = TokenIds(tower.vocabulary_size, time_format(settings.time).bins)
-        longest = min(decoder.max_tokens, workload.target_tokens)
-        self.sizes = sizing.sizes_of(settings, ids, longest, workload.target_tokens)
+    def __init__(
+        self, settings: Settings, topology: Topology, target_tokens: int = 0, here: bool = False
+    ) -> None:
+        """With `here`, the mesh is of this machine's devices. cuDNN is lowered only on such."""
+        self.settings, self.topology = settings, topology
+        self.ids, self.sizes = assumed_sizes(settings, target_tokens)
         self.vit_spec = sizing.vit_spec(settings)
         self.runtime = Runtime.of(settings.compute, topology.device)
-        self.objective = self._objective(Runtime())  # for shapes, which no runtime changes
+        self.objective = self._objective(self.runtime)
         self.shape = self._mesh_shape(settings)
-        self.mesh = abstract_mesh(self.shape)
-        self.stepper = Stepper(self.objective, settings, self.mesh)
-        self.vit = nn.unbox(Captioning(self.objective.model, self.vit_spec).abstract_vit())
+        self.mesh: Any = make_mesh(self.shape) if here else abstract_mesh(self.shape)
+        with tracing_for(topology.device):
+            self.stepper = Stepper(self.objective, settings, self.mesh)
         self._activations = functools.cache(self._trace)
+
+    @functools.cached_property
+    def vit(self) -> Params:
+        plain = ConfiguredModel(self.settings, self.sizes)  # no runtime changes a shape
+        return nn.unbox(Captioning(plain, self.vit_spec).abstract_vit())
+
+    def traced_step(self) -> Any:
+        """The whole sharded step as it would run there. Its `lower` takes `lowering_platforms`."""
+        rows = batch_sharding(self.mesh)
+        batch = self.batch(self.settings.train.batch_size)
+        batch = jax.tree.map(lambda array: array.update(sharding=rows), batch)
+        with tracing_for(self.topology.device):
+            step: Any = self.stepper.step
+            return step.trace(self.stepper.abstract, self.frozen, batch)
 
     def _objective(self, runtime: Runtime) -> Captioning:
         in_step = None if self.settings.data.store_tokens else self.vit_spec
@@ -101,42 +113,11 @@ class Plan:
 
     @property
     def step_flops(self) -> float:
-        settings = self.settings
-        work = flops.train_flops(settings, self.sizes, self.workload.target_tokens)
-        images = settings.time.segments * settings.images_per_segment
-        work += 0 if settings.data.store_tokens else images * flops.vit_flops(self.vit_spec)
-        return settings.train.batch_size * work
-
-    @property
-    def encoding_flops(self) -> float:
-        """Of filling the token store, once."""
-        return self._stored_images * flops.vit_flops(self.vit_spec)
-
-    @property
-    def store_bytes(self) -> int:
-        patches = self.settings.data.store_tokens and self.sizes.patches > 0
-        return self._stored_images * bytes_per_image(self.settings, patches)
-
-    @property
-    def _stored_images(self) -> int:
-        settings, workload = self.settings, self.workload
-        stores = settings.data.store_tokens or settings.fits_retrieval_map(False)
-        if settings.pretrain.stage != "none":  # where images take the place of videos
-            return stores * workload.videos * settings.pretrain.views
-        return stores * workload.videos * image_count(settings, workload.seconds)
+        tokens = self.settings.train.batch_size * self.sizes.packed_length
+        return flops.step_flops(self.settings, self.sizes, tokens, self.objective.vit_spec)
 
     def batch(self, rows: int) -> Batch:
-        settings, sizes = self.settings, self.sizes
-        lead = (rows, settings.time.segments, settings.images_per_segment)
-        targets = Packed(*[Array((rows, sizes.packed_length), np.int32)] * len(Packed._fields))
-        batch = Batch(Array(lead, bool), Array((rows,), np.int32), Array((rows,), bool), targets)
-        if not settings.data.store_tokens:
-            return batch._replace(pixels=Array((*lead, *[settings.image_size] * 2, 3), np.uint8))
-        tokens = Array((*lead, sizes.patches, sizes.token_width), np.float16)
-        return batch._replace(
-            pooled=Array((*lead, sizes.pooled_width), np.float16),
-            tokens=tokens if sizes.patches else None,
-        )
+        return self.objective.model.batch_shapes(rows, not self.settings.data.store_tokens)
 
     @functools.cached_property
     def frozen(self) -> Frozen:
@@ -149,7 +130,8 @@ class Plan:
             thin: Any = np.zeros((rows, 0)), np.zeros((rows, 0)), np.zeros(rows, np.int32), maps
             index = PhraseIndex(*thin)
         vit = self.vit if self.objective.vit_spec else None
-        frozen, layout = self.objective.arrange(Frozen(index, vit), self.mesh)
+        with tracing_for(self.topology.device):
+            frozen, layout = self.objective.arrange(Frozen(index, vit), self.mesh)
         if frozen.phrases is not None:
             rows = len(frozen.phrases.owners)
             wide: Any = {
@@ -161,19 +143,17 @@ class Plan:
 
     def _trace(self, remat: bool) -> int:
         """The activations of one example, on a device of its own."""
-        # cuDNN's attention cannot be traced without a GPU. Splash's keeps the same arrays.
-        attention = self.runtime.attention.replace("cudnn", "splash")
-        objective = self._objective(
-            dataclasses.replace(self.runtime, remat=remat, attention=attention)
-        )
+        objective = self._objective(dataclasses.replace(self.runtime, remat=remat))
         params, frozen = jax.tree.map(
             lambda a: Array(a.shape, a.dtype), (self.stepper.abstract.params, self.frozen)
         )
         if frozen.phrases is not None:  # sharded, it would meet as many more queries
             frozen = frozen._replace(phrases=dataclasses.replace(frozen.phrases, sharded=False))
-        traced = jax.make_jaxpr(jax.grad(objective.loss, has_aux=True))(
-            params, frozen, self.batch(activations.ROWS), jax.eval_shape(jax.random.key, 0)
-        )
+        gradient = jax.grad(lambda *inputs: objective.loss(*inputs)[0])
+        with tracing_for(self.topology.device):
+            traced = jax.make_jaxpr(gradient)(
+                params, frozen, self.batch(activations.ROWS), jax.eval_shape(jax.random.key, 0)
+            )
         return activations.peak_bytes_per_row(traced.jaxpr)
 
     def memory(self, changes: dict[str, Any] | None = None) -> Memory:

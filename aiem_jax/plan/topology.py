@@ -11,23 +11,18 @@ TPUS = {"v4": "TPU v4", "v5e": "TPU v5 lite", "v5p": "TPU v5", "v6e": "TPU v6 li
 GPUS = [name for name in CHIPS if " " not in name]
 COUNTED_IN_CORES = ("v4", "v5p")  # two to a chip, which JAX sees as one device
 # JAX takes 75% of a GPU unless told otherwise. On a TPU, the rest is a margin for error.
-USABLE_SHARE = {"gpu": 0.75, "tpu": 0.8}
+GPU_SHARE, TPU_SHARE = 0.75, 0.8
 
 
 @dataclass(frozen=True)
 class Topology:
-    platform: str
-    kind: str
+    device: Device
     devices: int
     memory: float  # bytes of each device
 
     @property
-    def device(self) -> Device:
-        return Device("cpu") if self.platform == "cpu" else Device.named(self.kind)
-
-    @property
     def usable(self) -> float:
-        return self.memory * USABLE_SHARE[self.platform]
+        return self.memory * (TPU_SHARE if self.device.platform == "tpu" else GPU_SHARE)
 
 
 def parse_topology(text: str) -> Topology:
@@ -40,10 +35,12 @@ def parse_topology(text: str) -> Topology:
         kind, cores = TPUS[tpu[1]], 1 + (tpu[1] in COUNTED_IN_CORES)
         if int(tpu[2]) % cores:
             raise AiemError(f"{text}: a {tpu[1]} slice is named by its cores, two to a chip")
-        found = Topology("tpu", kind, int(tpu[2]) // cores, CHIPS[kind].gigabytes * 1e9)
+        found = Topology(Device.named(kind), int(tpu[2]) // cores, CHIPS[kind].gigabytes * 1e9)
     elif gpu:
         kind = gpu[2].upper()
-        found = Topology("gpu", kind, int(gpu[1] or 1), int(gpu[3] or CHIPS[kind].gigabytes) * 1e9)
+        found = Topology(
+            Device.named(kind), int(gpu[1] or 1), int(gpu[3] or CHIPS[kind].gigabytes) * 1e9
+        )
     else:
         raise AiemError(
             f"unknown topology {text!r}: give a TPU slice such as v5p-32 ({', '.join(TPUS)}), or "

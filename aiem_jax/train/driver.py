@@ -14,7 +14,7 @@ from jax.experimental import multihost_utils
 from jax.sharding import Mesh
 
 from aiem_jax.backbones import pretrained
-from aiem_jax.backbones.weight_import import load_vit
+from aiem_jax.backbones.pretrained import load_vit
 from aiem_jax.data.order import Positions
 from aiem_jax.data.prepare import Dataset, Gathered, Images, gather
 from aiem_jax.data.splits import Item

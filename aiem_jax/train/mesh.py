@@ -27,8 +27,12 @@ def mesh_shape(
     fsdp must divide the models' `widths`, and tensor their numbers of `heads` and MLP widths.
     """
     mesh, train = settings.mesh, settings.train
-    data = max(1, devices // (mesh.fsdp * mesh.tensor)) if mesh.data == -1 else mesh.data
-    asked = (data, mesh.fsdp, mesh.tensor)
+    tensor = mesh.tensor
+    if tensor < 1:  # it takes the devices that the batch cannot keep busy
+        rows = math.gcd(devices, train.batch_size // train.accumulate)
+        tensor = max(1, devices // (rows if mesh.data == -1 else max(1, mesh.data) * mesh.fsdp))
+    data = max(1, devices // (mesh.fsdp * tensor)) if mesh.data == -1 else mesh.data
+    asked = (data, mesh.fsdp, tensor)
 
     def problem(shape: Shape, batch: int) -> str | None:
         data, fsdp, tensor = shape

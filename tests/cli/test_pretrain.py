@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from aiem_jax import Captioner
-from aiem_jax.backbones.weight_import import load_text
+from aiem_jax.backbones.pretrained import load_text
 from aiem_jax.cli.main import main
 from aiem_jax.systems.aiem.assets import Assets
 from aiem_jax.systems.registry import load_export

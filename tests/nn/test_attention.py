@@ -3,7 +3,11 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from aiem_jax.nn.attention import PrefixMask, attend, attend_to_context
+from aiem_jax.nn.attention import PrefixMask, attend, attend_to_context, splash_block
+from aiem_jax.nn.sharding import on_mesh
+from aiem_jax.plan.targets import tracing_for
+from aiem_jax.platform.devices import Device
+from aiem_jax.train.mesh import make_mesh
 
 LENGTH = 130  # no multiple of a kernel's block
 MASKS = {
@@ -40,7 +44,9 @@ def test_splash_equals_plain_attention(mask):
     compare("splash", MASKS[mask], jnp.float32, "pallas_call", 1e-5)
 
 
-@pytest.mark.skipif(jax.default_backend() != "gpu", reason="cuDNN needs a GPU")
+@pytest.mark.skipif(
+    Device.of(jax.devices()[0]).attention_kernel != "cudnn", reason="cuDNN needs a GPU"
+)
 @pytest.mark.parametrize("mask", [*MASKS, "per example", "odd keys"])
 def test_cudnn_equals_plain_attention(mask):
     dynamic = jnp.asarray(np.random.default_rng(1).random((2, LENGTH, LENGTH)) < 0.5)
@@ -53,6 +59,52 @@ def test_cudnn_equals_plain_attention(mask):
         2e-2,
         1089 if mask == "odd keys" else LENGTH,
     )
+
+
+@pytest.mark.parametrize(
+    ("queries", "keys", "mask"),
+    [(64, 1089, None), (33, 33, None), (69, 69, "causal"), (35, 40, "fixed"), (34, 41, "by row")],
+)
+def test_cudnn_is_given_lengths_that_jax_accepts_and_that_change_nothing(
+    queries, keys, mask, monkeypatch
+):
+    random = np.random.default_rng(0)
+    inputs = [
+        jnp.asarray(random.normal(size=(4, 2, n, 8)), "bfloat16") for n in (queries, keys, keys)
+    ]
+    inputs[0], inputs[1] = inputs[0] + 1, inputs[1] - 1  # so a padded key of zeros would win
+    visible = random.random((4, queries, keys)) < 0.7
+    masks = {"causal": np.tri(queries, dtype=bool)[None], "fixed": visible[:1]}
+    mask = jnp.asarray(visible) if mask == "by row" else masks.get(mask)
+
+    def gradient(implementation):
+        def loss(*inputs):
+            out = attend(*inputs, mask, None, implementation).astype("f4")
+            return jnp.sin(out).sum(), out
+
+        return jax.jit(jax.grad(loss, (0, 1, 2), has_aux=True))
+
+    with on_mesh(make_mesh((2, 2, 2))), tracing_for(Device.named("A100")):
+        lowered = gradient("cudnn").trace(*inputs).lower(lowering_platforms=("cuda",))
+    assert "cudnn$fmha" in lowered.as_text()
+
+    # XLA stands in for the kernel, with the same padding, masks and lengths.
+    kernel = jax.nn.dot_product_attention
+    monkeypatch.setattr(
+        jax.nn,
+        "dot_product_attention",
+        lambda *qkv, implementation, **rest: kernel(*(a.astype("f4") for a in qkv), **rest),
+    )
+    mine, plain = (jax.tree.leaves(gradient(kind)(*inputs)) for kind in ("cudnn", "plain"))
+    for ours, theirs in zip(
+        *jax.tree.map(lambda a: np.asarray(a, "f4"), (mine, plain)), strict=True
+    ):
+        assert np.linalg.norm(ours - theirs) < 0.015 * np.linalg.norm(theirs)
+
+
+@pytest.mark.parametrize(("length", "block"), [(64, 128), (512, 512), (1040, 384), (1400, 512)])
+def test_splash_takes_large_blocks_that_add_little_padding(length, block):
+    assert splash_block(length) == block
 
 
 def assert_same_with_gradients(one, other, *shapes):

@@ -7,10 +7,9 @@ from aiem_jax.cli.main import main
 from aiem_jax.config import load_settings
 from aiem_jax.errors import AiemError
 from aiem_jax.plan import activations
-from aiem_jax.plan.estimate import Plan, Workload
+from aiem_jax.plan.estimate import Plan
 from aiem_jax.plan.topology import Topology, parse_topology
-from aiem_jax.train.mesh import batch_sharding, make_mesh
-from aiem_jax.train.step import Stepper
+from aiem_jax.platform.devices import Device
 from tests.tiny_data import flags
 
 SHALLOW = {"model.reducer_layers": 2, "model.segment_layers": 2, "decoder.layers": 2}
@@ -30,7 +29,7 @@ SHALLOW = {"model.reducer_layers": 2, "model.segment_layers": 2, "decoder.layers
 )
 def test_topologies_are_read_as_people_type_them(text, kind, devices, gigabytes):
     found = parse_topology(text)
-    assert (found.kind, found.devices, found.memory) == (kind, devices, gigabytes * 1e9)
+    assert (found.device.kind, found.devices, found.memory) == (kind, devices, gigabytes * 1e9)
 
 
 @pytest.mark.parametrize("text", ["", "v5p", "v5p-7", "v9-8", "0xH100", "99999xH100", "8xK80"])
@@ -53,13 +52,13 @@ def test_only_arrays_that_are_alive_together_count():
 
 def test_what_does_not_fit_gets_a_change_that_does():
     settings = load_settings("youcook2", flags(dict.fromkeys(SHALLOW, 1)))
-    whole = Plan(settings, Topology("cpu", "cpu", 1, 0), Workload(10, 30, 288))
-    whole.topology = Topology("gpu", "small", 1, whole.memory().total / 0.76)
+    whole = Plan(settings, Topology(Device("cpu"), 1, 0), 288)
+    whole.topology = Topology(Device("cpu"), 1, whole.memory().total / 0.76)
     changes = whole.what_would_fit()
     assert changes == {"train.accumulate": 2}
     assert whole.memory(changes).total <= whole.topology.usable < whole.memory().total
     assert whole.memory({"compute.remat": True}).activations < whole.memory().activations
-    whole.topology = Topology("gpu", "tiny", 1, 1000)
+    whole.topology = Topology(Device("cpu"), 1, 1000)
     assert whole.what_would_fit() is None
 
 
@@ -91,16 +90,8 @@ def test_the_papers_model_is_planned_without_a_download(monkeypatch, capsys):
 def test_estimates_are_close_to_xlas(devices, changes, most_memory):
     """The paper's widths and lengths, at two layers a part. Nothing runs: it is only compiled."""
     settings = load_settings("youcook2", flags({**SHALLOW, "train.batch_size": 8, **changes}))
-    plan = Plan(settings, Topology("cpu", "cpu", devices, 0), Workload(10, 300, 288))
-    mesh = make_mesh(plan.shape)
-
-    def on_mesh(array):
-        spec = (array.sharding or batch_sharding(mesh)).spec
-        return array.update(sharding=jax.NamedSharding(mesh, spec))
-
-    stepper, votes = Stepper(plan.objective, settings, mesh), jax.ShapeDtypeStruct((devices,), bool)
-    inputs = jax.tree.map(on_mesh, (plan.frozen, plan.batch(8), votes))
-    compiled = stepper.step.lower(stepper.abstract, *inputs).compile()
+    plan = Plan(settings, Topology(Device("cpu"), devices, 0), 160, here=True)
+    compiled = plan.traced_step().lower().compile()
     xla, ours = compiled.memory_analysis(), plan.memory()
     arguments = ours.weights_and_optimizer + ours.frozen + ours.batch
     memory = (ours.total - ours.outside_the_step) / (

@@ -19,10 +19,10 @@ from aiem_jax.train.step import Stepper
 IDS = TokenIds(49_408, 33)
 
 
-def paper(*overrides, runtime=None):
+def paper(*overrides):
     settings = load_settings("youcook2", overrides)
     model = ConfiguredModel(
-        settings, sizing.sizes_of(settings, IDS, 56, 288), runtime or Runtime.of(settings.compute)
+        settings, sizing.sizes_of(settings, IDS, 56, 288), Runtime.of(settings.compute)
     )
     return Captioning(model, sizing.vit_spec(settings))
 
@@ -59,38 +59,6 @@ def test_the_preset_has_the_papers_sizes():
         {"vit": 303, "reducer": 32, "segments": 32, "decoder": 128}, rel=0.04
     )
     assert objective.vit_spec.patches == 1089
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(("platform", "attention"), [("tpu", "splash"), ("cuda", "plain")])
-def test_the_full_step_lowers_on_256_devices(platform, attention):
-    flags = [
-        "--config.train.batch_size=64",
-        "--config.mesh.fsdp=8",
-        "--config.mesh.tensor=4",
-        "--config.mesh.shard_phrases_above=0",
-    ]
-    objective = paper(*flags, runtime=Runtime("bfloat16", attention))
-    settings = objective.model.settings
-    mesh = meshes.abstract_mesh(meshes.mesh_shape(settings, 256, *objective.divided_sizes()))
-    stepper, (index, batch) = Stepper(objective, settings, mesh), inputs(objective, 30_000)
-
-    def abstract(array, sharding):
-        return jax.ShapeDtypeStruct(array.shape, array.dtype, sharding=sharding)
-
-    frozen = jax.tree.map(
-        abstract, *objective.arrange(Frozen(index, nn.unbox(objective.abstract_vit())), mesh)
-    )
-    batch, votes = jax.tree.map(
-        lambda a: abstract(a, meshes.batch_sharding(mesh)), (batch, np.zeros(256, bool))
-    )
-    text = (
-        stepper.step.trace(stepper.abstract, frozen, batch, votes)
-        .lower(lowering_platforms=(platform,))
-        .as_text()
-    )
-    assert "mhlo.num_partitions = 256" in text
-    assert ("tpu_custom_call" in text) == (platform == "tpu")
 
 
 @pytest.mark.slow

@@ -13,8 +13,12 @@ from aiem_jax.nn.text import TextSpec
 from aiem_jax.phrases.retrieval import Retrieved
 from aiem_jax.settings import Settings
 from aiem_jax.systems.aiem.aids import AidedAiem
+from aiem_jax.systems.aiem.batch import Batch
 from aiem_jax.systems.aiem.model import Aiem, Clip
+from aiem_jax.text.packing import Balanced
 from aiem_jax.text.tokens import Packed
+
+_shape: Any = jax.ShapeDtypeStruct
 
 
 @dataclass(frozen=True)
@@ -68,10 +72,23 @@ class ConfiguredModel:
 
     def clip_shapes(self, videos: int, segments: int) -> Clip:
         sizes, lead = self.sizes, (videos, segments, self.settings.images_per_segment)
-        array: Any = jax.ShapeDtypeStruct
-        tokens = array((*lead, sizes.patches, sizes.token_width), np.float16)
-        pooled = array((*lead, sizes.pooled_width), np.float16)
-        return Clip(pooled, tokens if sizes.patches else None, array(lead, bool))
+        tokens = _shape((*lead, sizes.patches, sizes.token_width), np.float16)
+        pooled = _shape((*lead, sizes.pooled_width), np.float16)
+        return Clip(pooled, tokens if sizes.patches else None, _shape(lead, bool))
+
+    def batch_shapes(self, videos: int, pixels: bool = False) -> Batch:
+        """Of a training step, whose targets are balanced wherever they can be."""
+        time = self.settings.time
+        pooled, tokens, valid = self.clip_shapes(videos, time.segments)
+        rows = [_shape((videos, self.sizes.packed_length), np.int32)] * len(Packed._fields)
+        targets: Any = Packed(*rows)
+        if time.format == "video" and time.online and self.settings.train.batch_size > 1:
+            targets = Balanced._make([*rows, _shape((videos, time.segments), np.int32)])
+        batch = Batch(valid, _shape((videos,), np.int32), _shape((videos,), bool), targets)
+        if pixels:
+            side = self.settings.image_size
+            return batch._replace(pixels=_shape((*valid.shape, side, side, 3), np.uint8))
+        return batch._replace(pooled=pooled, tokens=tokens)
 
     def empty_memory(self, batch: int, cached: bool) -> Any:
         """For videos' start. Without a cache, each must be read all at once."""

@@ -22,7 +22,16 @@ def vit_flops(spec: VitSpec) -> float:
     return 2 * (patches + spec.stack.layers * _layer(spec.stack, tokens, tokens, tokens))
 
 
-def train_flops(settings: Settings, sizes: Sizes, target_tokens: float) -> float:
+def step_flops(
+    settings: Settings, sizes: Sizes, target_tokens: float, vit: VitSpec | None = None
+) -> float:
+    """Of a batch with so many target tokens in all. `vit` is given if it runs in the step."""
+    videos, images = settings.train.batch_size, settings.time.segments * settings.images_per_segment
+    frozen = images * vit_flops(vit) if vit else 0
+    return videos * (_example_flops(settings, sizes, target_tokens / videos) + frozen)
+
+
+def _example_flops(settings: Settings, sizes: Sizes, target_tokens: float) -> float:
     """Forward and backward, from stored tokens, of one example with so many target tokens.
 
     Phrase slots and retrieval are left out, since how much of them is used varies.
@@ -51,7 +60,6 @@ def train_flops(settings: Settings, sizes: Sizes, target_tokens: float) -> float
     logits = target_tokens * decoder.width * sizes.decoder.vocabulary_size
     per_segment = (reducer if model.queries else 0) + segment + projection
     forward = time.segments * per_segment + outputs * prefixes + targets + logits
-    first_layer = (
-        time.segments * frozen_tokens * sizes.token_width * model.width
-    )  # its input needs no gradient
+    # The first layer's input needs no gradient.
+    first_layer = time.segments * frozen_tokens * sizes.token_width * model.width
     return 2 * (3 * forward + 2 * first_layer)

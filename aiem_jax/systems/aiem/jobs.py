@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 import jax
 from jax.sharding import Mesh
 
-from aiem_jax.backbones.weight_import import load_vit
+from aiem_jax.backbones.pretrained import load_vit
 from aiem_jax.data.order import Positions
 from aiem_jax.metrics.scorer import Scorer
 from aiem_jax.nn.layers import Params
@@ -44,15 +44,7 @@ class ModelJob:
         return self.start.load(fresh, self.assets) if self.start else fresh
 
     def flops(self, tokens: float) -> float:
-        settings, size = self.settings, self.settings.train.batch_size
-        work = flops.train_flops(settings, self.assets.sizes, tokens / size)
-        if self.objective.vit_spec:
-            work += (
-                settings.time.segments
-                * settings.images_per_segment
-                * flops.vit_flops(self.objective.vit_spec)
-            )
-        return size * work
+        return flops.step_flops(self.settings, self.assets.sizes, tokens, self.objective.vit_spec)
 
 
 class CaptioningJob(ModelJob):

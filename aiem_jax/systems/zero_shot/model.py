@@ -7,8 +7,9 @@ from pathlib import Path
 import numpy as np
 
 from aiem_jax.backbones import pretrained
+from aiem_jax.backbones.pretrained import load_vit
+from aiem_jax.backbones.siglip import siglip_logit
 from aiem_jax.backbones.towers import TextEncoder, VisionEncoder
-from aiem_jax.backbones.weight_import import load_vit, siglip_logit
 from aiem_jax.errors import AiemError
 from aiem_jax.events import Event
 from aiem_jax.media.video import Video

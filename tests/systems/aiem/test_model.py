@@ -1,9 +1,16 @@
 import jax
+import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 
+from aiem_jax.nn.vit import Vit
 from aiem_jax.phrases.retrieval import retrieve
-from aiem_jax.text.tokens import Packed, pack
+from aiem_jax.settings import Settings
+from aiem_jax.systems.aiem import sizing
+from aiem_jax.systems.aiem.configured import ConfiguredModel
+from aiem_jax.systems.aiem.model import Aiem
+from aiem_jax.text.tokens import Packed, TokenIds, pack
 from tests.tiny_model import clip_of, random_batch, random_index, random_params, tiny_model
 
 pytestmark = pytest.mark.usefixtures("exact_products")
@@ -53,6 +60,48 @@ def test_earlier_frames_do_change_a_later_segment(variant):
     logits, batch = logits_function(model), random_batch(model, ids)
     changed = with_other_segments(batch, random_batch(model, ids, seed=1), slice(1))
     assert np.abs(logits(changed) - logits(batch))[batch.targets.segments == 2].max() > 1e-3
+
+
+def test_the_modules_defaults_are_the_papers_preset():
+    settings = Settings()
+    sizes = sizing.sizes_of(settings, TokenIds(49_408, 33), 56, 160)
+    assert ConfiguredModel(settings, sizes).module == Aiem()
+    assert sizing.vit_spec(settings) == Vit().spec
+
+
+@pytest.mark.parametrize(
+    ("variant", "dtype"),
+    [pytest.param("video", "float32", marks=pytest.mark.slow), ("stream", "bfloat16")],
+)
+def test_the_model_works_under_jvp_and_vmap(variant, dtype):
+    model, ids = tiny_model(
+        variant,
+        compute__dtype=dtype,
+        model__dropout=0.1,
+        model__segment_layers=1,
+        retrieval__prefix_k=0,
+        retrieval__fusion_k=0,
+    )
+    batch, points = random_batch(model, ids), [random_params(model, seed) for seed in range(2)]
+
+    def mean_logit(params):
+        rngs = {"dropout": jax.random.key(0)}
+        logits = model.module.apply(
+            {"params": params}, clip_of(batch), None, batch.targets, rngs=rngs
+        )
+        return jnp.square(logits).mean()
+
+    @jax.jit
+    def slopes(points):
+        forward = jax.vmap(lambda point: jax.jvp(mean_logit, [point], [point])[1])(points)
+        last = jax.tree.map(lambda array: array[1], points)
+        return forward[1], optax.tree.vdot(jax.grad(mean_logit)(last), last)
+
+    forward, backward = slopes(jax.tree.map(lambda *arrays: jnp.stack(arrays), *points))
+    assert abs(backward) > 0.1
+    assert float(forward) == pytest.approx(
+        float(backward), rel=1e-4 if dtype == "float32" else 0.05
+    )
 
 
 def test_the_global_model_sees_the_whole_video():

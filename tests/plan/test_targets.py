@@ -1,0 +1,104 @@
+"""Every shipped step, with the type and the kernels that CUDA and TPU get. Nothing is compiled."""
+
+import dataclasses
+import re
+
+import pytest
+from etils import epath
+
+from aiem_jax.config import load_settings, preset_names
+from aiem_jax.data.prepare import Dataset, Images
+from aiem_jax.data.splits import Inputs
+from aiem_jax.plan.estimate import Plan
+from aiem_jax.plan.topology import parse_topology
+from aiem_jax.settings import Settings
+from aiem_jax.sweep import plan as sweeps
+from aiem_jax.sweep.file import load_sweep, sweep_names
+from aiem_jax.train.mesh import mesh_shape
+
+SHAPING = ("vision.", "time.", "model.", "decoder.", "compute.", "mesh.", "data.store_tokens")
+SHAPING += ("retrieval.prefix_k", "retrieval.fusion_k", "retrieval.phrase_tokens")
+SHAPING += ("retrieval.embedder", "train.batch_size", "train.accumulate", "pretrain.stage")
+
+
+def shallow(settings):
+    """Layers repeat, except that the decoder's last one skips its prefixes."""
+    most = {"model.reducer_layers": 1, "model.segment_layers": 1, "decoder.layers": 2}
+    return settings.override({key: min(settings.flat()[key], n) for key, n in most.items()})
+
+
+def distinct(every):
+    """One for each step that has other shapes or other operations."""
+    flat = ((shallow(settings).flat(), settings) for settings in every if settings.system == "aiem")
+    keyed = {
+        repr([item for item in values.items() if item[0].startswith(SHAPING)]): own
+        for values, own in flat
+    }
+    return [shallow(settings) for settings in keyed.values()]
+
+
+def plan_for(settings, topology, here=False):
+    plan = Plan(settings, parse_topology(topology), here=here)
+    if plan.objective.vit_spec:
+        vit = plan.vit_spec
+        plan.vit_spec = dataclasses.replace(vit, stack=dataclasses.replace(vit.stack, layers=1))
+        plan.objective = dataclasses.replace(plan.objective, vit_spec=plan.vit_spec)
+        plan.stepper.objective = plan.objective
+    return plan
+
+
+def lowered(plan):
+    return plan.traced_step().lower(lowering_platforms=(plan.topology.device.platform,)).as_text()
+
+
+def test_the_papers_step_lowers_for_a_gpu_host_with_cudnn():
+    settings = shallow(Settings()).override({"mesh.fsdp": 2, "mesh.tensor": 2})
+    assert "cudnn$fmha" in lowered(plan_for(settings, "8xH100", here=True))
+
+
+def test_in_float32_a_gpu_multiplies_at_full_precision():
+    text = lowered(plan_for(shallow(Settings()), "T4"))
+    products = re.findall(r"stablehlo\.dot_general.*", text)
+    assert len(products) > 50
+    assert [line for line in products if "HIGHEST, HIGHEST" not in line] == []
+    assert "bf16" not in text and "cudnn" not in text
+
+
+@pytest.mark.parametrize("devices", [1, 4, 8])
+@pytest.mark.parametrize("preset", preset_names())
+def test_every_presets_batch_divides_among_a_hosts_devices(preset, devices):
+    settings = load_settings(preset)
+    mesh_shape(settings, devices, [settings.model.width], [settings.model.heads])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("topology", ["256xH100", "v5p-512"])
+def test_the_full_step_traces_on_256_devices(topology):
+    changes = {"train.batch_size": 64, "mesh.fsdp": 8, "mesh.tensor": 4}
+    changes |= {"mesh.shard_phrases_above": 0, "data.store_tokens": False}
+    plan = Plan(Settings().override(changes), parse_topology(topology))
+    if plan.topology.device.platform == "cuda":  # JAX lowers cuDNN only on devices that exist
+        assert "dot_product_attention_bwd" in str(plan.traced_step().jaxpr)
+        return
+    text = lowered(plan)
+    assert "mhlo.num_partitions = 256" in text and "tpu_custom_call" in text
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("topology", ["8xA100", "v5e-8"])
+def test_every_preset_and_every_sweep_point_traces(topology, tmp_path):
+    (tmp_path / "events.json").write_text("{}")
+    events = [str(tmp_path / "events.json")]
+    dataset = Dataset(Inputs(str(tmp_path)), events, events)
+    sources = sweeps.Sources(dataset, Images(["images"]), str(tmp_path))
+    every = [load_settings(name) for name in preset_names()]
+    for name in sweep_names():
+        runs = sweeps.Plan(load_sweep(name), sources, epath.Path(tmp_path), 1, None).runs
+        every += [run.settings for run in runs]
+    steps = distinct(settings.for_stage() for settings in every)
+    print(f"{len(steps)} distinct steps of {len(every)}")
+    assert len(steps) > 10
+    for settings in steps:
+        plan = plan_for(settings, topology)
+        assert plan.runtime.dtype == "bfloat16" and plan.runtime.attention != "plain"
+        plan.traced_step()
