@@ -11,7 +11,7 @@ BUILT_IN = {backbone.family: backbone for backbone in (Clip(), Siglip(), Dinov2(
 _added: dict[str, Backbone] = {}
 
 
-def register(backbone: Backbone) -> None:
+def register_backbone(backbone: Backbone) -> None:
     """Adds a family, or replaces one that was added. A config file can call it."""
     if backbone.family in BUILT_IN:  # stored tokens and exports would silently change meaning
         raise AiemError(f"the backbone {backbone.family} is built in: give yours another family")
@@ -23,6 +23,6 @@ def backbone_of(family: str) -> Backbone:
     if family not in known:
         raise AiemError(
             f"there is no backbone for {family} models, only for {', '.join(known)}. If it is your "
-            "own, pass the config file that registers it"
+            "own, pass the file that registers it with --code"
         )
     return known[family]

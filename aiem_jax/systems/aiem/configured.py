@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from aiem_jax.extensions import configured_module
 from aiem_jax.nn.layers import Params
 from aiem_jax.nn.runtime import Runtime
 from aiem_jax.nn.text import TextSpec
@@ -42,6 +43,9 @@ class ConfiguredModel:
 
     @property
     def module(self) -> Aiem:
+        return configured_module(self._standard_module(), self.settings)
+
+    def _standard_module(self) -> Aiem:
         model, time = self.settings.model, self.settings.time
         streams = time.format == "stream"
         paper: dict[str, Any] = {
