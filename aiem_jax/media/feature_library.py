@@ -155,4 +155,5 @@ def _report(addresses: Sequence[str], side_files: Sequence[str]) -> None:
         others = [str(a) for a, kept in zip(found, is_stream, strict=True) if not kept]
         others += side_files
         passed = f". Passed over: {some_of(others)}" if others else ""
-        log.info("Features of the first video: %s%s", some_of(streams, 8), passed)
+        line = f"Features of the first video: {some_of(streams, 8)}{passed}"
+        log.info(line.replace(f" {os.getcwd()}/", " "))

@@ -68,7 +68,7 @@ def is_timing(array: Array) -> bool:
     name = array.name.rpartition("/")[2] or _stem(array.file)
     if any(map(_TIME_WORDS.fullmatch, _words(name))) and (narrow or values.dtype.kind != "f"):
         return True
-    if not narrow or max(values.shape) < 5 or values.min() < 0:
+    if not narrow or max(values.shape) < 5 or values.min() < 0 or values.max() <= 1:
         return False
     steps = np.diff(values.astype(float), axis=int(np.argmax(values.shape)))
     # The last window may be cut to the video's end.

@@ -9,6 +9,7 @@ _MP4_FIRST_BOXES = (b"ftyp", b"moov", b"mdat", b"wide", b"free", b"styp")
 _TS_PACKET, _TS_SYNC = 188, b"\x47"
 _PS_PACK = b"\0\0\1\xba"
 _ASF_MAGIC, _ASF_PROPERTIES = b"\x30\x26\xb2\x75", b"\xa1\xdc\xab\x8c\x47\xa9\xcf\x11"
+_MXF_HEADER = b"\x06\x0e\x2b\x34\x02\x05\x01\x01"
 _LONGEST_PACKET = 1 << 17  # of Ogg and MPEG-PS, with room to spare
 _BLANK_BYTES = 1 << 15  # more zeros in a row than padding or a block of silence has
 _PROBES = 64
@@ -34,9 +35,13 @@ def is_cut_off(file: BinaryIO) -> bool:
             return _program_stream_overruns(tail[max(0, tail.rfind(_PS_PACK)) :])
         if head.startswith(b"OggS"):
             return _ogg_overruns(tail[max(0, tail.rfind(b"OggS\0")) :])
-        if head.startswith(b"FLV"):  # each tag is followed by its size
+        if head.startswith(b"FLV"):  # a tag is followed by its size, give or take its header
             last = int.from_bytes(tail[-4:])
-            return last + 4 > size or int.from_bytes(_read(file, size - 3 - last, 3)) + 11 != last
+            stated = int.from_bytes(_read(file, max(0, size - 3 - last), 3))
+            return last > 0 and (last > size or not 0 <= last - stated <= 15)
+        if head.startswith(_MXF_HEADER) and len(head) > 64:  # it says where the footer is
+            at = 17 + 24 + (head[16] & 0x7F if head[16] > 0x7F else 0)
+            return int.from_bytes(head[at : at + 8]) >= size
         if head.startswith(_ASF_MAGIC) and (at := head.find(_ASF_PROPERTIES)) > 0:
             is_broadcast = head[at + 88 : at + 89] == b"\1"  # and then it knows no size
             return not is_broadcast and int.from_bytes(head[at + 40 : at + 48], "little") > size

@@ -183,3 +183,10 @@ def test_frames_that_are_missing_mixed_or_broken_are_named(tmp_path):
         Video(write_frames(folder, "flow_x_{}.jpg", range(3)), fps=1)
     with pytest.raises(AiemError, match="--fps must be"):
         Video(folder, fps=0)
+
+
+def test_a_cut_off_mxf_file(tmp_path):
+    path = write_video(tmp_path / "a.mxf", 50, fps=25, codec="mpeg2video")
+    assert duration(path) == pytest.approx(2)
+    path.write_bytes(path.read_bytes()[:-20_000])
+    assert_refused(path, "cut off at")
