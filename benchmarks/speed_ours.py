@@ -152,8 +152,8 @@ class FolderOfTokens:
     def path(self, video: int, part: str) -> Path:
         return self.folder / f"{video}.{part}.npy"
 
-    def array(self, video: int, part: str) -> np.ndarray:
-        return files.load_array(self.path(video, part))
+    def read(self, video: int, part: str, images: np.ndarray, into: np.ndarray) -> None:
+        np.take(files.load_array(self.path(video, part)), images, 0, into, "clip")
 
 
 def decoder(work: Workload, lengths: np.ndarray) -> Callable[[Any, Any], Any]:

@@ -5,10 +5,10 @@ import argparse
 from aiem_jax.annotations.columns import parse_columns
 
 
-def add_config(parser: argparse.ArgumentParser) -> None:
+def add_config(parser: argparse.ArgumentParser, required: bool = True) -> None:
     parser.add_argument(
         "--config",
-        required=True,
+        required=required,
         metavar="NAME|FILE|MODEL",
         help="a preset such as small, a config file, or an exported model to fine-tune",
     )
@@ -36,8 +36,8 @@ def add_model_config(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(overrides=[])
 
 
-def add_inputs(parser: argparse.ArgumentParser, or_images: bool = False) -> None:
-    inputs = parser.add_mutually_exclusive_group(required=True)
+def add_inputs(parser: argparse.ArgumentParser, training: bool = False) -> None:
+    inputs = parser.add_mutually_exclusive_group(required=not training)
     inputs.add_argument(
         "--videos", metavar="DIR", help="holds a file for each video id, at any depth"
     )
@@ -49,7 +49,7 @@ def add_inputs(parser: argparse.ArgumentParser, or_images: bool = False) -> None
         default=[],
         help="NumPy, HDF5 or safetensors arrays for each video id; each adds its streams",
     )
-    if or_images:
+    if training:
         add_images(inputs)
     add_fps(parser)
 
@@ -86,10 +86,15 @@ def add_processes(parser: argparse.ArgumentParser) -> None:
 
 
 def add_training(parser: argparse.ArgumentParser) -> None:
-    add_config(parser)
+    add_config(parser, required=False)
     parser.add_argument("--workdir", required=True, metavar="DIR", help="where the run is kept")
-    add_inputs(parser, or_images=True)
+    add_inputs(parser, training=True)
     add_annotations(parser, required=False)
+    parser.add_argument(
+        "--task",
+        metavar="NAME",
+        help="a seqio task or mixture, such as youcook2_online, in place of --train and --val",
+    )
     add_processes(parser)
 
 

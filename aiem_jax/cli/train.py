@@ -11,11 +11,21 @@ __all__ = ["add_arguments", "run"]
 def run(args: argparse.Namespace, prepare_only: bool = False) -> int:
     from aiem_jax.config import load_settings
 
-    if args.images and (args.train or args.val):
-        raise AiemError("--images brings its own captions, and takes no --train or --val")
-    if not (args.images or args.train):
-        raise AiemError("--train FILE is required with --videos and --features")
-    settings = load_settings(args.config, args.overrides)
+    has_pictures = bool(args.videos or args.features)
+    if args.images and (args.train or args.val or args.task):
+        raise AiemError("--images brings its own captions, and takes no --train, --val or --task")
+    if args.task and (args.train or args.val or args.columns):
+        raise AiemError("--task brings its own splits, and takes no --train, --val or --columns")
+    if not (args.images or args.task or has_pictures):
+        raise AiemError("one of --videos, --features, --images and --task is required")
+    if not (args.images or args.task or args.train):
+        raise AiemError("--train FILE or --task NAME is required with --videos and --features")
+    if args.task:
+        from aiem_jax import tasks  # imports TensorFlow, which takes a while
+
+    if not (config := args.config or (args.task and tasks.PRESETS.get(args.task))):
+        raise AiemError("--config is required, except with the benchmarks' own tasks")
+    settings = load_settings(config, args.overrides)
 
     from aiem_jax.data.prepare import Dataset, Images
     from aiem_jax.data.splits import Inputs
@@ -27,5 +37,9 @@ def run(args: argparse.Namespace, prepare_only: bool = False) -> int:
         Images(args.images) if args.images else Dataset(inputs, args.train, args.val, args.columns)
     )
     with runtime.joined(args.coordinator, args.processes, args.process_id):
+        if args.task:
+            settings, dataset = tasks.for_training(
+                args.task, settings, inputs if has_pictures else None
+            )
         (runs.driver.prepare if prepare_only else runs.train_model)(settings, dataset, args.workdir)
     return 0

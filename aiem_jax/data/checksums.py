@@ -51,6 +51,15 @@ def as_array(raw: np.ndarray) -> np.ndarray | None:
     return array if len(raw) - header.tell() - array.nbytes in (0, TRAILER) else None
 
 
+def read_rows(path: epath.Path, first: int, into: np.ndarray) -> None:
+    """Consecutive rows of a local file whose header is sound, straight into an array."""
+    with open(path, "rb") as file:
+        np.lib.format.read_magic(file)
+        np.lib.format.read_array_header_1_0(file)
+        file.seek(first * into[0].nbytes, io.SEEK_CUR)
+        file.readinto(into.data)
+
+
 def is_sound(raw: np.ndarray) -> bool:
     """Format version 1 has no checksums. There, damage shows only as a block of zeros."""
     if (array := as_array(raw)) is None:

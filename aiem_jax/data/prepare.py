@@ -30,6 +30,13 @@ class Dataset:
     validation: Sequence[str] = ()
     columns: Mapping[str, str] | None = None  # as --columns gives them
 
+    def annotations(self) -> tuple[list[AnnotationFile], list[AnnotationFile]]:
+        """Those for training, and those for validation."""
+        return (
+            [AnnotationFile.read(path, "train", self.columns) for path in self.train],
+            [AnnotationFile.read(path, "val", self.columns) for path in self.validation],
+        )
+
 
 @dataclass(frozen=True)
 class Images:
@@ -86,8 +93,7 @@ def gather(
         raise AiemError(
             f"data.repeats needs a number for each of the {len(dataset.train)} training files"
         )
-    train = [AnnotationFile.read(path, "train", dataset.columns) for path in dataset.train]
-    validation = [AnnotationFile.read(path, "val", dataset.columns) for path in dataset.validation]
+    train, validation = dataset.annotations()
     if not from_features:
         require_whole_patches(settings)
 
@@ -97,7 +103,7 @@ def gather(
 
     hosts.on_first(lambda: files.remove_scratch(store, depth=2, idle_seconds=3600))
     tokens, annotations, inputs = token_store(settings), [*train, *validation], dataset.inputs
-    entries, problems, stream_names = _inspect(annotations, inputs, tokens)
+    entries, problems, stream_names = inspect_videos(annotations, inputs, tokens)
     sources = [splits.training_items(file, entries) for file in train]
     if before_encoding:
         fitted = token_store(before_encoding([item for source in sources for item in source]))
@@ -133,7 +139,7 @@ def require_whole_patches(settings: Settings) -> None:
         )
 
 
-def _inspect(
+def inspect_videos(
     annotations: Sequence[AnnotationFile], inputs: Inputs, tokens: TokenStore
 ) -> tuple[dict[str, Entry], dict[str, str], tuple[str, ...]]:
     """The videos that seem readable, what is wrong with the others, and the streams' names."""

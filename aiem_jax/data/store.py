@@ -28,6 +28,7 @@ from aiem_jax.platform.progress import progress
 FORMAT, VERSION = "token store", 2
 ENCODING = 1  # is part of each folder's name, and rises only when stored arrays become wrong
 CHECKING_THREADS = 8
+LARGE_READ = 1 << 20  # bytes, from which reading a file beats faulting in its mapped pages
 SPARE_DISK_BYTES = 10 << 30  # that copies of a bucket's arrays leave free
 log = logging.getLogger(__name__)
 
@@ -50,6 +51,13 @@ class Store:
         if raw is None or (array := checksums.as_array(raw)) is None:
             raise AiemError(f"{path} was damaged during the run. The same command makes it again")
         return array
+
+    def read(self, name: str, part: str, rows: np.ndarray, into: np.ndarray) -> None:
+        array = self.array(name, part)
+        if self._downloads or into.nbytes < LARGE_READ or (np.diff(rows) != 1).any():
+            np.take(array, rows, 0, into, "clip")  # "raise" would copy twice
+        else:
+            checksums.read_rows(self.path(name, part), int(rows[0]), into)
 
     def fill(
         self, wanted: Mapping[str, Shapes], make: Callable[[Sequence[str]], Made], unit: str

@@ -70,9 +70,16 @@ class TokenStore:
         """float16 "pooled" [images, E] or "tokens" [images, patches, D], mapped from the disk."""
         return self.store.array(entry.content, part)
 
+    def read(self, entry: Entry, part: str, images: np.ndarray, into: np.ndarray) -> None:
+        """Copies some images' "pooled" or "tokens" into an array, or decodes their "pixels"."""
+        if part == "pixels":
+            into[...] = self.pixels(entry, images)
+        else:
+            self.store.read(entry.content, part, images, into)
+
     def on_devices(self, entries: Sequence[Entry], spare_bytes: int) -> dict[str, DeviceTable]:
         """A table for each part of these videos, or none if they are to be read on the host."""
-        choice = "auto"
+        choice = self.settings.data.on_devices
         if choice == "never" or not (self.from_features or self.settings.data.store_tokens):
             return {}
         images = {entry.content: self._shapes(entry)["pooled"][0] for entry in entries}

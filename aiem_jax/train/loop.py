@@ -1,6 +1,7 @@
 """The one train loop: steps, logs, checkpoints, validation and stopping, for any job."""
 
 import collections
+import dataclasses
 import logging
 import math
 import os
@@ -24,6 +25,7 @@ from aiem_jax.train import logs
 from aiem_jax.train.checkpoints import Saver
 from aiem_jax.train.mesh import local_slots, place_batch, to_local_device
 from aiem_jax.train.prefetch import Prefetch
+from aiem_jax.train.spare_memory import KeepsInputs, spare_bytes
 from aiem_jax.train.step import Metrics, Objective, State, Stepper
 from aiem_jax.train.stopping import StopRequest
 from aiem_jax.train.workdir import CHECKPOINTS
@@ -104,6 +106,8 @@ class Loop:
             train.batch_size,
             local_slots(self.mesh, train.batch_size),
         )
+        if isinstance(self.job, KeepsInputs) and self.job.settings.data.on_devices == "auto":
+            self.job.spare_bytes = spare_bytes(lambda: self._compiled(state, frozen, positions))
         placed = (
             place_batch(rows, self.mesh, train.batch_size) for rows in self.job.batches(positions)
         )
@@ -131,6 +135,14 @@ class Loop:
                     if stops:
                         raise self.stop.stopped(step)
                     self._validate_if_due(step, state)
+
+    def _compiled(self, state: State, frozen: Any, positions: Positions) -> tuple[Any, Any]:
+        """The step, and its first batch. The first call of the step then compiles nothing."""
+        [rows] = self.job.batches(dataclasses.replace(positions, steps=positions.steps[:1]))
+        batch = place_batch(rows, self.mesh, positions.batch_size)
+        arguments = state, frozen, batch, self.stop.votes(), self.job.settings.seed
+        step: Any = self.stepper.step
+        return step.lower(*arguments).compile(), batch
 
     def _record(self, step: int, metrics: Metrics) -> bool:
         """Logs a step, and says whether the hosts are to stop."""

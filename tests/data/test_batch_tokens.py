@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from aiem_jax.data import device_tokens
-from aiem_jax.data.host_tokens import Buffers
+from aiem_jax.data.buffers import Buffers
 from aiem_jax.train.mesh import make_mesh, place_batch
 from aiem_jax.train.prefetch import Prefetch
 

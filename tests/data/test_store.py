@@ -145,3 +145,11 @@ def test_encoding_uses_all_devices_in_full_batches_and_gives_one_devices_tokens(
     for name, own in made.items():
         for ours, one_device in zip(own, expected[name], strict=True):
             np.testing.assert_allclose(ours, one_device, atol=2e-3, rtol=2e-3)
+
+
+@pytest.mark.parametrize("rows", [[3, 4, 5], [3, 3, 6]])
+def test_rows_are_read_straight_into_a_batch(tmp_path, monkeypatch, rows):
+    monkeypatch.setattr(store, "LARGE_READ", 1)
+    into = np.zeros((2, 3, 24), np.float16)
+    fill(epath.Path(tmp_path), []).read("a", "pooled", np.array(rows), into[1])
+    np.testing.assert_array_equal(into, [0 * ROWS[rows], ROWS[rows]])

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
 
-from aiem_jax.data.host_tokens import Buffers, read_rows
+from aiem_jax.data.buffers import Buffers
 from aiem_jax.media.grids import chunks
 from aiem_jax.systems.aiem.batch import Batch, Example
 from aiem_jax.systems.aiem.configured import Sizes
@@ -36,6 +35,13 @@ def batches(
     if store.from_features or settings.data.store_tokens:
         tokens = {"tokens": (sizes.patches, sizes.token_width)} if store.has_patches else {}
         shapes = {"pooled": (sizes.pooled_width,), **tokens}  # type: ignore[dict-item]
+
+    def fill(entry: Entry, part: str, images: np.ndarray, into: np.ndarray) -> None:
+        count = np.count_nonzero(images >= 0)  # those past the video's end come last
+        into[count:] = 0
+        if count:
+            store.read(entry, part, images[:count], into[:count])
+
     with ThreadPoolExecutor(settings.data.readers) as readers:
         for chunk in chunks(examples, rows):
             entries, numbers, made = zip(*chunk, strict=True)
@@ -47,20 +53,6 @@ def batches(
                     parts[part] = on_devices[part].deferred([e.content for e in entries], shown)
                     continue
                 array = buffers.empty((*images.shape, *shape), "u1" if part == "pixels" else "f2")
-                read_rows(functools.partial(_read, store, entries, part), images, array, readers)
+                list(readers.map(fill, entries, [part] * rows, images, array))
                 parts[part] = array.reshape(*shown.shape, *shape)
             yield Batch(shown >= 0, np.array(numbers, np.int32), retrieves, targets, **parts)
-
-
-def _read(
-    store: TokenStore,
-    entries: Sequence[Entry],
-    part: str,
-    row: int,
-    images: np.ndarray,
-    into: np.ndarray,
-) -> None:
-    if part == "pixels":
-        into[...] = store.pixels(entries[row], images)
-    else:
-        np.take(store.array(entries[row], part), images, 0, into, "clip")  # "raise" copies twice

@@ -48,6 +48,8 @@ class ModelJob:
 
 
 class CaptioningJob(ModelJob):
+    spare_bytes = 0  # of each device's memory, as the loop finds them
+
     def __init__(self, prepared: Prepared, scorer: Scorer, start: WarmStart | None = None) -> None:
         super().__init__(prepared.assets, prepared.numbers, start)
         self.prepared, self.scorer = prepared, scorer
@@ -56,7 +58,7 @@ class CaptioningJob(ModelJob):
             scorer.expect(prepared.sentences)
 
     def batches(self, positions: Positions) -> Iterator[Batch]:
-        return self.prepared.batches(positions)
+        return self.prepared.batches(positions, self.spare_bytes)
 
     def validate(
         self, params: Params, stop: Callable[[], bool], retrieve: bool = True

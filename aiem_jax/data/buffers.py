@@ -1,10 +1,8 @@
-"""Reads a batch's stored tokens on the host: one copy, from the page cache into the batch."""
+"""Memory for large batches, which is mapped once and then passed from step to step."""
 
 import collections
 import math
 import weakref
-from collections.abc import Callable
-from concurrent.futures import Executor
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -31,23 +29,3 @@ class Buffers:
         flat = np.frombuffer(memory, dtype)  # every view of it keeps it alive
         weakref.finalize(flat, free.append, memory)
         return flat.reshape(shape)
-
-
-def read_rows(
-    read: Callable[[int, np.ndarray, np.ndarray], object],
-    images: np.ndarray,
-    into: np.ndarray,
-    readers: Executor,
-) -> None:
-    """Fills `into` [B, N, ...] by `read(row, its images, where they go)`, a row to a thread.
-
-    images [B, N] ends in -1 past a video's end, which gives zeros.
-    """
-
-    def fill(row: int) -> None:
-        count = np.count_nonzero(images[row] >= 0)
-        into[row, count:] = 0
-        if count:
-            read(row, images[row, :count], into[row, :count])
-
-    list(readers.map(fill, range(len(images))))
