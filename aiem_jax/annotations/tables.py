@@ -8,10 +8,8 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from etils import epath
-
 from aiem_jax.errors import AiemError, some_of
-from aiem_jax.platform.files import PathLike
+from aiem_jax.platform.files import PathLike, as_path
 
 MOST_BYTES = 200 << 20
 MOST_CELL_CHARACTERS = 1 << 24  # Vid2Seq's tables hold a video's features in one cell
@@ -52,7 +50,7 @@ def read_text(path: PathLike, most_bytes: int = MOST_BYTES) -> str:
 
 
 def read_bytes(path: PathLike, most_bytes: int = MOST_BYTES) -> bytes:
-    file = epath.Path(path)
+    file = as_path(path)
     if not file.exists() or file.is_dir():
         raise AiemError(f"{path} is {'a folder, not a file' if file.exists() else 'missing'}")
     if file.stat().length > most_bytes:

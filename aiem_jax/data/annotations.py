@@ -4,8 +4,6 @@ import gc
 import logging
 from collections.abc import Mapping
 
-from etils import epath
-
 from aiem_jax.annotations.layouts import read_path
 from aiem_jax.annotations.records import (
     AnnotatedVideo,
@@ -15,7 +13,7 @@ from aiem_jax.annotations.records import (
     warn_of_near_twins,
 )
 from aiem_jax.errors import AiemError
-from aiem_jax.platform.files import PathLike
+from aiem_jax.platform.files import PathLike, as_path
 
 __all__ = ["AnnotatedVideo", "Annotations", "Split", "read_annotations", "read_contents"]
 
@@ -39,7 +37,7 @@ def read_contents(path: PathLike, split: Split, columns: Mapping[str, str] | Non
     collecting = gc.isenabled()
     gc.disable()  # it would go over millions of new events again and again, and free none
     try:
-        found = read_path(epath.Path(path), split, columns or {})
+        found = read_path(as_path(path), split, columns or {})
     except MemoryError:
         raise AiemError(f"{path} does not fit in this machine's memory") from None
     finally:

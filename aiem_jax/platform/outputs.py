@@ -22,6 +22,7 @@ from aiem_jax.platform.files import PathLike
 
 _ATTRIBUTE = "user.aiem.written"
 _ANY_TEXT = ("", ".txt")  # extensions that do not say what kind of text a file holds
+_MANIFEST = re.compile(rb'\{\s*"format": "[^"]*",\s*"format_version"')  # of a model or a run
 _LITTER = (".DS_Store", "Thumbs.db")  # left by file browsers
 
 
@@ -52,7 +53,7 @@ def check_files(
         if own or not file.stat().length:
             continue
         if _is_other_kind(file, kind):
-            raise AiemError(f"{path} exists and is not a {kind} file: choose another output")
+            raise AiemError(f"{path} exists and is another kind of file: choose another output")
         if not overwrite:
             raise AiemError(
                 f"{path} exists, and aiem did not write it or it has been changed since: "
@@ -158,10 +159,11 @@ def _note_in_cache(file: epath.Path) -> epath.Path:
 
 
 def _is_other_kind(file: epath.Path, kind: str) -> bool:
-    if file.name.lower().endswith(kind):
-        return False
     with file.open("rb") as opened:
-        return file.suffix.lower() not in _ANY_TEXT or b"\0" in opened.read(8192)
+        head = opened.read(8192)
+    if file.name.lower().endswith(kind):
+        return bool(_MANIFEST.match(head))
+    return file.suffix.lower() not in _ANY_TEXT or b"\0" in head
 
 
 def _identity(path: PathLike) -> object:
@@ -175,9 +177,9 @@ def _identity(path: PathLike) -> object:
 def _files_below(folder: PathLike) -> Iterator[epath.Path]:
     """A link to a folder counts as a file, and is not followed. A stream's URL has no files."""
     in_bucket = os.fspath(folder).startswith("gs://")
-    if not (epath.Path(folder).is_dir() if in_bucket else os.path.isdir(folder)):
+    if not (files.as_path(folder).is_dir() if in_bucket else os.path.isdir(folder)):
         return
-    for path in files.children(epath.Path(folder)):
+    for path in files.children(files.as_path(folder)):
         if path.is_dir() and not os.path.islink(path):
             yield from _files_below(path)
         else:

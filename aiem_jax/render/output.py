@@ -9,7 +9,6 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import IO, Self
 
-from etils import epath
 from tqdm import tqdm
 
 from aiem_jax.data.annotations import AnnotatedVideo
@@ -99,7 +98,7 @@ class Output:
 
     def _is_silence_news(self, video: Video) -> bool:
         """Whether a source that broke off with no events still gets an empty, valid output."""
-        overwrites = self._replaceable and epath.Path(self._target or "").exists()
+        overwrites = self._replaceable and files.as_path(self._target or "").exists()
         return video.live and video.position > 0 and not overwrites
 
     def _can_grow(self, video: Video) -> bool:

@@ -97,7 +97,7 @@ def test_a_run_that_captions_nothing_keeps_the_old_output(aiem, format):
         (["-o", "link.json"], "also an input"),
         (["-o", "p.txt", "--phrases", "p.txt"], "also an input"),
         (["-o", "p.txt"], "add --overwrite"),
-        (["--format", "json", "-o", "first.mp4", "--overwrite"], "not a .json file"),
+        (["--format", "json", "-o", "first.mp4", "--overwrite"], "another kind of file"),
         (["-o", "a.mp4/out.json"], "cannot be written"),
         (["-o", "x" * 300 + ".json"], "too long"),
         (["-o", "out.doc"], "add --format"),

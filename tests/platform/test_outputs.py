@@ -3,7 +3,7 @@ import os
 import pytest
 
 from aiem_jax.errors import AiemError
-from aiem_jax.platform import outputs
+from aiem_jax.platform import files, outputs
 
 
 @pytest.fixture(params=["attributes", "cache"], autouse=True)
@@ -30,8 +30,14 @@ def test_another_kind_of_file_is_never_replaced_even_through_a_link(tmp_path, na
     (tmp_path / name).write_bytes(b"words" if "." in name else b"\0\0\0 ftyp")
     (tmp_path / "link.json").symlink_to(name)
     for target in name, "link.json":
-        with pytest.raises(AiemError, match=r"not a \.json file"):
+        with pytest.raises(AiemError, match="another kind of file"):
             outputs.check_files([tmp_path / target], ".json", overwrite=True)
+
+
+def test_a_models_manifest_is_another_kind_of_json(tmp_path):
+    files.write_manifest(tmp_path / "model.json", "model", 1, {})
+    with pytest.raises(AiemError, match="another kind of file"):
+        outputs.check_files([tmp_path / "model.json"], ".json", overwrite=True)
 
 
 @pytest.mark.parametrize("link", [os.symlink, os.link])
