@@ -11,7 +11,6 @@ from ml_collections import ConfigDict
 from aiem_jax.errors import AiemError
 from aiem_jax.keys import flattened, nested
 from aiem_jax.platform import files
-from aiem_jax.platform.users_code import run_code as run_code
 from aiem_jax.platform.users_code import users_code
 from aiem_jax.settings import CHECKPOINTS, Settings
 from aiem_jax.systems import registry

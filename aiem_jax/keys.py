@@ -8,13 +8,11 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 T = TypeVar("T")
+SECTION_TRAITS = ("invalidates", "pretraining")  # a section can give these for all of its keys
 
 
 class Invalidates(enum.IntEnum):
-    """What no longer holds once a key has another value. Each level includes those before it.
-
-    A section gives the level of its keys as `invalidates`, and a key can give its own.
-    """
+    """What no longer holds once a key has another value. Each level includes those before it."""
 
     NOTHING = 0  # it says where or how a run is computed, and an export does not keep it
     SCORES = 1  # it changes decoding, so it can also be set when a model is loaded
@@ -31,6 +29,7 @@ class Key:
     invalidates: Invalidates
     fitted: bool = False  # training may set it from the data, unless the user has set it
     shared: str = ""  # for a folder that runs can share: its name in the folder of a sweep
+    pretraining: str = ""  # the first stage of pretraining that a sweep's row passes it on to
     choices: tuple[str, ...] = ()
     bounds: tuple[float, float] | None = None
 
@@ -66,16 +65,16 @@ def within(default: float, least: float, most: float = math.inf, **traits: Any) 
 
 
 def keys_of(
-    section: Any, prefix: str = "", level: Invalidates = Invalidates.CHECKPOINTS
+    section: Any, prefix: str = "", inherited: Mapping[str, Any] | None = None
 ) -> Iterator[tuple[str, Key]]:
     """The keys of a dataclass and of those inside it, by dotted name."""
-    level = getattr(section, "invalidates", level)
+    shared: dict[str, Any] = {"invalidates": Invalidates.CHECKPOINTS, **(inherited or {})}
+    shared |= {name: getattr(section, name) for name in SECTION_TRAITS if hasattr(section, name)}
     for entry in dataclasses.fields(section):
-        value = getattr(section, entry.name)
+        value, traits = getattr(section, entry.name), {**shared, **entry.metadata}
         if dataclasses.is_dataclass(value):
-            yield from keys_of(value, f"{prefix}{entry.name}.", level)
+            yield from keys_of(value, f"{prefix}{entry.name}.", traits)
         elif entry.compare:  # the other fields say where the values came from
-            traits: dict[str, Any] = {"invalidates": level, **entry.metadata}
             yield prefix + entry.name, Key(value, entry.default, **traits)
 
 

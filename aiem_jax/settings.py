@@ -30,22 +30,27 @@ NOTHING, SCORES, RESULT, CHECKPOINTS = Invalidates
 class Vision:
     """The frozen ViT. Runs on feature files do not use it."""
 
-    name: str = PAPER_CLIP  # a Hugging Face name or a folder
+    pretraining: ClassVar = "simulated"
+
+    name: str = key(PAPER_CLIP, pretraining="captions")  # a Hugging Face name or a folder
     frame_size: int = within(154, 8, 1024)  # pixels a side; a whole number of patches
     grid: int = within(3, 1, 8)  # grid x grid frames are tiled into one image
-    tokens: str = one_of("patches", "pooled")  # what is kept of each image
+    tokens: str = one_of("patches", "pooled", pretraining="captions")  # what is kept of each image
 
 
 @dataclass(frozen=True)
 class Time:
     """How a video is cut into segments, and how times become tokens."""
 
+    pretraining: ClassVar = "simulated"
+
+    # video: times are shares of a known duration; stream: they count back from the present
     format: str = one_of("video", "stream")
     online: bool = True  # video: False is the global model, with one target for the whole video
-    frames_per_segment: int = within(9, 1, 256)
+    frames_per_segment: int = within(9, 1, 256)  # evenly spaced; times are as fine as the frames
     segments: int = within(16, 1, 1024)  # video: of the whole video; stream: of a training crop
     bins: int = within(32, 2, 4096)  # video: over the duration; stream: coarse, before the window
-    segment_seconds: float = within(2.0, 0.1, 600)  # stream
+    segment_seconds: float = within(2.0, 0.1, 600)  # stream: a segment's length
     window: int = within(16, 1, 1024)  # stream: segments attended to, and timed to the frame
     fit_window: bool = True  # stream: lengthen the window and the crop if training events are long
     horizon_seconds: float = within(900.0, 1, 86400)  # stream: the longest event
@@ -66,17 +71,19 @@ class Time:
 class Model:
     """The token reducer and the segment transformer."""
 
-    width: int = within(512, 8)
-    heads: int = within(8, 1)
-    mlp_width: int = within(2816, 8)
+    pretraining: ClassVar = "captions"
+
+    width: int = within(512, 8)  # of each token
+    heads: int = within(8, 1)  # of attention
+    mlp_width: int = within(2816, 8)  # of each block's hidden layer
     queries: int = within(64, 0)  # tokens a segment; 0 keeps one token for each image, unreduced
-    reducer_layers: int = within(8, 0)
-    segment_layers: int = within(8, 0)
+    reducer_layers: int = within(8, 0)  # that turn a segment's image tokens into its queries
+    segment_layers: int = within(8, 0)  # in which a segment looks back at earlier ones
     similarity_lags: int = within(0, 0, 64)  # each image is told its cosine to this many before it
     point_at_frames: bool = False  # a time token's logit also reads the frame that it names
     read_spans: bool = False  # with point_at_frames: words read the mean frame of their event
-    dropout: float = within(0.0, 0, 0.9)
-    input_dropout: float = within(0.0, 0, 0.9)
+    dropout: float = within(0.0, 0, 0.9)  # inside the blocks
+    input_dropout: float = within(0.0, 0, 0.9)  # of the frozen visual tokens
     module: str = ""  # one from `register_module`; "" is the system's own
 
 
@@ -84,19 +91,22 @@ class Model:
 class Decoder:
     """The text decoder."""
 
+    pretraining: ClassVar = "captions"
+
     name: str = PAPER_CLIP  # the text tower to start from; "" for a fresh one of the model's width
     layers: int = within(12, 1)  # of a tower, the first ones are kept
     vocabulary_size: int = within(4096, 256)  # the most that a fresh decoder learns
-    max_tokens: int = within(128, 5, 4096)  # a segment's target; events past it are dropped whole
+    # Of a segment's target; events past it are dropped whole
+    max_tokens: int = within(128, 5, 4096, pretraining="")
 
 
 @dataclass(frozen=True)
 class Retrieval:
     """The phrase table and how phrases enter the model."""
 
-    embedder: str = PAPER_CLIP
+    embedder: str = PAPER_CLIP  # the text model that embeds the phrases
     table: str = ""  # a folder from `aiem phrases`; "" makes one from the training captions
-    max_phrases: int = within(30_000, 1)
+    max_phrases: int = within(30_000, 1)  # the most in a table made from the training captions
     share: float = within(1.0, 1e-6, 1)  # of the table that is kept, drawn at random by the seed
     prefix_k: int = within(1, 0, 16)  # phrases in the decoder's prefix
     fusion_k: int = within(10, 0, 1000)  # phrases averaged into one token beside the visual ones
@@ -111,11 +121,14 @@ class Retrieval:
 
 @dataclass(frozen=True)
 class Data:
+    """How examples are stored and read."""
+
     # Where prepared data is kept; "" is WORKDIR/store. Runs can share one
     store: str = key("", invalidates=NOTHING, shared="store")
     store_tokens: bool = True  # False runs the ViT inside each step instead
     repeats: tuple[int, ...] = ()  # passes over each training file in an epoch; () is one each
-    speed_change: float = within(1.0, 1, 4)  # stream: crops play up to this much faster or slower
+    # stream: crops play up to this much faster or slower
+    speed_change: float = within(1.0, 1, 4, pretraining="simulated")
     features_per_second: float = within(0.0, 0)  # for feature files with no annotated duration
     feature_rows: str = one_of("auto", "first", "second")  # the axis of feature arrays that is time
     # Keep stored tokens in the devices' memory; auto does on accelerators, where they fit
@@ -127,9 +140,11 @@ class Data:
 class Pretrain:
     """Training on captioned images, in place of videos."""
 
-    stage: str = one_of("none", "captions", "simulated")
+    pretraining: ClassVar = "captions"
+
+    stage: str = one_of("none", "captions", "simulated")  # any other than none reads --images
     fewest_images: int = within(3, 1, 12)  # of a simulated video
-    most_images: int = within(5, 1, 12)
+    most_images: int = within(5, 1, 12)  # of a simulated video
     caption_tokens: int = within(64, 1, 256)  # a longer caption is not used
     views: int = within(8, 1, 256)  # with data.store_tokens: the augmented frames kept of an image
 
@@ -144,22 +159,24 @@ class Start:
 
 @dataclass(frozen=True)
 class Train:
+    """The optimiser is AdamW."""
+
     invalidates: ClassVar = RESULT
 
-    steps: int = within(20_000, 1)
+    steps: int = within(20_000, 1)  # updates of the weights
     batch_size: int = within(16, 1, invalidates=CHECKPOINTS)  # videos a step, over all hosts
     accumulate: int = within(1, 1, invalidates=NOTHING)  # a batch is taken in this many parts
-    learning_rate: float = within(1e-4, 0)
-    warmup_steps: int = within(5000, 0)
-    schedule: str = one_of("cosine", "linear")
-    weight_decay: float = within(1e-5, 0)
-    clip_norm: float = within(1.0, 1e-6)
+    learning_rate: float = within(1e-4, 0)  # at its peak
+    warmup_steps: int = within(5000, 0)  # a shorter run spends half of its steps on them
+    schedule: str = one_of("cosine", "linear")  # how the rate falls to 0 after the warm-up
+    weight_decay: float = within(1e-5, 0)  # of arrays with two or more axes
+    clip_norm: float = within(1.0, 1e-6)  # of all gradients together
     loss: str = key("", invalidates=CHECKPOINTS)  # one from `register_loss`; "" is the system's own
     # Where metrics also go, with commas between: wandb, or any from `register_writer`
     writers: str = key("", invalidates=NOTHING)
-    log_every: int = within(50, 1, invalidates=NOTHING)
-    checkpoint_every: int = within(1000, 1, invalidates=NOTHING)
-    validate_every: int = within(2000, 1)
+    log_every: int = within(50, 1, invalidates=NOTHING)  # steps
+    checkpoint_every: int = within(1000, 1, invalidates=NOTHING)  # steps
+    validate_every: int = within(2000, 1)  # steps; the last one is validated too
     keep_checkpoints: int = within(2, 1, invalidates=NOTHING)  # the latest; the best is kept too
     # Traces five steps from here to WORKDIR/tensorboard
     profile_step: int = within(0, 0, invalidates=NOTHING)
@@ -167,16 +184,20 @@ class Train:
 
 @dataclass(frozen=True)
 class Mesh:
+    """How the devices are divided. The three axes multiply to their number."""
+
     invalidates: ClassVar = NOTHING
 
     data: int = within(-1, -1)  # -1 takes the devices that the other two leave
-    fsdp: int = within(1, 1)
+    fsdp: int = within(1, 1)  # splits the weights and the batch
     tensor: int = within(1, -1)  # -1 takes the devices that the batch is too small for
     shard_phrases_above: int = within(100_000, 0)  # rows; a smaller table is replicated
 
 
 @dataclass(frozen=True)
 class Compute:
+    """How the arithmetic is done."""
+
     invalidates: ClassVar = NOTHING
 
     dtype: str = one_of("auto", "float32", "bfloat16")  # auto: bfloat16 on accelerators
@@ -186,20 +207,24 @@ class Compute:
 
 @dataclass(frozen=True)
 class Decode:
+    """How events are searched for and chosen."""
+
     invalidates: ClassVar = SCORES
 
-    beams: int = within(6, 1, 64)
+    beams: int = within(6, 1, 64)  # of the beam search
     pool_beams: bool = True  # take events from every beam, not only the best
-    nms: float = within(0.7, 0, 1)
+    nms: float = within(0.7, 0, 1)  # an event above this tIoU with a kept one is dropped
     silence: float = within(0.5, 0, 1, fitted=True)  # a segment this likely to be empty is empty
 
 
 @dataclass(frozen=True)
 class Settings:
+    """A checked and frozen config. Keys are attributes, as in `settings.train.steps`."""
+
     # Whether feature files are cut into equal shares of a whole video, as offline systems may.
     rows_are_shares: ClassVar[bool] = False
 
-    seed: int = within(0, 0, 2**31 - 1)
+    seed: int = within(0, 0, 2**31 - 1)  # of the weights, the data's order, dropout and sampling
     system: str = "aiem"  # which kind of model is trained
     vision: Vision = Vision()
     time: Time = Time()

@@ -42,8 +42,8 @@ class Gained(aiem.Aiem):
         super().setup()
         self.gain = self.param("gain", lambda _: self.settings.mine.gain * jnp.ones(1))
 
-    def __call__(self, *inputs):
-        return self.gain * super().__call__(*inputs)
+    def mix_segments(self, x, *rest):
+        return super().mix_segments(self.gain * x, *rest)
 
 
 @aiem.register_loss("doubled")

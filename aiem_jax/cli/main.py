@@ -61,7 +61,7 @@ def _run(argv: Sequence[str]) -> int:
     log.setLevel(logging.INFO)
     log.propagate = False
     if getattr(args, "code", None):
-        from aiem_jax.config import run_code
+        from aiem_jax.platform.users_code import run_code
 
         run_code(args.code)
     return int(args.run(args))

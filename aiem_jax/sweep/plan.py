@@ -27,12 +27,6 @@ PAPER_STAGES = {"captions": "caption_pretrain", "simulated": "simulated_pretrain
 WITH, WITHOUT = "with retrieval", "without retrieval"
 MOST_SEEDS = 100
 
-# The keys of a row that also shape its pretraining. The others would only repeat it.
-_WEIGHTS = ("model.", "decoder.name", "decoder.layers", "decoder.vocabulary_size", "pretrain.")
-INHERITED = {
-    "captions": (*_WEIGHTS, "vision.name", "vision.tokens"),
-    "simulated": (*_WEIGHTS, "vision.", "time.", "data.speed_change"),
-}
 log = logging.getLogger(__name__)
 
 
@@ -146,7 +140,11 @@ class Plan:
         preset = self.sweep.config
         settings = config.load_settings(PAPER_STAGES[stage] if preset in PAPER_PRESETS else preset)
         values: dict[str, Any] = {**self.sweep.overrides, "data.repeats": ()}
-        values |= {key: v for key, v in row.values.items() if key.startswith(INHERITED[stage])}
+        # Only the keys of a row that shape this stage. The others would only repeat it.
+        keys, reached = settings.described(), STAGES[: STAGES.index(stage) + 1]
+        values |= {
+            k: v for k, v in row.values.items() if k in keys and keys[k].pretraining in reached
+        }
         values |= {**self.stage_overrides.get(stage, {}), "pretrain.stage": stage}
         assert self.sources.images is not None
         settings = config.with_values(settings, values).for_stage()

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import pkgutil
 from collections.abc import Mapping
+from dataclasses import field
 from typing import TYPE_CHECKING, Any
 
 from aiem_jax.errors import AiemError
@@ -66,7 +67,11 @@ def _class_with(shape: tuple[Any, ...], base: type = object) -> Any:
     """A frozen dataclass with the keys that a config file has added."""
     if taken := [name for name, _ in shape if hasattr(base, name) or not name.isidentifier()]:
         raise AiemError(f"a config cannot have a key of its own called {taken[0]!r}")
-    fields = [(name, Any if inner is None else _class_with(inner)) for name, inner in shape]
+    fields = [
+        # They may shape the model, so a sweep's pretraining gets them too.
+        (name, _class_with(inner) if inner else Any, field(metadata={"pretraining": "captions"}))
+        for name, inner in shape
+    ]
     name = "Section" if base is object else base.__name__
     return dataclasses.make_dataclass(name, fields, bases=(base,), frozen=True, kw_only=True)
 

@@ -17,6 +17,7 @@ from aiem_jax.train import logs, workdir
 from aiem_jax.train.checkpoints import Checkpoints
 
 FORMAT, VERSION, DONE = "finished stage", 1, "stage.json"
+# These, in this order, are part of every stored stage's name, so a change would orphan them all.
 SHAPES_EVERY_STAGE = (
     *("seed", "vision.frame_size", "data.repeats", "data.features_per_second"),
     *("time.segment_seconds", "time.frames_per_segment", "time.segments"),

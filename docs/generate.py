@@ -1,0 +1,184 @@
+"""Writes api.md and config.md from the source: `python docs/generate.py`. A test checks them."""
+
+import ast
+import dataclasses
+import functools
+import json
+import re
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import aiem_jax
+from aiem_jax.keys import Invalidates, Key
+from aiem_jax.settings import Settings
+from aiem_jax.systems import registry
+
+DOCS = Path(__file__).parent
+PACKAGE = Path(aiem_jax.__file__).parent
+NOTE = "`python docs/generate.py` writes this page from the source."
+# Public modules, whose `__all__` is described, with the page that explains each.
+MODULES = {"tasks": "tasks.md"}
+WHEN = {
+    Invalidates.NOTHING: "any time",
+    Invalidates.SCORES: "on loading",
+    Invalidates.RESULT: "on resuming",
+    Invalidates.CHECKPOINTS: "",
+}
+
+API = f"""# API reference
+
+Unless a heading names another module, each name is imported from `aiem_jax`.
+[Extending](extending.md) shows them at work. {NOTE}
+"""
+CONFIG = f"""# Config reference
+
+Set a key with `--config.a.b=VALUE`, or in a [config file](extending.md#config-files). The defaults are the
+paper's fine-tuning recipe, and the presets in `configs/` change some of them. {NOTE}
+
+| Changes | Meaning |
+|---|---|
+| (blank) | A run cannot resume with another value. The name of a pretrained model or of a table may change if its content does not. |
+| on resuming | It may change when a run resumes. |
+| on loading | It may also be set for `aiem caption`, `aiem evaluate` and `Captioner.load`. |
+| any time | It says where or how the work is done. Each start uses its own value, and an export does not keep it. |
+| fitted | Training may set it from the data, unless you set it with a flag or in a config file. |
+"""  # noqa: E501
+
+
+@functools.cache
+def source(module: str) -> tuple[ast.Module, list[str]]:
+    path = PACKAGE.joinpath(*module.split(".")[1:])
+    text = (path / "__init__.py" if path.is_dir() else path.with_suffix(".py")).read_text()
+    return ast.parse(text), text.splitlines()
+
+
+def definition(module: str, name: str) -> tuple[Any, list[str]]:
+    """Its node and its file's lines, through any imports. Nothing heavy is imported for it."""
+    tree, lines = source(module)
+    for node in tree.body:
+        if isinstance(node, ast.ImportFrom) and name in [alias.name for alias in node.names]:
+            return definition(node.module or "", name)
+        targets = node.targets if isinstance(node, ast.Assign) else []
+        if name in [getattr(node, "name", ""), *map(ast.unparse, targets)]:
+            return node, lines
+    raise LookupError(f"{module} has no {name}")
+
+
+def comment(node: ast.stmt, lines: list[str]) -> str:
+    """The one after a statement, or else the lines of comment just above it."""
+    if after := lines[(node.end_lineno or 1) - 1].partition("  # ")[2]:
+        return after
+    above: list[str] = []
+    while (line := lines[node.lineno - 2 - len(above)].strip()).startswith("# "):
+        above.insert(0, line[2:])
+    return " ".join(above)
+
+
+def fields_of(node: ast.ClassDef) -> list[ast.AnnAssign]:
+    declared = [entry for entry in node.body if isinstance(entry, ast.AnnAssign)]
+    return [entry for entry in declared if "ClassVar" not in ast.unparse(entry.annotation)]
+
+
+def signature(node: ast.FunctionDef) -> str:
+    if "property" in "".join(map(ast.unparse, node.decorator_list)):
+        return node.name
+    arguments = re.sub(r"^(self|cls)(, )?(/$)?", "", ast.unparse(node.args))
+    result = ast.unparse(node.returns) if node.returns else "None"
+    return f"{node.name}({arguments})" + f" -> {result}" * (result != "None")
+
+
+def describe(module: str, name: str) -> Iterator[str]:
+    node, lines = definition(module, name)
+    yield f"### `{name}`"
+    if isinstance(node, ast.Assign):
+        yield f"`{ast.unparse(node)}`: {comment(node, lines)}".removesuffix(": ")
+        return
+    if isinstance(node, ast.FunctionDef):
+        yield f"```python\n{signature(node)}\n```"
+    yield ast.get_docstring(node) or ""
+    if not isinstance(node, ast.ClassDef):
+        return
+    members = []
+    for entry in fields_of(node) if name != "Settings" else []:  # config.md has its fields
+        members.append(f"- `{ast.unparse(entry)}`: {comment(entry, lines)}".removesuffix(": "))
+    for method in node.body:
+        if isinstance(method, ast.FunctionDef) and re.match("[a-z]|__call__|__init__", method.name):
+            text = " ".join((ast.get_docstring(method) or "").split())
+            if text:
+                members.append(f"- `{signature(method)}`: {text}")
+    yield "\n".join(members)
+
+
+def public_modules() -> dict[str, list[str]]:
+    names = {name: f"aiem_jax.{name}" for name in MODULES}
+    return {
+        name: ast.literal_eval(definition(module, "__all__")[0].value)
+        for name, module in names.items()
+    }
+
+
+def api_page() -> str:
+    parts = [API.strip()]
+    for topic, modules in aiem_jax.PUBLIC.items():
+        parts.append(f"## {topic}")
+        for module, names in modules.items():
+            parts += [part for name in names for part in describe(f"aiem_jax.{module}", name)]
+    for module, names in public_modules().items():
+        parts += [f"## `aiem_jax.{module}`", f"[This page]({MODULES[module]}) explains it."]
+        parts += [part for name in names for part in describe(f"aiem_jax.{module}", name)]
+    return "\n\n".join(filter(None, parts)) + "\n"
+
+
+def meanings(section: Any, prefix: str = "") -> dict[str, str]:
+    """The comment of each key, and the docstring of each section, by dotted name."""
+    found = {}
+    for cls in reversed(type(section).__mro__[:-1]):
+        node, lines = definition(cls.__module__, cls.__name__)
+        found[prefix.rstrip(".")] = ast.get_docstring(node) or ""
+        for entry in fields_of(node):
+            name = ast.unparse(entry.target)
+            if dataclasses.is_dataclass(value := getattr(section, name)):
+                found |= meanings(value, f"{prefix}{name}.")
+            elif text := comment(entry, lines):
+                found[prefix + name] = text
+    return found
+
+
+def key_row(name: str, key: Key, meaning: str) -> str:
+    changes = ", ".join(filter(None, [WHEN[key.invalidates], "fitted" * key.fitted]))
+    return f"| `{name}` | `{json.dumps(key.value)}` | {key.allowed} | {changes} | {meaning} |"
+
+
+def config_page() -> str:
+    keys: dict[str, Key] = {}
+    texts: dict[str, str] = {}
+    for settings in [Settings(), *map(defaults_of, registry.PACKAGES)]:
+        keys |= {name: key for name, key in settings.described().items() if name not in keys}
+        texts = meanings(settings) | texts
+    keys["system"] = dataclasses.replace(keys["system"], choices=tuple(registry.PACKAGES))
+    parts = [CONFIG.strip()]
+    for section in dict.fromkeys(name.rpartition(".")[0] for name in keys):
+        own = [name for name in keys if name.rpartition(".")[0] == section]
+        rows = ["| Key | Default | Allowed | Changes | Meaning |", "|---|---|---|---|---|"]
+        rows += [key_row(name, keys[name], texts.get(name, "")) for name in own]
+        parts += [f"## `{section}`", texts[section]] if section else ["## At the top"]
+        parts.append("\n".join(rows))
+    return "\n\n".join(filter(None, parts)) + "\n"
+
+
+def defaults_of(system: str) -> Settings:
+    """Unchecked, since a system may need other values of the shared keys."""
+    settings = object.__new__(registry.settings_class(system))
+    for entry in dataclasses.fields(settings):
+        object.__setattr__(settings, entry.name, registry.sections()[entry.name])
+    return settings
+
+
+PAGES = {"api.md": api_page, "config.md": config_page}
+
+if __name__ == "__main__":
+    for file, page in PAGES.items():
+        (DOCS / file).write_text(page())
+        print(f"Wrote {DOCS / file}", file=sys.stderr)

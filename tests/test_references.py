@@ -1,0 +1,44 @@
+"""The generated pages are current, and the examples use nothing that they leave out."""
+
+import ast
+import runpy
+from pathlib import Path
+
+import pytest
+
+import aiem_jax
+
+ROOT = Path(__file__).parents[1]
+GENERATE = runpy.run_path(str(ROOT / "docs/generate.py"))
+
+
+@pytest.mark.parametrize("page", GENERATE["PAGES"])
+def test_a_reference_is_what_the_source_gives(page):
+    written = (ROOT / "docs" / page).read_text()
+    assert written == GENERATE["PAGES"][page](), "run `python docs/generate.py`"
+
+
+def test_every_public_name_loads_and_type_checkers_know_it():
+    stub = ast.parse((ROOT / "aiem_jax/__init__.pyi").read_text())
+    imports = [node for node in stub.body if isinstance(node, ast.ImportFrom)]
+    typed = {alias.name: node.module for node in imports for alias in node.names}
+    assert typed == {name: getattr(aiem_jax, name).__module__ for name in aiem_jax.__all__}
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.name)
+def test_an_example_uses_only_documented_names(path):
+    modules = GENERATE["public_modules"]()
+    public = {f"aiem_jax.{name}" for name in [*aiem_jax.__all__, *modules]}
+    public |= {f"aiem_jax.{module}.{name}" for module in modules for name in modules[module]}
+    nodes, bound = list(ast.walk(ast.parse(path.read_text()))), {}
+    for node in nodes:
+        prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+        for alias in node.names if isinstance(node, ast.Import | ast.ImportFrom) else []:
+            bound[alias.asname or alias.name] = prefix + alias.name
+    used = set(bound.values())
+    for node in nodes:
+        owner = bound.get(ast.unparse(node.value)) if isinstance(node, ast.Attribute) else None
+        if owner in ("aiem_jax", *(f"aiem_jax.{module}" for module in modules)):
+            used.add(f"{owner}.{node.attr}")
+    ours = {name for name in used if name.startswith("aiem_jax.")}
+    assert ours and ours <= public
