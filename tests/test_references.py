@@ -30,6 +30,7 @@ def test_an_example_uses_only_documented_names(path):
     modules = GENERATE["public_modules"]()
     public = {f"aiem_jax.{name}" for name in [*aiem_jax.__all__, *modules]}
     public |= {f"aiem_jax.{module}.{name}" for module in modules for name in modules[module]}
+    public |= {f"aiem_jax.config.{name}" for name in aiem_jax.PUBLIC["Configs"]["config"]}
     nodes, bound = list(ast.walk(ast.parse(path.read_text()))), {}
     for node in nodes:
         prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""

@@ -42,7 +42,8 @@ class Job(Protocol):
     def settings(self) -> Settings: ...
 
     @property
-    def objective(self) -> Objective: ...
+    def objective(self) -> Objective:
+        """Has `initial_params(key)` and `loss(params, frozen, batch, key)`."""
 
     @property
     def validates(self) -> bool: ...

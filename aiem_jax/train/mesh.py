@@ -80,6 +80,7 @@ def describe(shape: Sequence[int]) -> str:
 
 
 def make_mesh(shape: Shape) -> Mesh:
+    """Of the first devices, with the sizes of the axes (data, fsdp, tensor)."""
     return Mesh(arrange_devices(shape, jax.devices()[: math.prod(shape)]), MESH_AXES, AUTO)
 
 

@@ -63,6 +63,8 @@ def schedule(train: Train) -> optax.Schedule:
 
 
 def make_optimizer(train: Train) -> optax.GradientTransformation:
+    """AdamW on the schedule of `settings.train`. Vectors do not decay, and it does not clip."""
+
     def decays(params: Params) -> Params:
         return jax.tree.map(lambda array: array.ndim > 1, params)
 

@@ -18,42 +18,42 @@ CONTEXTS = ("location", "local", "global", "uni", "bi", "sentence")
 class Concepts:
     """The predictor of frequent nouns and verbs, which gives the semantic set."""
 
-    count: int = within(1106, 1, 100_000)
+    count: int = within(1106, 1, 100_000)  # the most frequent ones are kept
     instances: int = within(20, 1, 1024)  # segments of an event that are max-pooled
-    width: int = within(1024, 8)
-    step_share: float = within(0.2, 1e-6, 100)
-    rate_share: float = within(1.0, 0)
+    width: int = within(1024, 8)  # of its hidden state
+    step_share: float = within(0.2, 1e-6, 100)  # of train.steps
+    rate_share: float = within(1.0, 0)  # of train.learning_rate
 
 
 @dataclass(frozen=True)
 class Context:
     """The concept-trained LSTM, whose states are the segment-level context."""
 
-    width: int = within(1024, 8)
-    step_share: float = within(0.1, 1e-6, 100)
-    rate_share: float = within(1.0, 0)
+    width: int = within(1024, 8)  # of its hidden state
+    step_share: float = within(0.1, 1e-6, 100)  # of train.steps
+    rate_share: float = within(1.0, 0)  # of train.learning_rate
 
 
 @dataclass(frozen=True)
 class Ranking:
     """The model that scores sliding windows."""
 
-    width: int = within(512, 8)
+    width: int = within(512, 8)  # of its hidden state
     windows: int = within(256, 2, 65_536)  # of each video in a training step
-    candidates: int = within(80, 1, 1024)
+    candidates: int = within(80, 1, 1024)  # the best windows, which the pointer picks from
     nms: float = within(0.8, 0, 1)  # among the candidates
-    step_share: float = within(0.1, 1e-6, 100)
-    rate_share: float = within(1.0, 0)
+    step_share: float = within(0.1, 1e-6, 100)  # of train.steps
+    rate_share: float = within(1.0, 0)  # of train.learning_rate
 
 
 @dataclass(frozen=True)
 class Pointer:
     """The network that picks one candidate after another (ESGN)."""
 
-    width: int = within(512, 8)
-    most_events: int = within(32, 1, 1024)
-    step_share: float = within(0.1, 1e-6, 100)
-    rate_share: float = within(1.0, 0)
+    width: int = within(512, 8)  # of its hidden state
+    most_events: int = within(32, 1, 1024)  # that it picks in a video
+    step_share: float = within(0.1, 1e-6, 100)  # of train.steps
+    rate_share: float = within(1.0, 0)  # of train.learning_rate
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ class Captioner:
 
     width: int = within(1024, 8)  # the LSTM of an intra-event model
     inter_width: int = within(512, 8)  # the LSTMs of an inter-event model
-    embedding: int = within(512, 8)
+    embedding: int = within(512, 8)  # the width of a word
     attended: int = within(32, 1, 1024)  # segments of an event, evenly spread
     neighbours: int = within(8, 1, 256)  # events on each side that event context reaches
 
@@ -72,10 +72,10 @@ class Reinforce:
     """Self-critical training on true events, and then with predicted proposals too."""
 
     meteor: float = within(10.0, 0)  # the rewards' weights; METEOR is from 0 to 1, CIDEr to 10
-    cider: float = within(1.0, 0)
+    cider: float = within(1.0, 0)  # the weight of the CIDEr reward
     step_share: float = within(0.2, 0, 100)  # 0 leaves the stage out
     augmented_share: float = within(0.2, 0, 100)  # the same, for the stage with proposals
-    rate_share: float = within(0.1, 0)
+    rate_share: float = within(0.1, 0)  # of train.learning_rate
     tiou: float = within(0.3, 0, 1)  # a proposal above this takes its best match's caption
 
 
@@ -83,7 +83,7 @@ class Reinforce:
 class Proposals:
     invalidates: ClassVar = SCORES
 
-    method: str = one_of("fusion", "ranking", "pointer")
+    method: str = one_of("fusion", "ranking", "pointer")  # which network chooses, or both
     k: int = within(10, 1, 1024)  # fusion: Algorithm 1 keeps this many at each step
     threshold: float = within(0.7, 0, 1)  # ranking: the score that a proposal needs
 
@@ -94,11 +94,11 @@ class Rerank:
 
     invalidates: ClassVar = SCORES
 
-    keep: int = within(5, 1, 1024)
-    describability: float = within(1.0, 0)
-    position: float = within(0.25, 0)
-    length: float = within(0.25, 0)
-    unique_words: float = within(0.1, 0)
+    keep: int = within(5, 1, 1024)  # proposals of a video
+    describability: float = within(1.0, 0)  # how sure a captioner is of its sentence
+    position: float = within(0.25, 0)  # how usual an event's place in the video is
+    length: float = within(0.25, 0)  # how usual its length is
+    unique_words: float = within(0.1, 0)  # of a caption
 
 
 @dataclass(frozen=True)
@@ -117,7 +117,7 @@ class TwoStage:
     split: str = one_of("official", "enlarged")  # enlarged trains on 80% of --val too
     # Where stages are kept; "" is WORKDIR/stages. Runs can share one
     stages: str = key("", invalidates=NOTHING, shared="stages")
-    dropout: float = within(0.3, 0, 0.9)
+    dropout: float = within(0.3, 0, 0.9)  # in each network but the pointer
     # A caption never repeats so many tokens in a row; 0 is off
     no_repeats: int = within(0, 0, 5, invalidates=SCORES)
     concepts: Concepts = Concepts()
