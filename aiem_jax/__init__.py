@@ -41,10 +41,16 @@ PUBLIC = {
     "The paper's model": {
         "systems.aiem.model": ["Aiem", "Clip"],
         "systems.aiem.objective": ["Captioning", "Prediction"],
-        "nn.layers": ["Transformer"],
+        "nn.layers": ["Transformer", "StackSpec"],
+        "nn.vit": ["Vit", "VitSpec"],
+        "nn.text": ["TextSpec"],
+        "nn.runtime": ["Runtime"],
     },
     "Your own code": {
         "extensions": ["register_loss", "register_module", "register_writer", "MetricWriter"],
+        "backbones.families": ["register_backbone"],
+        "backbones.backbone": ["Backbone"],
+        "backbones.tensors": ["Tensors"],
     },
 }
 _HOMES = {name: home for topic in PUBLIC.values() for home in topic for name in topic[home]}

@@ -1,3 +1,6 @@
+from aiem_jax.backbones.backbone import Backbone as Backbone
+from aiem_jax.backbones.families import register_backbone as register_backbone
+from aiem_jax.backbones.tensors import Tensors as Tensors
 from aiem_jax.config import default_config as default_config
 from aiem_jax.config import load_config as load_config
 from aiem_jax.config import load_settings as load_settings
@@ -12,8 +15,13 @@ from aiem_jax.extensions import register_loss as register_loss
 from aiem_jax.extensions import register_module as register_module
 from aiem_jax.extensions import register_writer as register_writer
 from aiem_jax.metrics.scorer import Scorer as Scorer
+from aiem_jax.nn.layers import StackSpec as StackSpec
 from aiem_jax.nn.layers import Transformer as Transformer
+from aiem_jax.nn.runtime import Runtime as Runtime
 from aiem_jax.nn.sharding import on_mesh as on_mesh
+from aiem_jax.nn.text import TextSpec as TextSpec
+from aiem_jax.nn.vit import Vit as Vit
+from aiem_jax.nn.vit import VitSpec as VitSpec
 from aiem_jax.settings import Settings as Settings
 from aiem_jax.systems.aiem.model import Aiem as Aiem
 from aiem_jax.systems.aiem.model import Clip as Clip

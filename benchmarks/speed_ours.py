@@ -1,6 +1,7 @@
 """This package's side of the speed benchmark. Each function readies a job and returns it."""
 
 import itertools
+import operator
 import tempfile
 import time
 from collections.abc import Callable
@@ -119,7 +120,7 @@ class Training:
                     video,
                     Example(
                         images,
-                        rows.targets._make(a[video % work.videos] for a in rows.targets),
+                        jax.tree.map(operator.itemgetter(video % work.videos), rows.targets),
                         True,
                     ),
                 )

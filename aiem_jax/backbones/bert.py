@@ -8,9 +8,14 @@ from aiem_jax.nn.layers import Params
 from aiem_jax.nn.text import TextEmbedder, TextSpec
 
 BLOCK = BlockNames(
-    *(f"attention.self.{part}" for part in ("query", "key", "value")),
-    *("attention.output.dense", "attention.output.LayerNorm"),
-    *("intermediate.dense", "output.dense", "output.LayerNorm"),
+    q="attention.self.query",
+    k="attention.self.key",
+    v="attention.self.value",
+    out="attention.output.dense",
+    norm_1="attention.output.LayerNorm",
+    up="intermediate.dense",
+    down="output.dense",
+    norm_2="output.LayerNorm",
 )
 
 

@@ -12,8 +12,14 @@ from aiem_jax.nn.text import TextEmbedder, TextSpec
 from aiem_jax.nn.vit import Vit, VitSpec
 
 BLOCK = BlockNames(
-    *(f"self_attn.{part}_proj" for part in ("q", "k", "v", "out")),
-    *("layer_norm1", "mlp.fc1", "mlp.fc2", "layer_norm2"),
+    q="self_attn.q_proj",
+    k="self_attn.k_proj",
+    v="self_attn.v_proj",
+    out="self_attn.out_proj",
+    norm_1="layer_norm1",
+    up="mlp.fc1",
+    down="mlp.fc2",
+    norm_2="layer_norm2",
 )
 _BOTH = {"hidden_act": "quick_gelu", "layer_norm_eps": 1e-5}
 

@@ -10,8 +10,14 @@ from aiem_jax.nn.runtime import Runtime
 from aiem_jax.nn.vit import Vit, VitSpec
 
 BLOCK = BlockNames(
-    *(f"attention.attention.{part}" for part in ("query", "key", "value")),
-    *("attention.output.dense", "norm1", "mlp.fc1", "mlp.fc2", "norm2"),
+    q="attention.attention.query",
+    k="attention.attention.key",
+    v="attention.attention.value",
+    out="attention.output.dense",
+    norm_1="norm1",
+    up="mlp.fc1",
+    down="mlp.fc2",
+    norm_2="norm2",
 )
 
 

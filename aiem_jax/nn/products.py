@@ -21,13 +21,19 @@ def product(subscripts: str, x: jax.Array, y: jax.Array, result: Any = jnp.float
     """
     mesh = jax.sharding.get_abstract_mesh()
     if x.dtype == jnp.bfloat16 and not (mesh.manual_axes or mesh.explicit_axes):
-        return _bind(*subscripts.replace("->", ",").split(","), x, y, jnp.dtype(result))
+        of_x, of_y, of_result = subscripts.replace("->", ",").split(",")
+        return _bind(of_x, of_y, of_result, x, y, jnp.dtype(result))
     # Accelerators round the inputs of a float32 product unless they are told not to.
     precision = None if x.dtype == jnp.bfloat16 else "highest"
     summed_in = jnp.promote_types(x.dtype, result)
     return jnp.einsum(
         subscripts, x, y.astype(x.dtype), precision=precision, preferred_element_type=summed_in
     ).astype(result)
+
+
+def matmul(x: jax.Array, y: jax.Array) -> jax.Array:
+    """`x @ y` of float32 arrays, at full precision on accelerators too."""
+    return jnp.matmul(x, y, precision="highest")
 
 
 _PRODUCT = Primitive("bfloat16_product")

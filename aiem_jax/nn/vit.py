@@ -32,6 +32,8 @@ class VitSpec:
 
 
 class Vit(nn.Module):
+    """A vision transformer. The defaults are those of the paper's frozen tower."""
+
     spec: VitSpec = VitSpec()
     runtime: Runtime = Runtime()
     first_norm: bool = True  # before the first block

@@ -29,11 +29,12 @@ from aiem_jax.settings import Settings
 from aiem_jax.systems.aiem import flops
 from aiem_jax.systems.aiem.batch import Batch
 from aiem_jax.systems.aiem.decoding import Decoding, Weights
-from aiem_jax.text.packing import group_size
+from aiem_jax.text.packing import Balanced, group_size
 from aiem_jax.text.tokens import pack
 from aiem_jax.train import mesh as meshes
 from aiem_jax.train.checkpoints import Saver
 from aiem_jax.train.model_folder import lone_checkpointer
+from aiem_jax.train.spare_memory import memory_limit
 
 STEPS = 10  # that are timed, after one that compiles
 SPOKEN = 13  # tokens in every second segment's target, which is about YouCook2's mean
@@ -58,13 +59,12 @@ class Check:
         settings = settings.override({**TINY, "decoder.name": ""}) if self.tiny else settings
         rows = settings.train.batch_size
         settings = settings.override({"train.batch_size": rows + -rows % count})
-        usable = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", math.inf)
-        usable = min(hosts.gather(usable))
+        usable = min(hosts.gather(memory_limit()))
         topology = Topology(
             self.device, count, usable / (GPU_SHARE if self.device.capability else 1)
         )
         plan = Plan(settings, topology, here=True)
-        if usable == math.inf or plan.memory().total <= topology.usable:
+        if not usable or plan.memory().total <= topology.usable:
             return plan
         if (changes := plan.what_would_fit()) is None:
             raise AiemError(f"the paper's model does not fit in {usable / 1e9:.1f} GB a device")
@@ -149,7 +149,8 @@ class Check:
                 name = hosts.from_first(lambda: f"check-{uuid.uuid4().hex}")
                 folder = files.absolute(self.workdir) / name
                 hosts.on_first(lambda: folder.mkdir(parents=True))
-                cleanup.callback(lambda: hosts.is_first() and files.remove(folder))
+                if hosts.is_first():
+                    cleanup.callback(files.remove, folder)
             else:
                 folder = epath.Path(cleanup.enter_context(tempfile.TemporaryDirectory()))
             if self.workdir or jax.process_count() == 1:
@@ -158,11 +159,12 @@ class Check:
                 saver.wait()
                 saved, restored = self.state, saver.restore(STEPS, self.abstract)
             else:
-                note = ", by each host alone; --workdir tries a folder that they share"
-                saved = jax.device_get(meshes.to_local_device(self.state.params, self.mesh))
-                with lone_checkpointer() as checkpointer:
-                    checkpointer.save(folder / "own", saved)
-                    restored = checkpointer.restore(folder / "own")
+                note = ", by the first host alone; --workdir tries a folder that all share"
+                saved = restored = jax.device_get(meshes.to_local_device(self.state, self.mesh))
+                if hosts.is_first():
+                    with lone_checkpointer() as checkpointer:
+                        checkpointer.save(folder / "own", saved)
+                        restored = checkpointer.restore(folder / "own", item=saved)
             if not all(hosts.gather(bool(_equal(saved, restored)))):
                 raise AiemError(f"a checkpoint in {folder.parent} came back changed")
         size = sum(array.nbytes for array in jax.tree.leaves(saved)) / 1e6
@@ -180,7 +182,7 @@ class Check:
             model.clip_shapes(1, segments),
         )
         lengths = np.tile(self._lengths(), len(devices))
-        rules = Rules(*np.int32(np.broadcast_arrays(0, 0, ids.bins - 1, lengths, lengths)))
+        rules = Rules(*np.array(np.broadcast_arrays(0, 0, ids.bins - 1, lengths, lengths), "i4"))
         inputs = devices.split((clip, model.empty_memory(len(devices), cached=False), rules))
         for _ in range(2):  # the first compiles
             started = time.perf_counter()
@@ -208,7 +210,7 @@ class Check:
             *(np.tile(array, (len(videos), 1)) for array in row),
             prefixes + np.arange(len(targets), dtype="i4"),
         )
-        small = np.ones(shapes.valid.shape, bool), videos, videos >= 0, shapes.targets._make(dealt)
+        small = np.ones(shapes.valid.shape, bool), videos, videos >= 0, Balanced._make(dealt)
         layout = jax.tree.map(lambda _: meshes.batch_sharding(self.mesh), small)
         return Batch(*meshes.place(small, layout), *self._random(shapes[4:6], "batch"))
 
@@ -221,10 +223,9 @@ class Check:
         def draw() -> Any:
             leaves, tree = jax.tree.flatten(shapes)
             keys = jax.random.split(jax.random.key(0), len(leaves))
-            return tree.unflatten(
-                (scale * jax.random.normal(key, a.shape)).astype(a.dtype)
-                for key, a in zip(keys, leaves, strict=True)
-            )
+            pairs = zip(keys, leaves, strict=True)
+            drawn = [(scale * jax.random.normal(key, a.shape)).astype(a.dtype) for key, a in pairs]
+            return jax.tree.unflatten(tree, drawn)
 
         return jax.jit(draw, out_shardings=NamedSharding(self.mesh, spec(*axes)))()
 

@@ -27,9 +27,9 @@ from aiem_jax.systems.aiem.objective import Captioning, Frozen
 from aiem_jax.text.time_tokens import time_format
 from aiem_jax.text.tokens import TokenIds
 from aiem_jax.train.mesh import Shape, abstract_mesh, batch_sharding, make_mesh, mesh_shape
+from aiem_jax.train.spare_memory import BATCHES_AHEAD
 from aiem_jax.train.step import Stepper
 
-BATCHES_AHEAD = 5  # on the device while a step runs: prefetched, or with steps that are queued
 Array: Any = jax.ShapeDtypeStruct
 
 

@@ -9,7 +9,8 @@ import torch
 import transformers
 from PIL import Image
 
-from aiem_jax.backbones import pretrained
+from aiem_jax.backbones import families, pretrained
+from aiem_jax.backbones.dinov2 import Dinov2
 from aiem_jax.backbones.pretrained import load_text, load_vit
 from aiem_jax.backbones.towers import TextEncoder, unit
 from aiem_jax.errors import AiemError
@@ -137,6 +138,26 @@ def test_clips_older_config_sections_count_as_in_transformers(tmp_path):
     assert (
         (stack.width, stack.activation) == (theirs.hidden_size, theirs.hidden_act) == (24, "gelu")
     )
+
+
+def test_a_users_backbone_is_known_once_registered_and_its_version_counts(
+    towers, tmp_path, monkeypatch
+):
+    class Mine(Dinov2):
+        family = "mine"
+
+    monkeypatch.setattr(families, "_added", {})
+    folder = str(shutil.copytree(towers["dinov2"], tmp_path / "mine"))
+    config = Path(folder, "config.json")
+    config.write_text(config.read_text().replace('"dinov2"', '"mine"'))
+    with pytest.raises(AiemError, match=r"no backbone for mine models.*--code"):
+        load_vit(folder)
+    with pytest.raises(AiemError, match="is built in"):
+        families.register_backbone(Dinov2())
+    families.register_backbone(Mine())
+    np.testing.assert_equal(load_vit(folder)[1], load_vit(towers["dinov2"])[1])
+    before, Mine.version = pretrained.identity.__wrapped__(folder), 1
+    assert pretrained.identity.__wrapped__(folder) != before
 
 
 def test_wrong_models_are_named(towers, tmp_path):

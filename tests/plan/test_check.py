@@ -1,11 +1,16 @@
 import os
+import socket
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
+import jax
 import pytest
 
 from aiem_jax.errors import AiemError
 from aiem_jax.plan import check
+from aiem_jax.platform.devices import Device
 
 BARE = "jax,flax,optax,orbax-checkpoint,numpy"
 
@@ -13,7 +18,7 @@ BARE = "jax,flax,optax,orbax-checkpoint,numpy"
 def run_bare(packages, *command, devices=1):
     environment = {**os.environ, "JAX_NUM_CPU_DEVICES": str(devices)}
     words = [sys.executable, "tests/bare.py", packages, *command]
-    return subprocess.run(words, env=environment, capture_output=True, text=True, check=False)
+    return subprocess.run(words, env=environment, capture_output=True, text=True, timeout=600)
 
 
 def test_a_kernel_that_ignores_its_mask_fails_the_check(monkeypatch):
@@ -24,12 +29,38 @@ def test_a_kernel_that_ignores_its_mask_fails_the_check(monkeypatch):
 
 
 @pytest.mark.slow
+def test_on_a_small_gpu_the_check_takes_the_papers_step_in_parts(monkeypatch):
+    card = SimpleNamespace(memory_stats=lambda: {"bytes_limit": 6e9})
+    monkeypatch.setattr(jax, "local_devices", lambda: [card])
+    monkeypatch.setattr(Device, "of", lambda _: Device.named("L4"))
+    made = check.Check()
+    assert "bfloat16, cudnn attention" in made.devices() and made.devices().endswith("to fit")
+    assert made.plan.memory().total < 6e9
+    assert sum(made.plan.parameters.values()) > 180e6
+
+
+@pytest.mark.slow
 def test_the_check_passes_in_a_bare_checkout(tmp_path):
     done = run_bare(BARE, "-m", "aiem_jax", "check", "--workdir", str(tmp_path), devices=2)
     assert done.returncode == 0, done.stderr
     parts = [line.split()[0] for line in done.stdout.splitlines() if not line.startswith(" ")]
     assert parts == ["devices", "attention", "training", "checkpoint", "decoding", "All"]
     assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.slow
+def test_the_check_passes_in_two_processes_that_share_no_folder():
+    with socket.socket() as free:
+        free.bind(("127.0.0.1", 0))
+        flags = ["--coordinator", f"127.0.0.1:{free.getsockname()[1]}", "--processes", "2"]
+    with ThreadPoolExecutor(2) as pool:
+        first, second = pool.map(
+            lambda index: run_bare(BARE, "-m", "aiem_jax", "check", *flags, "--process-id", index),
+            "01",
+        )
+    assert (first.returncode, second.returncode) == (0, 0), first.stderr + second.stderr
+    assert "on 2 process(es)" in first.stdout and first.stdout.endswith("All is well.\n")
+    assert second.stdout == ""
 
 
 @pytest.mark.slow

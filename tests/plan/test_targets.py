@@ -3,17 +3,23 @@
 import dataclasses
 import re
 
+import jax
+import numpy as np
 import pytest
 from etils import epath
 
 from aiem_jax.config import load_settings, preset_names
 from aiem_jax.data.prepare import Dataset, Images
 from aiem_jax.data.splits import Inputs
+from aiem_jax.decode.grammar import Rules
+from aiem_jax.nn.local_devices import LocalDevices, _mapped
 from aiem_jax.plan.estimate import Plan
+from aiem_jax.plan.targets import tracing_for
 from aiem_jax.plan.topology import parse_topology
 from aiem_jax.settings import Settings
 from aiem_jax.sweep import plan as sweeps
 from aiem_jax.sweep.file import load_sweep, sweep_names
+from aiem_jax.systems.aiem.decoding import Decoding, Weights
 from aiem_jax.train.mesh import mesh_shape
 
 SHAPING = ("vision.", "time.", "model.", "decoder.", "compute.", "mesh.", "data.store_tokens")
@@ -54,6 +60,26 @@ def lowered(plan):
 def test_the_papers_step_lowers_for_a_gpu_host_with_cudnn():
     settings = shallow(Settings()).override({"mesh.fsdp": 2, "mesh.tensor": 2})
     assert "cudnn$fmha" in lowered(plan_for(settings, "8xH100", here=True))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("topology", "kernel"), [("8xH100", "cudnn$fmha"), ("v5e-8", "tpu_custom")]
+)
+@pytest.mark.parametrize("live", [False, True])
+def test_the_papers_search_lowers_with_each_targets_kernel(topology, kernel, live):
+    plan, devices = plan_for(shallow(Settings()), topology), LocalDevices(1 if live else None)
+    model, videos, segments = plan.objective.model, len(devices), 1 if live else 16
+    params, phrases = jax.tree.map(
+        lambda array: array.update(sharding=None),
+        (plan.stepper.abstract.params, plan.frozen.phrases),
+    )
+    weights = Weights(params, np.ones(plan.ids.size, bool), phrases)
+    rules = Rules(*np.ones((5, videos * segments), np.int32))
+    rows = model.clip_shapes(videos, segments), model.empty_memory(videos, live), rules
+    with tracing_for(plan.topology.device):
+        traced = _mapped.trace(Decoding(model, plan.ids), devices.mesh, weights, rows)
+    assert kernel in traced.lower(lowering_platforms=(plan.topology.device.platform,)).as_text()
 
 
 def test_in_float32_a_gpu_multiplies_at_full_precision():

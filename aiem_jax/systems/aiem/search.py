@@ -22,7 +22,11 @@ from aiem_jax.text.time_tokens import time_format
 from aiem_jax.text.vocabulary import Vocabulary
 
 STORED_SEGMENTS = 16  # of a stream that are read at once, when its tokens are all there
-ACCELERATOR_SEGMENTS = 128  # that one device takes at once
+
+
+def segments_a_device() -> int:
+    """In one turn of a batched search. A CPU is kept busy by one video."""
+    return 1 if jax.default_backend() == "cpu" else 128
 
 
 class Part(NamedTuple):
@@ -62,9 +66,8 @@ class Search:
         stored = STORED_SEGMENTS if streams else self.time.segments
         self.segments = 1 if live and self.time.online else stored  # of a part
         self.images = self.segments * self.model.settings.images_per_segment
-        self.slots = len(devices)
-        if batched and jax.default_backend() != "cpu":
-            self.slots *= math.ceil(ACCELERATOR_SEGMENTS / self.segments)
+        each = math.ceil(segments_a_device() / self.segments) if batched else 1
+        self.slots = each * len(devices)
         cached = streams or self.segments < self.time.segments
         self.memory = self.empty = devices.split(self.model.empty_memory(self.slots, cached))
 
@@ -134,7 +137,7 @@ class Search:
         images = len(footage.pooled)
         for array, rows in zip(clip, (*footage, True), strict=True):
             if array is not None:
-                array[slot].reshape(self.images, *array.shape[3:])[:images] = rows  # type: ignore[index]
+                array[slot].reshape(self.images, *array.shape[3:])[:images] = rows
 
     def _numbers(self, part: Part) -> range:
         """The part's segments that are inside the video, and have a target."""
@@ -164,6 +167,8 @@ class Search:
 
     def _hypotheses(self, beams: Beams, segment: int, duration: float) -> Iterator[Hypothesis]:
         eos = self.vocabulary.ids.eos
+        if not self.model.settings.decode.pool_beams:  # the search left the others unfinished
+            beams = Beams(*(array[:1] for array in beams))
         for tokens, log_probs, score in zip(*(array.tolist() for array in beams), strict=True):
             if score > IMPOSSIBLE / 2 and tokens[0] != eos:
                 read = segment, duration, self.times, self.vocabulary

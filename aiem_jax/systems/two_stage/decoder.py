@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from aiem_jax.decode.beam_search import IMPOSSIBLE, Beams, beam_search
+from aiem_jax.nn.products import matmul
 from aiem_jax.nn.sharding import constrain
 from aiem_jax.systems.two_stage.layers import State, lstm_step
 from aiem_jax.text.tokens import TokenIds
@@ -35,24 +36,24 @@ class Decoder(NamedTuple):
 
     def advance(self, state: State, word_gates: jax.Array) -> tuple[State, jax.Array]:
         """word_gates [B, N, 4H] -> the next state, and [B, N, 2H] for `logits`."""
-        query = constrain(state.hidden @ self.query, "batch")
+        query = constrain(matmul(state.hidden, self.query), "batch")
         mixed = constrain(jnp.tanh(self.keys[:, None] + query[:, :, None]), "batch")
         attention = jax.nn.softmax((mixed * self.relevance).sum(-1))
         seen = (attention[..., None] * self.memory[:, None]).sum(2)
-        recurrent = jnp.concatenate([state.hidden, seen], -1) @ self.recurrent
+        recurrent = matmul(jnp.concatenate([state.hidden, seen], -1), self.recurrent)
         state = lstm_step(state.cell, word_gates + self.context[:, None] + recurrent)
         return state, jnp.concatenate([state.hidden, seen], -1)
 
     def logits(self, outputs: jax.Array) -> jax.Array:
-        return (outputs @ self.output) @ self.embedding.T + self.bias
+        return matmul(matmul(outputs, self.output), self.embedding.T) + self.bias
 
     def next_logits(self, state: State, tokens: jax.Array) -> tuple[jax.Array, State]:
-        state, outputs = self.advance(state, self.embed(tokens) @ self.from_word)
+        state, outputs = self.advance(state, matmul(self.embed(tokens), self.from_word))
         return self.logits(outputs), state
 
     def forced(self, embedded: jax.Array) -> jax.Array:
         """Known words [B, L, E] -> [B, L, 2H]"""
-        gates = (embedded @ self.from_word).swapaxes(0, 1)[:, :, None]
+        gates = matmul(embedded, self.from_word).swapaxes(0, 1)[:, :, None]
         return jax.lax.scan(self.advance, self.start(1), gates)[1][:, :, 0].swapaxes(0, 1)
 
 

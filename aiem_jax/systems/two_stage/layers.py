@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from aiem_jax.nn.layers import Dense, weight
+from aiem_jax.nn.products import matmul
 from aiem_jax.nn.sharding import constrain
 
 Loss = tuple[jax.Array, jax.Array]  # summed over a batch, and how many things were summed
@@ -47,7 +48,7 @@ class Lstm(nn.Module):
         valid = jnp.ones(x.shape[:2], bool) if valid is None else valid
 
         def step(state: State, inputs: tuple[jax.Array, jax.Array]) -> tuple[State, jax.Array]:
-            new = lstm_step(state.cell, inputs[0] + state.hidden @ recurrent)
+            new = lstm_step(state.cell, inputs[0] + matmul(state.hidden, recurrent))
             new = jax.tree.map(lambda a, b: jnp.where(inputs[1][:, None], a, b), new, state)
             return new, new.hidden
 

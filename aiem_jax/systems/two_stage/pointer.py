@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from aiem_jax.nn.layers import Dense
+from aiem_jax.nn.products import matmul
 from aiem_jax.systems.two_stage.layers import Loss, Lstm
 from aiem_jax.systems.two_stage.ranking import Candidates
 from aiem_jax.systems.two_stage.segments import Segments, padded
@@ -50,7 +51,7 @@ class Pointer(nn.Module):
 
         # [B, S + 1, M]: the pick before each step. The first step has none.
         before = jnp.pad(jax.nn.one_hot(picked, embedded.shape[1]), [(0, 0), (1, 0), (0, 0)])
-        states = Lstm(width, name="decoder")(before @ embedded, first=overview)
+        states = Lstm(width, name="decoder")(matmul(before, embedded), first=overview)
         last = jnp.einsum("bsm,bme->bse", before, choices.spans, precision="highest")[:, :, None]
         spans = choices.spans[:, None]
         distances = jnp.arcsinh(jnp.concatenate([spans[..., :1] - last[..., 1:], spans - last], -1))

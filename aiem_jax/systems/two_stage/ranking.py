@@ -46,7 +46,12 @@ class Ranker(nn.Module):
         content = Dense(self.width, name="content")(dropout(self, rows, self.dropout))
         states = jax.nn.relu(content + Dense(self.width, name="change")(4 * _cosines(rows) - 2))
         present = (rows != 0).any(-1)[:, None, None]
-        pooled = jnp.einsum("bwpt,bth->bwph", _regions(windows, rows.shape[1]) * present, states)
+        pooled = jnp.einsum(
+            "bwpt,bth->bwph",
+            _regions(windows, rows.shape[1]) * present,
+            states,
+            precision="highest",
+        )
         hidden = Dense(self.width, name="regions")(pooled.reshape(*windows.shape[:2], -1))
         hidden = jax.nn.relu(hidden + Dense(self.width, name="place")(places))
         hidden = jax.nn.relu(Dense(self.width, name="hidden")(hidden))

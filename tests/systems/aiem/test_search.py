@@ -15,8 +15,8 @@ from tests.tiny_model import random_index, random_params, tiny_model
 DURATIONS = [70, 3, 0.1, 40, 9, 33, 12, 5, 64.5, 20, 7]  # more than the devices, and unequal
 
 
-def trained(variant, seed=0):
-    model, ids = tiny_model(variant, model__segment_layers=1, decode__beams=2)
+def trained(variant, seed=0, **overrides):
+    model, ids = tiny_model(variant, model__segment_layers=1, decode__beams=2, **overrides)
     words = np.arange(ids.size) < ids.text
     assets = SimpleNamespace(
         settings=model.settings,
@@ -36,8 +36,16 @@ def videos(model):
         yield str(number), Encoded(Footage(pooled, tokens if sizes.patches else None), duration)
 
 
-@pytest.mark.parametrize("variant", [pytest.param("video", marks=pytest.mark.slow), "stream"])
-def test_all_devices_give_one_devices_results_and_compile_once(variant, monkeypatch):
+@pytest.mark.parametrize(
+    ("variant", "segments"),
+    [
+        ("stream", 1),
+        pytest.param("stream", 32, marks=pytest.mark.slow),
+        pytest.param("video", 12, marks=pytest.mark.slow),
+    ],
+)
+def test_all_devices_give_one_devices_results_and_compile_once(variant, segments, monkeypatch):
+    monkeypatch.setattr("aiem_jax.systems.aiem.search.segments_a_device", lambda: segments)
     model, used, run = trained(variant), [], LocalDevices.map
 
     def watched(*arguments):
@@ -67,6 +75,12 @@ def test_all_devices_give_one_devices_results_and_compile_once(variant, monkeypa
 
 def spoken(hypotheses):
     return [[dataclasses.astuple(event)[:3] for event in beam.events] for beam in hypotheses]
+
+
+def test_beams_that_the_search_left_unfinished_are_not_read():
+    model = trained("stream", decode__pool_beams=False)
+    found = dict(model.search(videos(model), floor=0))
+    assert {len(segment.hypotheses) for own in found.values() for segment in own} == {1}
 
 
 def test_one_search_at_a_low_floor_serves_every_higher_threshold():
