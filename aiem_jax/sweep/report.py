@@ -12,6 +12,7 @@ from typing import Any
 
 from etils import epath
 
+from aiem_jax.annotations.tables import as_text_cell
 from aiem_jax.platform import files, outputs
 from aiem_jax.sweep.file import Row
 from aiem_jax.sweep.plan import Plan, Point
@@ -169,8 +170,8 @@ def _plain(text: str) -> str:
 
 def _csv(rows: Iterable[Sequence[Any]]) -> str:
     def cell(value: Any) -> Any:
-        if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")):
-            return f"'{value}"  # or a spreadsheet would run it as a formula
+        if isinstance(value, str):
+            return as_text_cell(value)
         return round(value, 4) if isinstance(value, float) else value
 
     text = io.StringIO()
