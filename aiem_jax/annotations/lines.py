@@ -32,7 +32,7 @@ def read_lines(text: str, name: str, own_id: str) -> Contents | None:
         return by_file_name("ELAN's export", name, _elan(text, name, own_id))
     if _TEXT.fullmatch(first) or _TEXT.fullmatch(second):
         return by_file_name("aiem's text", name, _text(text, name, own_id))
-    if _CHAPTER.fullmatch(first):
+    if _CHAPTER.fullmatch(first) and re.match("[0:]+ ", first):  # and no title such as 9:30 walk
         marks = ((parse_seconds(m[1]), m[2]) for m in _matches(text, name, _CHAPTER, "0:00 TITLE"))
         return contents("chapters", name, [(own_id, None, until_the_next(marks))])
     return None

@@ -44,8 +44,8 @@ def check_times(name: str, videos: Sequence[Timed], for_training: bool) -> None:
     faults = defaultdict(list)
     for id, events, duration in videos:
         for event in events:
-            if fault := _fault(event, duration):
-                faults[fault].append(id)
+            if found := _fault(event, duration):
+                faults[found].append(id)
     total = sum(len(events) for _, events, _ in videos)
     lost = sum(len(ids) for (_, fate), ids in faults.items() if fate == "left out")
     if for_training and (2 * lost > total or not total):

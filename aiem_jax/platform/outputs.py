@@ -36,7 +36,7 @@ def check_files(
 
     An input is known under any name or link. A folder among them stands for the files below it.
     """
-    paths = list(dict.fromkeys(map(os.fspath, targets)))
+    paths = list(dict.fromkeys(os.fspath(target) for target in targets))
     for path in paths:
         check_writable(path)
     existing = [path for path in paths if not is_stream(path) and resolved(path).exists()]

@@ -63,10 +63,11 @@ def csv_row(name: str, event: Event) -> str:
     sentence = as_text_cell(one_line(event.sentence)) or NO_TEXT
     row = io.StringIO()
     # Where the locale's separator is not the comma, bare text could split into a formula.
-    quoting = csv.QUOTE_ALL if re.search(r"[;\t\r]", name + sentence) else csv.QUOTE_MINIMAL
-    csv.writer(row, quoting=quoting, lineterminator="\n").writerow(
-        [as_text_cell(name), start, end, sentence]
+    quoted = re.search(r"[;\t\r]", name + sentence)
+    writer = csv.writer(
+        row, quoting=csv.QUOTE_ALL if quoted else csv.QUOTE_MINIMAL, lineterminator="\n"
     )
+    writer.writerow([as_text_cell(name), start, end, sentence])
     return row.getvalue()
 
 
