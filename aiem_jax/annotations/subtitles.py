@@ -40,13 +40,17 @@ def read_subtitles(text: str, name: str) -> tuple[str, list[Event]]:
 
 
 def _cues_only(text: str, format: str) -> str:
-    """pysubs2 would take WebVTT's notes, cue names and word timings for a cue's text."""
+    """pysubs2 would take WebVTT's notes, cue names and word timings for a cue's text.
+
+    It also drops a number that ends a cue, as the next one's, so each cue is followed by one.
+    """
     text = re.sub(r"\n{3,}", "\n\n", text)
     if format == "srt":
-        return text
+        return text.rstrip() + "\n\n0\n"
     text = re.sub(r"<[\d:.]+>", "", text).replace("\\", "&#92;")
     blocks = (block for block in text.split("\n\n") if "-->" in block)
-    return "\n\n".join(block[block.rfind("\n", 0, block.index("-->")) + 1 :] for block in blocks)
+    cues = (block[block.rfind("\n", 0, block.index("-->")) + 1 :] for block in blocks)
+    return "".join(f"{cue.rstrip()}\n\n0\n" for cue in cues)
 
 
 def _plain(text: str, format: str) -> str:

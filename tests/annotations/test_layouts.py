@@ -113,6 +113,12 @@ def test_every_layout_gives_the_same_events(tmp_path, name, ending):
     assert read(tmp_path / name) == {"pot": EVENTS}
 
 
+@pytest.mark.parametrize(("name", "text"), [("a.srt", SRT), ("a.vtt", VTT)])
+def test_a_cue_may_end_in_a_number(tmp_path, name, text):
+    (tmp_path / name).write_text(text.replace("leek", "leek\n7").replace("soup", "soup\n8"))
+    assert [event.sentence for event in read(tmp_path / name)["a"]] == [f"{CUT} 7", f"{STIR} 8"]
+
+
 def test_a_folder_of_subtitles_is_named_by_video(tmp_path):
     (tmp_path / "day2").mkdir()
     names = {"a.en.srt": SRT, "day2/a.vtt": VTT, "my.cat.srt": SRT, "a.info.json": "{}"}
