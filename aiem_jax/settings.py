@@ -47,13 +47,17 @@ class Time:
     # video: times are shares of a known duration; stream: they count back from the present
     format: str = one_of("video", "stream")
     online: bool = True  # video: False is the global model, with one target for the whole video
-    frames_per_segment: int = within(9, 1, 256)  # evenly spaced; times are as fine as the frames
-    segments: int = within(16, 1, 1024)  # video: of the whole video; stream: of a training crop
+    frames_per_segment: int = within(
+        9, 1, 256, fitted=True
+    )  # evenly spaced; times are as fine as the frames
+    # video: of the whole video; stream: of a training crop
+    segments: int = within(16, 1, 1024, fitted=True)
     bins: int = within(32, 2, 4096)  # video: over the duration; stream: coarse, before the window
-    segment_seconds: float = within(2.0, 0.1, 600)  # stream: a segment's length
-    window: int = within(16, 1, 1024)  # stream: segments attended to, and timed to the frame
+    segment_seconds: float = within(2.0, 0.1, 2048, fitted=True)  # stream: a segment's length
+    # stream: the segments that a model looks back over, in which starts are timed to the frame
+    window: int = within(16, 1, 1024, fitted=True)
     fit_window: bool = True  # stream: lengthen the window and the crop if training events are long
-    horizon_seconds: float = within(900.0, 1, 86400)  # stream: the longest event
+    horizon_seconds: float = within(900.0, 1, 604_800, fitted=True)  # stream: the longest event
 
     @property
     def frame_seconds(self) -> float:
@@ -128,6 +132,8 @@ class Data:
     store_tokens: bool = True  # False runs the ViT inside each step instead
     repeats: tuple[int, ...] = ()  # passes over each training file in an epoch; () is one each
     # stream: crops play up to this much faster or slower
+    # Without --val, this share of the training videos validates. 0 trains on all that --train has
+    hold_out: float = within(0.15, 0, 0.5)
     speed_change: float = within(1.0, 1, 4, pretraining="simulated")
     features_per_second: float = within(0.0, 0)  # for feature files with no annotated duration
     feature_rows: str = one_of("auto", "first", "second")  # the axis of feature arrays that is time
@@ -163,7 +169,7 @@ class Train:
 
     invalidates: ClassVar = RESULT
 
-    steps: int = within(20_000, 1)  # updates of the weights
+    steps: int = within(20_000, 1, fitted=True)  # updates of the weights
     batch_size: int = within(16, 1, invalidates=CHECKPOINTS)  # videos a step, over all hosts
     accumulate: int = within(1, 1, invalidates=NOTHING)  # a batch is taken in this many parts
     learning_rate: float = within(1e-4, 0)  # at its peak
@@ -212,9 +218,14 @@ class Decode:
     invalidates: ClassVar = SCORES
 
     beams: int = within(6, 1, 64)  # of the beam search
-    pool_beams: bool = True  # take events from every beam, not only the best
-    nms: float = within(0.7, 0, 1)  # an event above this tIoU with a kept one is dropped
-    silence: float = within(0.5, 0, 1, fitted=True)  # a segment this likely to be empty is empty
+    # A beam's log-probability is divided by its length to this power; 0 favours short ones
+    length_penalty: float = within(1.0, 0, 2)
+    pool_beams: bool = key(True, fitted=True)  # take events from every beam, not only the best
+    # An event that overlaps a kept one by more is dropped: by tIoU, or in system=spans by the
+    # share of the shorter one
+    nms: float = within(0.7, 0, 1, fitted=True)
+    # Higher says more: an event needs a probability or score above 1 minus this
+    silence: float = within(0.5, 0, 1, fitted=True)
 
 
 @dataclass(frozen=True)

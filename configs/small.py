@@ -1,21 +1,18 @@
-"""For a laptop and any videos: DINOv2-small on two frames a second, and a small live model."""
+"""For a laptop and any videos: scores whole spans as the video plays, and words the best ones.
+
+Training fits the frame rate, the window, the delay and the steps to the data.
+"""
 
 from ml_collections import ConfigDict
 
-from aiem_jax.config import default_config
+from aiem_jax.config import load_config
 
 
 def get_config() -> ConfigDict:
-    config = default_config()
-    config.vision.update(name="facebook/dinov2-small", frame_size=112, grid=1, tokens="pooled")
-    config.time.update(format="stream", segment_seconds=2.0, frames_per_segment=4, segments=20)
-    config.model.update(width=192, heads=4, mlp_width=512, queries=0, segment_layers=3)
-    config.model.update(similarity_lags=8, point_at_frames=True, read_spans=True)
-    config.model.update(dropout=0.1, input_dropout=0.3)
-    config.decoder.update(name="", layers=2, vocabulary_size=2048)
-    config.retrieval.update(embedder="sentence-transformers/all-MiniLM-L6-v2", phrase_tokens=4)
-    config.data.update(speed_change=1.5, readers=1)
-    config.train.update(steps=1200, batch_size=8, learning_rate=1e-3, warmup_steps=100)
-    config.train.update(weight_decay=0.1, checkpoint_every=200, validate_every=400)
-    config.decode.update(pool_beams=False)
+    config = load_config("aiem_small")
+    config.system = "spans"
+    config.model.update(queries=0, input_dropout=0.3)
+    config.retrieval.update(fusion_k=64, chance=0.8)
+    config.train.update(learning_rate=3e-3, warmup_steps=50, validate_every=2000)
+    config.decode.update(beams=4, silence=0.7, nms=0.4)
     return config

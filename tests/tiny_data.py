@@ -14,8 +14,11 @@ COLOURS = {
     "yellow": (230, 230, 30),
 }
 
-# Overrides of `small`. Without retrieval, and on features, it needs no pretrained model.
+# Overrides of `aiem_small`. Without retrieval, and on features, it needs no pretrained model.
 STREAM = {
+    "model.queries": 0,
+    "model.point_at_frames": True,
+    "model.read_spans": True,
     "vision.frame_size": 16,
     "time.segments": 4,
     "time.window": 4,
@@ -44,6 +47,8 @@ PAPER = {
     "time.bins": 16,
     "model.heads": 4,
     "model.queries": 3,
+    "model.point_at_frames": False,
+    "model.read_spans": False,
     "model.reducer_layers": 1,
     "model.similarity_lags": 0,
     "train.batch_size": 8,
@@ -92,7 +97,7 @@ def write_dataset(folder, train=8, val=3, videos=True):
     return folder
 
 
-def train_command(data, workdir, values, preset="small", inputs="videos", val=True):
+def train_command(data, workdir, values, preset="aiem_small", inputs="videos", val=True):
     """The words after `aiem`."""
     words = ["train", "--config", preset, "--workdir", workdir, f"--{inputs}", data / inputs]
     words += ["--train", data / "train.json", *(["--val", data / "val.json"] if val else [])]

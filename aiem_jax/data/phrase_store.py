@@ -3,7 +3,7 @@
 import dataclasses
 import logging
 import zlib
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 
 import numpy as np
 from etils import epath
@@ -16,7 +16,7 @@ from aiem_jax.data.splits import Item
 from aiem_jax.data.token_store import TokenStore
 from aiem_jax.errors import AiemError
 from aiem_jax.events import spans_of
-from aiem_jax.phrases.corpus import collect
+from aiem_jax.phrases.corpus import Phrase, collect
 from aiem_jax.phrases.retrieval_map import fit_maps
 from aiem_jax.phrases.rules import action_phrases
 from aiem_jax.phrases.table import PhraseTable
@@ -43,17 +43,31 @@ def phrase_table(
     ]
     if not captions:
         raise AiemError("every training video is also a validation video: hold some out")
-    folder = store / "phrases" / files.digest(VERSION, captions, settings.max_phrases, identity)
+
+    def embed() -> PhraseTable:
+        written = ((video, action_phrases(sentence)) for video, sentence in captions)
+        phrases = collect(written, settings.max_phrases)
+        log.info("Embedding %d action phrases", len(phrases))
+        encoder = TextEncoder.load(settings.embedder)
+        return PhraseTable.embed(phrases, encoder, (video for video, _ in captions))
+
+    return _stored(store, files.digest(VERSION, captions, settings.max_phrases, identity), embed)
+
+
+def embedded(phrases: Sequence[Phrase], embedder: str, store: epath.Path) -> PhraseTable:
+    """A table of exactly these."""
+    name = files.digest(VERSION, list(map(vars, phrases)), pretrained.identity(embedder))
+    return _stored(store, name, lambda: PhraseTable.embed(phrases, TextEncoder.load(embedder)))
+
+
+def _stored(store: epath.Path, name: str, embed: Callable[[], PhraseTable]) -> PhraseTable:
+    folder = store / "phrases" / name
     note = folder.with_suffix(".json")
 
     def make() -> None:
         if not _is_sound(folder, note):
             files.remove(folder)
-            written = ((video, action_phrases(sentence)) for video, sentence in captions)
-            phrases = collect(written, settings.max_phrases)
-            log.info("Embedding %d action phrases", len(phrases))
-            encoder = TextEncoder.load(settings.embedder)
-            PhraseTable.embed(phrases, encoder, (video for video, _ in captions)).save(folder)
+            embed().save(folder)
             checksums.write_note(note, _digest(PhraseTable.load(folder)))
 
     hosts.on_first(make)
@@ -81,7 +95,10 @@ def subsample(table: PhraseTable, share: float, seed: int) -> PhraseTable:
     if share == 1:
         return table
     drawn = np.random.default_rng(seed).permutation(len(table.phrases))
-    rows = np.sort(drawn[: max(1, round(share * len(drawn)))])
+    return subset(table, np.sort(drawn[: max(1, round(share * len(drawn)))]).tolist())
+
+
+def subset(table: PhraseTable, rows: Sequence[int]) -> PhraseTable:
     phrases = [table.phrases[row] for row in rows]
     return dataclasses.replace(table, phrases=phrases, embeddings=table.embeddings[rows])
 

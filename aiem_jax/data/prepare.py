@@ -9,11 +9,12 @@ from etils import epath
 
 from aiem_jax.backbones import pretrained
 from aiem_jax.data import feature_rows, splits
+from aiem_jax.data.holding_out import separate
 from aiem_jax.data.order import Order
 from aiem_jax.data.reads import Reads
 from aiem_jax.data.splits import AnnotationFile, Inputs, Item
 from aiem_jax.data.token_store import Entry, TokenStore
-from aiem_jax.errors import AiemError, some_of
+from aiem_jax.errors import AiemError
 from aiem_jax.events import Event
 from aiem_jax.platform import files, hosts
 from aiem_jax.settings import Settings
@@ -122,9 +123,7 @@ def gather(
     sources = [[item for item in source if item.id in entries] for source in sources]
     references = [{name: own[name] for name in own if name in entries} for own in references]
     references = [own for own in references if own]
-    trained_on = {item.id for source in sources for item in source}
-    if both := sorted({name for videos in references for name in videos} & trained_on):
-        log.warning("%d validation videos are also trained on: %s", len(both), some_of(both))
+    sources, references = separate(sources, references, entries, settings.data.hold_out)
     return Gathered(store, tokens, entries, sources, references, reads)
 
 

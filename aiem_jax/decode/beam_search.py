@@ -77,13 +77,15 @@ def beam_search(
     beams: int,
     length: int,
     finish_all: bool,
+    length_penalty: float = 0.0,
     rules: Any = None,
     add_slots: Callable[[Any, int], Any] | None = None,
     late_group: int = 1 << 30,
 ) -> Beams:
     """Searches the rows that are `active` [rows]; the others come back as a lone EOS.
 
-    A score only falls as a hypothesis grows, so once the best one has finished nothing can
+    Hypotheses are ranked by their score over their length to the power `length_penalty`. Without
+    that, a score only falls as a hypothesis grows, so once the best one has finished nothing can
     overtake it. The search then stops, unless `finish_all` asks for every beam.
 
     The cache has length x beams slots, or starts with none if `add_slots` can lengthen it. It then
@@ -92,7 +94,7 @@ def beam_search(
 
     def unfinished(search: _Search) -> jax.Array:
         growing = (search.latest[..., 1] != eos) & (search.found.scores > IMPOSSIBLE / 2)
-        return growing.any(1) if finish_all else growing[:, 0]
+        return growing.any(1) if finish_all or length_penalty else growing[:, 0]
 
     def grow(stop: int, state: tuple[jax.Array, _Search]) -> tuple[jax.Array, _Search]:
         position, (found, latest, ancestry, cache, rules) = state
@@ -107,11 +109,12 @@ def beam_search(
         finished = (last == eos).reshape(-1, 1)
         offers = jnp.where(finished, jnp.where(jnp.arange(beams) == 0, 0.0, IMPOSSIBLE), offers)
         words = jnp.where(finished, eos, words)
-        totals = (found.scores.reshape(-1, 1) + offers).reshape(rows, -1)
-        scores, chosen = jax.lax.top_k(totals, beams)
+        totals = found.scores.reshape(-1, 1) + offers
+        lengths = 1 + (found.tokens != eos).sum(-1).reshape(-1, 1)
+        _, chosen = jax.lax.top_k((totals / lengths**length_penalty).reshape(rows, -1), beams)
 
         row, parent = jnp.arange(rows)[:, None], chosen // beams
-        word, offer = (array.reshape(rows, -1)[row, chosen] for array in (words, offers))
+        word, offer, scores = (a.reshape(rows, -1)[row, chosen] for a in (words, offers, totals))
         found = Beams(
             found.tokens[row, parent].at[:, :, position].set(word),
             found.log_probs[row, parent].at[:, :, position].set(offer),

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 ORDERS = 4
-_SIGMA = 6.0
+LENGTH_SIGMA = 6.0
 
 Ngram = tuple[str, ...]
 
@@ -40,7 +40,7 @@ def bleu4(pairs: Iterable[tuple[str, str]]) -> float:
 def length_penalty(hypothesis: str, reference: str) -> float:
     """CIDEr-D's factor, from 1 for equal lengths down to 0. The original counts bigrams."""
     gap = ngrams(hypothesis)[1].total() - ngrams(reference)[1].total()
-    return math.exp(-(gap**2) / (2 * _SIGMA**2))
+    return math.exp(-(gap**2) / (2 * LENGTH_SIGMA**2))
 
 
 class Cider:

@@ -13,7 +13,11 @@ FORMER_NAMES = {"two-stage model": "AIEM model"}
 
 
 def _settings_1(settings: Manifest) -> Manifest:
-    return settings | {"preset": None}  # it was not recorded
+    return settings | {
+        "preset": None,  # it was not recorded
+        "data": settings["data"] | {"hold_out": 0.0},
+        "decode": settings["decode"] | {"length_penalty": 0.0},
+    }
 
 
 def _model_1(manifest: Manifest) -> Manifest:

@@ -19,6 +19,7 @@ if TYPE_CHECKING:  # reading a config imports no JAX
 # Each package has `SETTINGS` in its settings.py, and `SYSTEM` in its system.py.
 PACKAGES = {
     "aiem": "aiem_jax.systems.aiem",
+    "spans": "aiem_jax.systems.spans",
     "two_stage": "aiem_jax.systems.two_stage",
 }
 
@@ -49,6 +50,11 @@ def sections() -> dict[str, Any]:
 
 def settings_from(values: Mapping[str, Any]) -> Settings:
     """From nested values. Other systems' sections are left out, and unknown ones are the user's."""
+    if values.get("system") == "spans" and values["pretrain"]["stage"] != "none":
+        values = {
+            **values,
+            "system": "aiem",
+        }  # the stages are the paper's, and it takes their decoder
     cls: Any = settings_class(values.get("system", Settings.system))
     known = {entry.name for entry in dataclasses.fields(cls)}
     own = {name: value for name, value in values.items() if name not in sections()}

@@ -24,7 +24,7 @@ from aiem_jax.nn.layers import Params
 from aiem_jax.nn.vit import VitSpec
 from aiem_jax.platform import files, hosts
 from aiem_jax.settings import Settings
-from aiem_jax.train import logs, model_folder, workdir
+from aiem_jax.train import logs, model_folder, verdict, workdir
 from aiem_jax.train.blank_store import blank
 from aiem_jax.train.lock import locked
 from aiem_jax.train.loop import Job
@@ -186,6 +186,7 @@ def _prepare(system: System, trains: bool) -> Run:
         return Run(system, system.prepare_images(dataset), None)
 
     def before_encoding(items: Sequence[Item]) -> Settings:
+        verdict.warn_if_few(items)
         if not system.resumes:
             _fit(system, system.fit_before_encoding(items))
         return for_store(system.settings)
@@ -211,7 +212,9 @@ def _fit(system: System, values: Values) -> None:
 
 def _conclude(run: Run, validation: logs.Validation) -> None:
     """The last word of a run that was validated, on the first host."""
-    log.info("The exported model's validation: %s", validation)
+    assert run.data is not None
+    system = run.system
+    verdict.report(validation, run.data, run.prepared.references, system.scorer, system.folder)
 
 
 def _frozen_vit(assets: StoredAssets, run: epath.Path) -> tuple[VitSpec, Params] | None:

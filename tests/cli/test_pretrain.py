@@ -25,10 +25,10 @@ def weights(run):
 @pytest.mark.parametrize(
     "words, message",
     [
-        ("--config small --images photos", "--images is for pretraining"),
+        ("--config aiem_small --images photos", "--images is for pretraining"),
         ("--config caption_pretrain --images photos --val a.json", "takes no --train or --val"),
         ("--config caption_pretrain --videos clips --train a.json", "reads --images"),
-        ("--config small --videos clips", "--train FILE is required"),
+        ("--config aiem_small --videos clips", "--train FILE is required"),
         ("--config simulated_pretrain --images photos --config.time.segments=8", "at least twice"),
     ],
 )
@@ -67,7 +67,7 @@ def test_small_learns_from_a_pool_and_then_captions_a_real_video(tmp_path, tower
     tiny = stream_config(towers) | {"time.segments": 8, "model.input_dropout": 0}
     long = {"train.steps": 400, "train.learning_rate": 5e-3, "train.log_every": 50}
     long |= {"train.checkpoint_every": 400, "pretrain.stage": "simulated"}
-    assert pretrain("small", photos, first, tiny | long) == 0
+    assert pretrain("aiem_small", photos, first, tiny | long) == 0
     assert "unusable samples since step 0" in capsys.readouterr().err
 
     # It has seen no video, and yet names the colours of one.

@@ -50,7 +50,14 @@ def test_a_sweep_by_index_and_then_in_sequence(tmp_path, data, towers, capsys, m
     (tmp_path / "mine.py").write_text(SWEEP)
     values = stream_config(towers) | {"train.steps": 60, "train.learning_rate": 5e-3}
     values |= {"train.validate_every": 60, "train.checkpoint_every": 60}
-    words = ["sweep", tmp_path / "mine.py", "--config", "small", "--workdir", tmp_path / "work"]
+    words = [
+        "sweep",
+        tmp_path / "mine.py",
+        "--config",
+        "aiem_small",
+        "--workdir",
+        tmp_path / "work",
+    ]
     words += ["--videos", data / "videos", "--train", data / "train.json"]
     words += ["--val", data / "val.json", "--images", write_folder(tmp_path / "photos")]
     words += ["--tables", tmp_path, "--captions.train.steps", "2", *flags(values)]

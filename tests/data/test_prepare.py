@@ -24,7 +24,7 @@ def data(tmp_path):
 def run(data, values, features=False, train=("train.json",)):
     inputs = Inputs(None, [str(data / "features")]) if features else Inputs(str(data / "videos"))
     dataset = Dataset(inputs, [str(data / name) for name in train], [str(data / "val.json")])
-    settings = load_settings("small").override(values)
+    settings = load_settings("aiem_small").override(values)
     return prepare(settings, gather(settings, dataset, epath.Path(data.parent / "run")))
 
 

@@ -68,7 +68,7 @@ def test_arrays_without_checksums_are_reused_unless_a_block_is_zeroed(tmp_path):
 def test_whatever_is_damaged_in_the_store_is_made_again(tmp_path, towers):
     data = write_dataset(tmp_path / "data", train=3, val=1)
     dataset = Dataset(Inputs(str(data / "videos")), [str(data / "train.json")])
-    settings = load_settings("demo").override(stream_config(towers))
+    settings = load_settings("aiem_small").override(stream_config(towers))
 
     def stored():
         prepare(settings, gather(settings, dataset, epath.Path(tmp_path / "run")))

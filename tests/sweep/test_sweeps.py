@@ -126,7 +126,7 @@ def test_a_run_is_named_by_what_it_learns(plan, tmp_path):
 
 def test_another_preset_serves_for_every_stage(plan, towers):
     stages = {"captions": {"train.batch_size": "64"}}
-    runs = plan("table8", "small", stream_config(towers), stages=stages).runs
+    runs = plan("table8", "aiem_small", stream_config(towers), stages=stages).runs
     assert [run.settings.train.batch_size for run in runs] == [64, 8, 8, 8]
     assert [run.settings.time.format for run in runs] == ["video", "stream", "stream", "stream"]
     assert [run.after for run in runs] == [None, runs[0], runs[0], runs[1]]

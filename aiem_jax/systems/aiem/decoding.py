@@ -90,6 +90,7 @@ class Decoding:
             beams=decode.beams,
             length=length,
             finish_all=decode.pool_beams,
+            length_penalty=decode.length_penalty,
             rules=rules,
             add_slots=type(cache).add_slots,
             late_group=self.group // 2,

@@ -63,10 +63,7 @@ class CaptioningJob(ModelJob):
     def validate(
         self, params: Params, stop: Callable[[], bool], retrieve: bool = True
     ) -> logs.Validation | None:
-        validation = Validation(self.prepared, self.scorer, stop)
-        found = validation.search(params, retrieve)
-        scores = None if found is None else validation.score(found, self.settings.decode)
-        return None if scores is None else logs.Validation(scores)
+        return Validation(self.prepared, self.scorer, stop).run(params, retrieve)
 
 
 class PretrainingJob(ModelJob):

@@ -7,11 +7,12 @@ from collections.abc import Mapping, Sequence
 from aiem_jax.backbones import pretrained
 from aiem_jax.backbones.towers import VisionEncoder
 from aiem_jax.data.prepare import Dataset, Gathered, Images
+from aiem_jax.data.splits import Item
 from aiem_jax.errors import AiemError
 from aiem_jax.nn.layers import Params
 from aiem_jax.phrases.swapping import table_for
 from aiem_jax.platform import files, hosts
-from aiem_jax.systems import registry
+from aiem_jax.systems import fitting, registry
 from aiem_jax.systems.aiem.assets import Assets
 from aiem_jax.systems.aiem.jobs import CaptioningJob, PretrainingJob
 from aiem_jax.systems.aiem.prepare import prepare
@@ -20,7 +21,7 @@ from aiem_jax.systems.aiem.trained import TrainedModel
 from aiem_jax.systems.aiem.warm_start import WarmStart
 from aiem_jax.train import workdir
 from aiem_jax.train.model_folder import Export
-from aiem_jax.train.system import Prepared, System
+from aiem_jax.train.system import Prepared, System, Values
 
 log = logging.getLogger(__name__)
 
@@ -51,6 +52,17 @@ class AiemSystem(System):
             pretrained.text_spec(name)
             pretrained.fetch(name)
             pretrained.model_file(name, "tokenizer.json")
+
+    def fit_before_encoding(self, items: Sequence[Item]) -> Values:
+        """Long events get long segments, where a longer window would make each step dearer."""
+        time = self.settings.time
+        if time.format != "stream" or not time.fit_window or self.start:
+            return {}
+        seconds = fitting.frame_seconds(self.settings, items) * time.frames_per_segment
+        if seconds <= time.segment_seconds:
+            return {}
+        horizon = min(time.horizon_seconds * seconds / time.segment_seconds, 604_800)
+        return {"time.segment_seconds": seconds, "time.horizon_seconds": horizon}
 
     def rehearse(self, blank: Gathered) -> None:
         prepared = prepare(self.settings, blank, self.tokenizer, rehearsal=True)

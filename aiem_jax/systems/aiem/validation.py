@@ -1,12 +1,17 @@
 """Validation in two steps, so that one search can be scored at many operating points."""
 
+import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import numpy as np
+
+from aiem_jax.decode.calibration import calibrate
 from aiem_jax.decode.choosing import Segment, choose
+from aiem_jax.events import spans_of
 from aiem_jax.metrics.scorer import Scorer
 from aiem_jax.nn.layers import Params
-from aiem_jax.settings import Decode
+from aiem_jax.settings import Decode, Settings
 from aiem_jax.systems.aiem.prepare import Prepared
 from aiem_jax.systems.aiem.trained import TrainedModel
 from aiem_jax.systems.encoded import Encoded
@@ -17,17 +22,44 @@ from aiem_jax.systems.evaluation import (
     score_once,
     share_out,
 )
+from aiem_jax.train import logs
 
 Searched = dict[str, list[Segment]]  # of this host's share of the videos
+SILENCES = (0.95, 0.9, 0.8, 0.7, 0.6, 0.5, 0.35)
+OPERATING_POINTS: dict[str, tuple[float, ...]] = {
+    "decode.silence": SILENCES,
+    "decode.nms": (0.1, 0.4, 0.7),
+    "decode.pool_beams": (False, True),
+}
+CALIBRATION_VIDEOS = 150  # of each host
 
 
 @dataclass(frozen=True)
 class Validation:
-    """All hosts must call each method. Both give None on all of them if `stop` cut it short."""
+    """All hosts must call each method. Each gives None on all of them if `stop` cut it short."""
 
     prepared: Prepared
     scorer: Scorer
     stop: Callable[[], bool]
+
+    def run(self, params: Params, retrieve: bool = True) -> logs.Validation | None:
+        """Sets the operating point, and scores the model at it."""
+        settings = self.prepared.assets.settings
+        choices = dict(OPERATING_POINTS)
+        if not (settings.decode.pool_beams or settings.decode.length_penalty):
+            choices["decode.pool_beams"] = (False,)  # the search then finishes only the best beam
+        is_set = "decode.silence" in settings.explicit
+        searched = self.search(params, retrieve, None if is_set else 1 - SILENCES[0])
+        if searched is None:
+            return None
+
+        def spans_at(tried: Settings) -> dict[str, np.ndarray]:
+            return {name: spans_of(choose(own, tried.decode)) for name, own in some.items()}
+
+        some = dict(itertools.islice(searched.items(), CALIBRATION_VIDEOS))
+        point = calibrate(settings, choices, spans_at, self.prepared.references)
+        scores = self.score(searched, settings.fit(point).decode)
+        return None if scores is None else logs.Validation(scores, point)
 
     def search(
         self, params: Params, retrieve: bool = True, floor: float | None = None

@@ -17,14 +17,17 @@ from flax import traverse_util
 from aiem_jax.backbones import pretrained
 from aiem_jax.errors import AiemError
 from aiem_jax.nn.layers import Params
+from aiem_jax.nn.text import TextSpec
 from aiem_jax.platform import files, hosts
 from aiem_jax.settings import Settings
 from aiem_jax.systems import registry
 from aiem_jax.systems.aiem import sizing
 from aiem_jax.systems.aiem.assets import Assets
 from aiem_jax.text.time_tokens import StreamTime
+from aiem_jax.text.tokens import TokenIds
 from aiem_jax.train import model_folder, workdir
 from aiem_jax.train.mesh import place
+from aiem_jax.train.model_folder import StoredAssets
 
 REPORT = "started_from.txt"
 TEXT = "decoder/text"
@@ -43,32 +46,13 @@ class Rows(NamedTuple):
 class WarmStart:
     def __init__(self, settings: Settings, run: epath.Path) -> None:
         """Refuses at once what could not be loaded later, after hours of preparation."""
-        self.folder, self.run = _exported(settings.start.model), run
+        self.folder, self.run = exported(settings.start.model), run
         stored = registry.load_assets(self.folder)
-        if stored.settings.system != settings.system:
-            raise AiemError(
-                f"start.model is a model of system={stored.settings.system}, and this run has "
-                f"system={settings.system}"
-            )
-        self.earlier = Assets.of(stored)
+        self.earlier = assets_of(stored, settings)
         self.tokenizer = self.earlier.vocabulary.json
-        self._require_same_decoder(settings)
+        require_same_decoder(self.folder, stored, self.earlier.sizes.decoder, settings)
         if settings.start.parts == "all":
             self._require_same_widths(settings)
-
-    def _require_same_decoder(self, settings: Settings) -> None:
-        was = self.earlier.sizes.decoder
-        now = sizing.decoder_spec(settings, self.earlier.vocabulary.ids, 1)
-        name = settings.decoder.name
-        if (
-            now.family != was.family
-            or dataclasses.replace(now.stack, layers=was.stack.layers) != was.stack
-            or (name and _tokenizer_of(name) != self.tokenizer)
-        ):
-            raise AiemError(
-                f"start.model has another decoder: {self.folder} has "
-                f"{_decoder(self.earlier.settings)}, and this run has {_decoder(settings)}"
-            )
 
     def _require_same_widths(self, settings: Settings) -> None:
         was, now = self.earlier.settings.flat(), settings.flat()
@@ -84,16 +68,45 @@ class WarmStart:
         params, counts = transfer(
             registry.load_export(self.folder).params, self.earlier, fresh, assets
         )
-        lines = [f"Starting from {self.folder}:"]
-        lines += [f"  {part:<26}{count:>13,}  {fate}" for (part, fate), count in counts.items()]
-        loaded = sum(count for (_, fate), count in counts.items() if fate == LOADED)
-        lines += [f"  {loaded:,} parameters are loaded, and {counts.total() - loaded:,} are new"]
-        log.info("%s", "\n".join(lines))
-        hosts.on_first(lambda: files.write_text(self.run / REPORT, "\n".join(lines) + "\n"))
+        report(self.folder, counts, self.run)
         return params
 
 
-def _exported(name: str) -> epath.Path:
+def report(folder: epath.Path, counts: Counter[tuple[str, str]], run: epath.Path) -> None:
+    """`counts` are of parameters, by part and by what became of them."""
+    lines = [f"Starting from {folder}:"]
+    lines += [f"  {part:<26}{count:>13,}  {fate}" for (part, fate), count in counts.items()]
+    loaded = sum(count for (_, fate), count in counts.items() if fate == LOADED)
+    lines += [f"  {loaded:,} parameters are loaded, and {counts.total() - loaded:,} are new"]
+    log.info("%s", "\n".join(lines))
+    hosts.on_first(lambda: files.write_text(run / REPORT, "\n".join(lines) + "\n"))
+
+
+def assets_of(stored: StoredAssets, settings: Settings) -> Assets:
+    if stored.settings.system != "aiem":
+        raise AiemError(
+            f"start.model is a model of system={stored.settings.system}, and this run has "
+            f"system={settings.system}"
+        )
+    return Assets.of(stored)
+
+
+def require_same_decoder(
+    folder: epath.Path, stored: StoredAssets, was: TextSpec, settings: Settings
+) -> None:
+    now, name = sizing.decoder_spec(settings, TokenIds(0, 0), 1), settings.decoder.name
+    if (
+        now.family != was.family
+        or dataclasses.replace(now.stack, layers=was.stack.layers) != was.stack
+        or (name and _tokenizer_of(name) != stored.tokenizer)
+    ):
+        raise AiemError(
+            f"start.model has another decoder: {folder} has {_decoder(stored.settings)}, and this "
+            f"run has {_decoder(settings)}"
+        )
+
+
+def exported(name: str) -> epath.Path:
     folder = model_folder.locate(name)
     if not (folder / workdir.RUN).exists():
         return folder
@@ -134,7 +147,9 @@ def transfer(
         elif cause:
             pass
         elif path in tables:
-            params[path], loaded = _rows(before[path], tables_before[path], array, tables[path])
+            params[path], loaded = shared_rows(
+                before[path], tables_before[path], array, tables[path]
+            )
             cause = tables[path].new
         elif before[path].shape == array.shape:
             params[path], loaded = place(np.asarray(before[path]), array.sharding), array.size
@@ -197,7 +212,7 @@ def _time_meanings(settings: Settings) -> list[Hashable]:
     return list(itertools.pairwise(back))  # seconds before the segment's end
 
 
-def _rows(saved: Any, was: Rows, fresh: jax.Array, now: Rows) -> tuple[jax.Array, int]:
+def shared_rows(saved: Any, was: Rows, fresh: jax.Array, now: Rows) -> tuple[jax.Array, int]:
     """A table with the saved rows wherever their meaning occurs, and the size of those."""
     places = {meaning: row for row, meaning in enumerate(was.meanings) if meaning is not None}
     rows = np.array([places.get(meaning, -1) for meaning in now.meanings])

@@ -124,16 +124,29 @@ class Pipeline:
             found.append(Caption(tokens, vocabulary.decode(tokens.tolist()), probability))
         return found
 
-    def events(self, video: Segments) -> list[Event]:
-        """The whole system. Events come in the order of their ends."""
+    def ranked(self, video: Segments, keep: int = 0) -> tuple[Segments, np.ndarray]:
+        """The video with its learned sets, and its proposals [N, 2], best first.
+
+        If there are no more than `keep`, their order does not matter, and they are not ranked.
+        """
         ensemble, weights = self.own.ensemble, self.own.rerank
-        needed = {name for switches in ensemble for name in switches}
-        video = self.with_sets(video, needed | ({"semantic"} if len(ensemble) > 1 else set()))
+        video = self._with_all_sets(video)
         spans, quality = self.proposals(video)
-        if len(spans) > weights.keep:
+        if len(spans) > keep:
             ease = np.array([one.probability for one in self.captions(ensemble[0], video, spans)])
             shares, priors = spans / video.duration, self.assets.facts.priors
-            spans = spans[sorted(rerank.best_proposals(shares, quality, ease, priors, weights))]
+            spans = spans[rerank.best_proposals(shares, quality, ease, priors, weights)]
+        return video, spans
+
+    def events(self, video: Segments) -> list[Event]:
+        """The whole system. Events come in the order of their ends."""
+        video, spans = self.ranked(video, self.own.rerank.keep)
+        return self.describe(video, spans[: self.own.rerank.keep])
+
+    def describe(self, video: Segments, spans: np.ndarray) -> list[Event]:
+        ensemble, weights = self.own.ensemble, self.own.rerank
+        video = self._with_all_sets(video)
+        spans = spans[np.lexsort(spans.T[::-1])]
         offers = [self.captions(switches, video, spans) for switches in ensemble]
         events = []
         for (start, end), *offered in zip(spans.round(6).tolist(), *offers, strict=True):
@@ -145,6 +158,11 @@ class Pipeline:
             if best.sentence:
                 events.append(Event(start, end, best.sentence, best.probability))
         return sorted(events, key=lambda event: (event.end, event.start))
+
+    def _with_all_sets(self, video: Segments) -> Segments:
+        ensemble = self.own.ensemble
+        needed = {name for switches in ensemble for name in switches}
+        return self.with_sets(video, needed | ({"semantic"} if len(ensemble) > 1 else set()))
 
     def _concepts(self, video: Segments, span: tuple[float, float]) -> dict[str, float]:
         """An event's, max-pooled as in training."""

@@ -51,7 +51,7 @@ class Pointer:
     """The network that picks one candidate after another (ESGN)."""
 
     width: int = within(512, 8)  # of its hidden state
-    most_events: int = within(32, 1, 1024)  # that it picks in a video
+    most_events: int = within(32, 1, 1024, fitted=True)  # that it picks in a video
     step_share: float = within(0.1, 1e-6, 100)  # of train.steps
     rate_share: float = within(1.0, 0)  # of train.learning_rate
 
@@ -94,7 +94,7 @@ class Rerank:
 
     invalidates: ClassVar = SCORES
 
-    keep: int = within(5, 1, 1024)  # proposals of a video
+    keep: int = within(5, 1, 1024, fitted=True)  # proposals of a video
     describability: float = within(1.0, 0)  # how sure a captioner is of its sentence
     position: float = within(0.25, 0)  # how usual an event's place in the video is
     length: float = within(0.25, 0)  # how usual its length is

@@ -2,9 +2,11 @@
 
 import json
 import logging
+import math
 from collections.abc import Iterable, Mapping, Sequence
 
 import jax
+import numpy as np
 from etils import epath
 
 from aiem_jax.backbones.towers import VisionEncoder
@@ -22,7 +24,7 @@ from aiem_jax.systems.two_stage.training.trainer import Trainer
 from aiem_jax.text.tokens import SIZE_MULTIPLE
 from aiem_jax.train import logs, mesh, workdir
 from aiem_jax.train.model_folder import Export, StoredAssets
-from aiem_jax.train.system import Checkpoint, Prepared, System
+from aiem_jax.train.system import Checkpoint, Prepared, System, Values
 
 log = logging.getLogger(__name__)
 
@@ -47,6 +49,12 @@ class TwoStageSystem(System):
                 f"the METEOR reward needs Java: {HOW_TO_INSTALL}, or train on CIDEr alone with "
                 "--config.two_stage.reinforce.meteor=0"
             )
+
+    def fit_after_encoding(self, data: Gathered) -> Values:
+        counts = [len(item.events) for source in data.sources for item in source]
+        many = min(math.ceil(1.25 * np.quantile(counts, 0.9)), 1024)
+        most = max(many, self.settings.two_stage.pointer.most_events)
+        return {"two_stage.pointer.most_events": most, "two_stage.rerank.keep": max(1, many)}
 
     def prepare(self, data: Gathered) -> Prepared:
         assert isinstance(self.dataset, Dataset)

@@ -11,7 +11,7 @@ from aiem_jax.systems.aiem.examples import Examples, Timeline
 from aiem_jax.text.time_tokens import time_format
 from aiem_jax.text.vocabulary import Vocabulary
 
-SETTINGS = load_settings("small").override({"time.segments": 6, "data.speed_change": 2.0})
+SETTINGS = load_settings("aiem_small").override({"time.segments": 6, "data.speed_change": 2.0})
 TIMES = time_format(SETTINGS.time)
 EXAMPLES = Examples(SETTINGS, Vocabulary.learn([], 256, TIMES.bins))
 

@@ -24,7 +24,7 @@ def prepare(tmp_path, towers):
     def prepare(preset, images, **changes):
         values = {"vision.name": towers["clip"], "vision.frame_size": 8, "decoder.layers": 1}
         values |= {"decoder.name": towers["clip"]}
-        if preset == "small":
+        if preset == "aiem_small":
             values = {**stream_config(towers), "pretrain.stage": "simulated", "pretrain.views": 2}
         values |= {key.replace("__", "."): value for key, value in changes.items()}
         settings = with_values(load_settings(preset), values)
@@ -87,7 +87,7 @@ def test_the_papers_videos_show_what_their_targets_say(tmp_path, prepare):
 
 def test_a_streams_crops_show_what_their_targets_say(tmp_path, prepare):
     folder = write_folder(tmp_path / "photos")
-    prepared = prepare("small", folder, data__store_tokens=False, time__segments=10)
+    prepared = prepare("aiem_small", folder, data__store_tokens=False, time__segments=10)
     checked = 0
     for position in range(15):
         row = prepared.videos.row(position)
@@ -102,7 +102,7 @@ def test_a_streams_crops_show_what_their_targets_say(tmp_path, prepare):
 
 def test_caption_pretraining_shows_one_image_whatever_the_preset(tmp_path, prepare):
     folder = write_folder(tmp_path / "photos")
-    prepared = prepare("small", folder, pretrain__stage="captions", data__store_tokens=False)
+    prepared = prepare("aiem_small", folder, pretrain__stage="captions", data__store_tokens=False)
     row = prepared.videos.row(3)
     [event] = events_of(prepared, row)
     assert row.pixels.shape == (1, 1, 16, 16, 3)
@@ -120,13 +120,13 @@ def test_broken_images_are_replaced_alike_on_any_host_and_after_a_restart(
     tmp_path, prepare, stored, caplog
 ):
     folder = write_folder(tmp_path / "photos", broken={0, 4, 8})  # all the red ones
-    prepared = prepare("small", folder, data__store_tokens=stored, data__readers=3)
+    prepared = prepare("aiem_small", folder, data__store_tokens=stored, data__readers=3)
     whole = list(prepared.videos.batches(Positions(range(3), 4, range(4))))
     assert prepared.videos.replaced > 5 and caplog.text.count("Replacing") == 5
     said = prepared.assets.vocabulary.spell(np.ravel([batch.targets.labels for batch in whole]))
     assert "blue" in said and "red" not in said
 
-    restarted = prepare("small", folder, data__store_tokens=stored)
+    restarted = prepare("aiem_small", folder, data__store_tokens=stored)
     [share] = restarted.videos.batches(Positions(range(2, 3), 4, [1, 3]))
     jax.tree.map(lambda a, b: np.testing.assert_array_equal(a[[1, 3]], b), whole[2], share)
 
@@ -149,9 +149,9 @@ def test_the_pool_is_shared_by_seeds_and_stages_and_holds_each_images_own_frames
 ):
     monkeypatch.setattr(views, "IMAGES_A_FILE", 5)
     folder = write_folder(tmp_path / "photos")
-    prepare("small", folder)
+    prepare("aiem_small", folder)
     monkeypatch.setattr(views.Pool, "_make", None)
-    videos = prepare("small", folder, seed=1, pretrain__stage="captions").videos
+    videos = prepare("aiem_small", folder, seed=1, pretrain__stage="captions").videos
 
     for index in (0, 7, 11):
         sample = videos.source.read(index)

@@ -23,7 +23,7 @@ EMBEDDING = "decoder/text/embedding"
 
 
 def assets_of(values, longest=10, stream="a"):
-    settings = with_values(load_settings("small"), STREAM | NO_RETRIEVAL | values).for_stage()
+    settings = with_values(load_settings("aiem_small"), STREAM | NO_RETRIEVAL | values).for_stage()
     vocabulary = Vocabulary.learn(["a red light"] * 2, 300, time_format(settings.time).bins)
     sizes = sizing.sizes_of(settings, vocabulary.ids, longest, 16, feature_width=8)
     return Assets(settings, sizes, Reads("", (stream,), (8,)), vocabulary, None, None)

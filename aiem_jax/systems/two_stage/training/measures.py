@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from aiem_jax.decode.calibration import calibrate
 from aiem_jax.errors import AiemError
 from aiem_jax.events import Event
 from aiem_jax.metrics.scorer import Scorer
@@ -17,6 +18,7 @@ from aiem_jax.systems.two_stage.pipeline import Pipeline
 from aiem_jax.systems.two_stage.training.corpus import Corpus, last_fifth, names_in
 from aiem_jax.train.logs import Validation
 
+KEEP = (1, 2, 3, 4, 5, 6, 8, 10, 13, 16, 20, 26, 32, 48, 64, 128, 256, 1024)  # proposals a video
 Measures = dict[str, float]
 Stop = Callable[[], bool]
 
@@ -93,8 +95,19 @@ def proposals(pipeline: Pipeline, corpus: Corpus) -> Measures:
 
 
 def whole_system(pipeline: Pipeline, corpus: Corpus, scorer: Scorer) -> Validation:
-    """Table 4: the usual scores, and two on the videos that the enlarged split holds out."""
-    predictions = _each(names_in(corpus.references), lambda n: pipeline.events(corpus.segments(n)))
+    """Table 4: sets the number of proposals, and gives the usual scores at it.
+
+    Two more are on the videos that the enlarged split holds out.
+    """
+    names, settings = names_in(corpus.references), pipeline.settings
+    ranked = {name: pipeline.ranked(corpus.segments(name))[1] for name in hosts.share(names)}
+
+    def spans_at(tried: Any) -> dict[str, np.ndarray]:
+        return {name: spans[: tried.two_stage.rerank.keep] for name, spans in ranked.items()}
+
+    point = calibrate(settings, {"two_stage.rerank.keep": KEEP}, spans_at, corpus.references)
+    kept = spans_at(settings.fit(point))
+    predictions = _each(names, lambda name: pipeline.describe(corpus.segments(name), kept[name]))
 
     def score() -> Any:
         fifth = last_fifth(corpus.data.references)
@@ -103,4 +116,4 @@ def whole_system(pipeline: Pipeline, corpus: Corpus, scorer: Scorer) -> Validati
         own = {f"{name}_fifth": held_out[name] for name in ("meteor", "cider") if name in held_out}
         return overall | own | {"proposals": _count(predictions)}
 
-    return Validation(hosts.from_first(score))
+    return Validation(hosts.from_first(score), point)

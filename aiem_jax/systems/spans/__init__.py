@@ -1,0 +1,1 @@
+"""Live captioning of uncut video: score whole spans, then word those that are chosen."""

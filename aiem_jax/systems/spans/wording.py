@@ -1,0 +1,120 @@
+"""Words the chosen spans: the decoder and retrieval offer sentences, and a consensus picks one."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from aiem_jax.decode.beam_search import IMPOSSIBLE, Beams
+from aiem_jax.decode.consensus import Consensus
+from aiem_jax.events import Event
+from aiem_jax.media.grids import chunks
+from aiem_jax.nn.layers import Params
+from aiem_jax.nn.local_devices import LocalDevices
+from aiem_jax.nn.runtime import for_inference
+from aiem_jax.settings import Decode
+from aiem_jax.systems.spans.assets import Assets
+from aiem_jax.systems.spans.retrieval import Retrieved, Retriever
+from aiem_jax.systems.spans.writer import Prompt, SentenceWriter
+
+SHOWN_PHRASES = 5
+SHARE, TRUST = 0.0, 0.5
+
+
+class Span(NamedTuple):
+    start: float
+    end: float
+    score: float
+    summary: np.ndarray  # [3, P]
+    retrieved: Retrieved | None
+
+
+@dataclass(frozen=True)
+class _Search:
+    writer: SentenceWriter
+    decode: Decode
+    length: int
+
+    def __call__(self, weights: Any, prompt: Prompt, active: jax.Array) -> Any:
+        params, words = weights
+        arguments = (
+            prompt,
+            active,
+            words,
+            self.decode.beams,
+            self.length,
+            self.decode.length_penalty,
+        )
+        return self.writer.apply({"params": params}, *arguments, method="search")
+
+
+class Wording:
+    def __init__(self, assets: Assets, params: Params, retrieves: bool) -> None:
+        self.assets, self.retrieval = assets, assets.retrieval if retrieves else None
+        self.search = _Search(assets.writer(), assets.settings.decode, assets.sentence_length)
+        decoder = for_inference(params["decoder"], self.search.writer.runtime)
+        self.weights = functools.cache(
+            lambda count: LocalDevices(count).replicate((decoder, assets.vocabulary.words()))
+        )
+        if own := self.retrieval:
+            self.texts, self.keys = own.table.texts, own.map.keys(own.table.embeddings)
+            self.counts = np.array([phrase.count for phrase in own.table.phrases]).clip(1)
+            # How often a video's sentence is, word for word, one of another video's.
+            shared = [phrase.video is None for phrase in own.table.phrases]
+            self.recurrence = self.counts[shared].sum() / self.counts.sum()
+
+    @functools.cached_property
+    def consensus(self) -> Consensus:
+        return Consensus(self.texts)
+
+    def retriever(self) -> Retriever | None:
+        """A new one, for a video's start."""
+        own, k = self.retrieval, self.assets.settings.retrieval.k
+        return Retriever(self.counts, own.order, own.tuning, k) if own else None
+
+    def retrieve(
+        self, retriever: Retriever | None, summary: np.ndarray, length: int
+    ) -> Retrieved | None:
+        if retriever is None or (own := self.retrieval) is None:
+            return None
+        return retriever.retrieve(self.keys @ own.map.queries(own.tuning.looks(summary)), length)
+
+    def events(self, spans: Sequence[Span], devices: LocalDevices, rows: int) -> list[Event]:
+        """One for each span. Each device takes `rows` of them at a time."""
+        events, size = [], rows * len(devices)
+        for group in chunks(spans, size):
+            prompts = [self._prompt(span) for span in group]
+            prompts += prompts[-1:] * (size - len(group))
+            prompt = Prompt(*map(np.stack, zip(*prompts, strict=True)))
+            active = np.arange(size) < len(group)
+            found = devices.map(self.search, self.weights(len(devices)), prompt, active)
+            for span, *beams in zip(group, *jax.device_get(found), strict=False):
+                sentence, phrases = self._sentence(Beams(*beams), span.retrieved), ()
+                if span.retrieved:
+                    phrases = tuple(self.texts[row] for row in span.retrieved.rows[:SHOWN_PHRASES])
+                events.append(Event(span.start, span.end, sentence, span.score, phrases))
+        return events
+
+    def _prompt(self, span: Span) -> tuple[np.ndarray, np.ndarray]:
+        meaning = np.zeros(self.assets.meaning_width, np.float32)
+        if span.retrieved and (own := self.retrieval):
+            meaning[:] = span.retrieved.meaning(own.table.embeddings, own.map.text_centre)
+        return span.summary, meaning
+
+    def _sentence(self, beams: Beams, retrieved: Retrieved | None) -> str:
+        vocabulary, used = self.assets.vocabulary, np.asarray(beams.scores) > IMPOSSIBLE / 2
+        rows = [row[row != vocabulary.ids.eos] for row in np.asarray(beams.tokens)[used]]
+        written = [vocabulary.decode(row.tolist()) for row in rows]
+        if not (retrieved and self.retrieval and self.retrieval.quotes):
+            return written[0]
+        quoted = [self.texts[row] for row in retrieved.rows]
+        probabilities = np.exp(np.asarray(beams.scores)[used])
+        votes = np.r_[
+            SHARE * np.ones(len(written)) / len(written) + TRUST * probabilities, retrieved.weights
+        ]
+        exact = np.r_[TRUST * probabilities, self.recurrence * retrieved.weights]
+        sentences = written + quoted
+        return sentences[self.consensus.best(sentences, votes, exact)]

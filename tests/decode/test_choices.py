@@ -1,0 +1,66 @@
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from aiem_jax.decode.beam_search import beam_search
+from aiem_jax.decode.calibration import calibrate, timing
+from aiem_jax.decode.consensus import Consensus
+from aiem_jax.events import Event
+from aiem_jax.metrics.blind import blind
+from aiem_jax.settings import Settings
+
+TRUE = np.array([[0, 10], [20, 30]])
+SENTENCES = ["a cat sleeps", "a dog runs in a park", "a dog runs on a beach", "a dog swims far"]
+
+
+def test_timing_minds_silence_repeats_and_loose_times():
+    assert timing(TRUE, TRUE) == pytest.approx(1)
+    assert timing(TRUE[:0], TRUE) == 0
+    assert all(0 < timing(x, TRUE) < 0.95 for x in (TRUE[:1], np.r_[TRUE, TRUE], TRUE + 2))
+
+
+def test_calibration_finds_the_threshold_and_leaves_the_users_value():
+    spans, scores = np.r_[TRUE, [[40, 50]]], np.array([0.35, 0.25, 0.05])
+    references = [{"a": [Event(*span, "x") for span in TRUE]}]
+    choices = {"decode.silence": (0.99, 0.9, 0.8, 0.77, 0.7, 0.5), "decode.nms": (0.3,)}
+
+    def spans_at(settings):
+        return {"a": spans[scores > 1 - settings.decode.silence]}
+
+    best = calibrate(Settings(), choices, spans_at, references)
+    assert best == {"decode.silence": 0.8, "decode.nms": 0.3}
+    mine = Settings().override({"decode.silence": 0.5})
+    assert calibrate(mine, choices, spans_at, references) == {"decode.nms": 0.3}
+
+
+def test_the_consensus_is_the_central_sentence_unless_one_is_likely_word_for_word():
+    consensus, votes = Consensus(SENTENCES), np.array([0.4, 0.2, 0.2, 0.2])
+    assert consensus.best(SENTENCES, votes, 0 * votes) in (1, 2)
+    assert consensus.best(SENTENCES, votes, votes) == 0
+
+
+def test_the_blind_baseline_tiles_each_video_with_the_typical_sentence():
+    found = blind([Event(0, 10, text) for text in SENTENCES], {"long": 33, "short": 2})
+    assert [(e.start, e.end) for e in found["long"]] == [(0, 11), (11, 22), (22, 33)]
+    assert [(e.end, e.sentence[:10]) for e in found["short"]] == [(2, "a dog runs")]
+
+
+@pytest.mark.parametrize(("penalty", "words"), [(0.0, 0), (1.0, 4)])
+def test_length_normalisation_keeps_an_early_stop_from_winning(penalty, words):
+    # Stopping at once has the probability 0.4, and four words have 0.6 x 0.8 ** 3 = 0.31.
+    stops = jnp.array([0.4, 0.2, 0.2, 0.2, 0.999, 0.999])
+
+    def step(cache, tokens, position, ancestry):
+        probabilities = jnp.array([1 - stops[position], stops[position], 1e-9])
+        return jnp.broadcast_to(jnp.log(probabilities), (*tokens.shape, 3)), cache
+
+    found = beam_search(
+        *(step, (), lambda *_: True, jnp.ones(1, bool)),
+        bos=2,
+        eos=1,
+        beams=2,
+        length=6,
+        finish_all=False,
+        length_penalty=penalty,
+    )
+    assert (found.tokens[0, 0] == 0).sum() == words

@@ -1,0 +1,120 @@
+"""A barely trained model, whose many events show what each one depends on."""
+
+import json
+
+import numpy as np
+import pytest
+
+from aiem_jax import Captioner
+from aiem_jax.cli.main import main
+from aiem_jax.data.footage import Footage
+from aiem_jax.media.video import Video
+from aiem_jax.systems.encoded import Encoded
+from tests.tiny_data import FPS, train_command, write_dataset
+from tests.videos import write_video
+
+TINY = {
+    "vision.frame_size": 16,
+    "model.width": 16,
+    "model.mlp_width": 16,
+    "decoder.layers": 1,
+    "decode.beams": 2,
+    "spans.width": 8,
+    "spans.layers": 2,
+    "spans.span_width": 8,
+    "retrieval.folds": 2,
+    "train.steps": 30,
+    "train.warmup_steps": 2,
+}
+TALKATIVE = {"decode.silence": 0.99, "decode.nms": 0.4}
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory, towers):
+    data = write_dataset(tmp_path_factory.mktemp("data"))
+    values = TINY | {"vision.name": towers["dinov2"], "retrieval.embedder": towers["bert"]}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("aiem_jax.metrics.scorer.has_java", lambda: False)
+        words = train_command(data, data / "run", values | {"decode.nms": 0.33}, "small", val=False)
+        assert main(words) == 0
+    return data / "run"
+
+
+@pytest.fixture(scope="module")
+def captioner(run):
+    return Captioner.load(run / "model", config=TALKATIVE)
+
+
+def test_the_export_records_what_was_fitted_and_what_the_user_set(run):
+    settings = json.loads((run / "model/model.json").read_text())["settings"]
+    summary = json.loads((run / "summary.json").read_text())
+    assert summary["calibrated"] == {"decode.silence": settings["decode"]["silence"]}
+    assert settings["decode"]["nms"] == 0.33
+    assert settings["spans"]["delay_seconds"] == 3.5
+    assert summary["blind"]["f1"] > 0
+
+
+def test_an_event_depends_on_nothing_after_the_declared_delay(captioner):
+    model, random = captioner.model, np.random.default_rng(0)
+    width, step = len(model.assets.projection.mean), model.settings.time.frame_seconds
+    rows = random.normal(size=(150, width)).astype(np.float16)
+
+    def events(rows):
+        encoded = Encoded(Footage(rows), (len(rows) + 0.9) * step)
+        return dict(model.caption_encoded([("video", encoded)]))["video"]
+
+    whole, noticed = events(rows), 0
+    for count in range(20, 140, 9):
+        other = np.concatenate([rows[:count], random.normal(size=(20, width)).astype(np.float16)])
+        changed = events(other)
+        settled = (count + 1 - model.settings.lookahead) * step
+
+        def before(events, seconds):
+            return [(e.start, e.end, e.sentence) for e in events if e.end <= seconds]
+
+        assert before(changed, settled) == before(whole, settled) != []
+        noticed += before(changed, count * step) != before(whole, count * step)
+    assert noticed  # the frames within the delay do count
+
+
+def test_a_stream_gives_the_files_events_within_the_delay(captioner, tmp_path):
+    random = np.random.default_rng(1)
+    pictures = random.integers(0, 256, (20, 32, 32, 3), np.uint8)
+    frames = np.repeat(pictures, random.integers(FPS, 4 * FPS, 20), 0)
+    path = write_video(tmp_path / "long.mov", list(frames), fps=FPS, codec="png", pix_fmt="rgb24")
+    live, waits = [], []
+    with Video(path) as video:
+        for event in captioner.stream(video):
+            live.append(event)
+            waits.append(video.position - event.end)
+    model = captioner.model
+    assert len(frames) / FPS > model.scorer.history * model.settings.time.frame_seconds / 2
+    assert 0 < max(waits) <= model.settings.spans.delay_seconds
+
+    [(_, stored)] = model.caption_encoded(model.encode_videos({"long": str(path)}))
+    assert [(e.start, e.end, e.sentence) for e in live] == [
+        (e.start, e.end, e.sentence) for e in stored
+    ]
+    assert [e.score for e in live] == pytest.approx([e.score for e in stored], abs=2e-3)
+    assert all("light is shining" in event.phrases[0] for event in live)
+
+
+def test_it_runs_with_other_phrases_and_with_none(run, tmp_path):
+    (tmp_path / "mine.txt").write_text("switching a lamp\nwaiting\n")
+    video = run.parent / "videos/val_0.mp4"
+    mine = Captioner.load(run / "model", tmp_path / "mine.txt", config=TALKATIVE).caption(video)
+    none = Captioner.load(run / "model", retrieve=False, config=TALKATIVE).caption(video)
+    assert {phrase for event in mine for phrase in event.phrases} == {"switching a lamp", "waiting"}
+    assert [(e.start, e.end, e.phrases) for e in none] == [(e.start, e.end, ()) for e in mine]
+
+
+@pytest.mark.parametrize("count", [1, 3])
+def test_a_video_of_a_moment_gives_events_inside_it_or_none(captioner, tmp_path, count):
+    path = write_video(tmp_path / "a.mp4", [np.zeros((32, 32, 3), np.uint8)] * count, fps=FPS)
+    assert all(0 <= e.start < e.end <= count / FPS + 0.01 for e in captioner.caption(path))
+
+
+@pytest.mark.slow
+def test_fine_tuning_loads_every_weight(run, tmp_path):
+    assert main(train_command(run.parent, tmp_path, {"train.steps": 1}, run / "model")) == 0
+    assert (tmp_path / "started_from.txt").read_text().endswith("and 0 are new\n")
