@@ -8,6 +8,7 @@ stored scale. bfloat16, which accelerators compute in, is given for comparison.
 
 import argparse
 import itertools
+from typing import Any
 
 import ml_dtypes
 import numpy as np
@@ -37,7 +38,8 @@ def main() -> None:
         for path in args.videos
     }
     made = Encoding(settings, patches=True).run(images)
-    tokens = np.concatenate([own.tokens for _, own in made if isinstance(own, Footage)], dtype="f4")
+    each: Any = [own.tokens for _, own in made if isinstance(own, Footage)]
+    tokens: Any = np.concatenate(each, dtype="f4")
     scaled = tokens / np.abs(tokens).max(-1, keepdims=True)
     stored = {
         "bfloat16": tokens.astype(ml_dtypes.bfloat16),

@@ -6,4 +6,6 @@ from aiem_jax.config import default_config
 
 
 def get_config() -> ConfigDict:
-    return default_config()
+    config = default_config()
+    config.decoder.max_tokens = 192  # a few segments have more than 128, and would lose events
+    return config

@@ -1,7 +1,6 @@
 """Registers your own data as a seqio task, reads it, and scores a predictor by seqio.Evaluator."""
 
 import itertools
-import json
 import tempfile
 from pathlib import Path
 
@@ -9,26 +8,10 @@ import numpy as np
 import seqio
 import tensorflow as tf
 
-from aiem_jax import Event, tasks
-from aiem_jax.config import load_settings
+from aiem_jax import Event, load_settings, tasks, write_toy_dataset
 
-SENTENCES = ["a man slices an onion", "a woman stirs the soup", "a dog runs over the grass"]
-
-
-def write_videos(folder: Path, split: str, count: int) -> None:
-    """Each has three events, and two feature rows a second that show which one is on."""
-    random, annotations = np.random.default_rng(count), {}
-    for name in (f"{split}_{number}" for number in range(count)):
-        kinds, seconds = random.permutation(3), random.integers(4, 12, 3)
-        edges = np.r_[0, np.cumsum(seconds)].tolist()
-        rows = np.repeat(np.eye(8)[kinds], 2 * seconds, 0)
-        np.save(folder / "features" / f"{name}.npy", rows + random.normal(0, 0.05, rows.shape))
-        annotations[name] = {
-            "duration": edges[-1],
-            "timestamps": [edges[n : n + 2] for n in range(3)],
-            "sentences": [SENTENCES[kind] for kind in kinds],
-        }
-    (folder / f"{split}.json").write_text(json.dumps(annotations))
+SENTENCES = ("a man slices an onion", "a woman stirs the soup", "a dog runs", "a child waves")
+LONGEST = 256  # tokens of a prediction
 
 
 def predict(example: dict) -> list[Event]:
@@ -44,12 +27,10 @@ def predict(example: dict) -> list[Event]:
 
 with tempfile.TemporaryDirectory() as temporary:
     folder = Path(temporary)
-    (folder / "features").mkdir()
-    write_videos(folder, "train", 8)
-    write_videos(folder, "val", 4)
+    write_toy_dataset(folder, train=16, val=4)
     task = tasks.register(
         "mine",
-        load_settings("small", [f"--config.data.store={folder / 'store'}"]),  # or just "small"
+        load_settings("small", {"data.store": str(folder / "store")}),  # or just "small"
         train=folder / "train.json",
         val=folder / "val.json",
         features=folder / "features",
@@ -64,11 +45,12 @@ with tempfile.TemporaryDirectory() as temporary:
             example["id"].decode(), example["pooled"].shape, vocabulary.decode(example["targets"])
         )
 
-    def predict_fn(dataset: tf.data.Dataset) -> list[tuple[int, list[int]]]:
-        return [
-            (index, task.targets(predict(example), example["duration"]))
-            for index, example in dataset.as_numpy_iterator()
-        ]
+    def predict_fn(dataset: tf.data.Dataset) -> list[tuple[int, np.ndarray]]:
+        outputs = []
+        for index, example in dataset.as_numpy_iterator():
+            ids = task.targets(predict(example), example["duration"])
+            outputs.append((index, np.pad(ids, (0, LONGEST - len(ids)))))  # seqio stacks them
+        return outputs
 
     evaluator = seqio.Evaluator("mine", tasks.PassThrough(), "validation")
     metrics, _ = evaluator.evaluate(compute_metrics=True, predict_fn=predict_fn)

@@ -49,7 +49,8 @@ def ids(dataset):
 
 def evaluate(task, split, predict, converter=tasks.PassThrough):
     def predict_fn(dataset):
-        return [(index, predict(example)) for index, example in dataset.as_numpy_iterator()]
+        made = [(index, predict(example)) for index, example in dataset.as_numpy_iterator()]
+        return [(index, np.pad(ids, (0, 256 - len(ids)))) for index, ids in made]
 
     evaluator = seqio.Evaluator(task.name, converter(pack=False), split)
     return evaluator.evaluate(compute_metrics=True, predict_fn=predict_fn)[0].result()[task.name]

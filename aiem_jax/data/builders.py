@@ -33,7 +33,10 @@ def to_record(video: AnnotatedVideo, annotator: int) -> Record:
 def events_of(record: Record) -> tuple[Event, ...]:
     """Of a record as NumPy arrays."""
     spans, sentences = np.reshape(record["spans"], (-1, 2)).tolist(), record["sentences"]
-    return tuple(Event(*span, text.decode()) for span, text in zip(spans, sentences, strict=True))
+    return tuple(
+        Event(start, end, text.decode())
+        for (start, end), text in zip(spans, sentences, strict=True)
+    )
 
 
 def sets_of(records: Iterable[Record]) -> Sets:
@@ -48,7 +51,7 @@ def sets_of(records: Iterable[Record]) -> Sets:
     return [sets[annotator] for annotator in sorted(sets)]
 
 
-class TimedSentences(tfds.core.GeneratorBasedBuilder, skip_registration=True):
+class TimedSentences(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type: ignore[call-arg]
     VERSION = tfds.core.Version("1.0.0")
 
     def _info(self) -> tfds.core.DatasetInfo:
@@ -84,7 +87,7 @@ def _read(paths: Iterable[Any], split: str, columns: Mapping[str, str] | None = 
     return [videos for path in paths for videos in read_annotations(path, subset, columns)]
 
 
-class AnnotationFiles(TimedSentences, skip_registration=True):
+class AnnotationFiles(TimedSentences, skip_registration=True):  # type: ignore[call-arg]
     """Annotation files of any layout that `aiem train` reads."""
 
     def __init__(
@@ -100,7 +103,7 @@ class AnnotationFiles(TimedSentences, skip_registration=True):
         }
 
 
-class Benchmark(TimedSentences, skip_registration=True):
+class Benchmark(TimedSentences, skip_registration=True):  # type: ignore[call-arg]
     FILES: ClassVar[Mapping[str, Sequence[str]]]  # of each split
     MANUAL_DOWNLOAD_INSTRUCTIONS = """
     Put the benchmark's annotation files in manual_dir, or in a folder there that has the data set's

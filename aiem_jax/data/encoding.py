@@ -144,7 +144,8 @@ def _decoded(videos: Mapping[str, Images], turn: int) -> Generator[Piece, None, 
 
 def _with_images(pieces: Iterator[Piece], size: int) -> Iterator[list[Piece]]:
     """Runs of pieces that hold `size` images each. The last may hold fewer."""
-    run, images = [], 0
+    run: list[Piece] = []
+    images = 0
     for piece in pieces:
         if isinstance(piece[1], np.ndarray):
             if images == size:

@@ -92,8 +92,11 @@ class VideoSource(seqio.DataSource):
             dataset = dataset.shard(shard_info.num_shards, shard_info.index)
         return dataset.shuffle(self.num_input_examples(split), seed) if shuffle else dataset
 
+    def _file(self, split: str) -> AnnotationFile:
+        return AnnotationFile(f"{self.name} ({split})", self.sets(split))
+
     def _prepare(self, split: str) -> dict[str, float]:
-        annotations = [AnnotationFile(f"{self.name} ({split})", self.sets(split))]
+        annotations = [self._file(split)]
         if (inputs := self.inputs) is None:
             annotated = durations(annotations)
             if unknown := [name for name, duration in annotated.items() if not duration]:
@@ -105,12 +108,14 @@ class VideoSource(seqio.DataSource):
         settings = self.settings()
         root = files.absolute(settings.data.store or files.cache_folder() / "store")
         from_features = inputs.videos is None
+        if from_features and split != self.splits[0]:  # so that all splits' arrays are read alike
+            annotations.append(self._file(self.splits[0]))
         tokens = TokenStore(
             root, settings.for_features() if from_features else settings, from_features
         )
         entries, problems, _ = inspect_videos(annotations, inputs, tokens)
         problems |= tokens.fill(entries)
-        report_left_out(problems, len(annotations[0].ids))
+        report_left_out(problems, len(durations(annotations)))
         entries = {name: entry for name, entry in entries.items() if name not in problems}
         self._stored |= {name: (tokens, entry) for name, entry in entries.items()}
         return {name: entry.duration for name, entry in entries.items()}

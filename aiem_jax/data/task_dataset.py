@@ -52,7 +52,9 @@ class MixedInputs(Inputs):
     parts: Sequence[tuple[Inputs, Mapping[str, str]]] = ()  # with each name's id there
 
     def find(self, ids: Sequence[str]) -> Found:
-        files, problems, streams, wanted = {}, {}, set(), set(ids)
+        files: dict[str, tuple[str, ...]] = {}
+        problems: dict[str, str] = {}
+        streams, wanted = set(), set(ids)
         for inputs, own in self.parts:
             names = {own[name]: name for name in own if name in wanted}
             found = inputs.find(list(names))

@@ -1,10 +1,11 @@
+import json
 import os
 import shutil
 
 import fsspec
 import pytest
 from etils import epath
-from etils.epath import backend, gpath
+from etils.epath import backend
 from fsspec.implementations.local import LocalFileSystem
 
 from aiem_jax.data import shards
@@ -89,6 +90,21 @@ def test_a_shard_is_scanned_once_until_it_changes(tmp_path, load, monkeypatch):
     assert len(changed) == 9 and changed.fingerprint != first.fingerprint
 
 
+@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("ending", ["json", "offsets"])
+def test_only_a_damaged_index_is_made_again(tmp_path, load, monkeypatch, version, ending):
+    folder, scanned, scan = write_shards(tmp_path / "shards"), [], shards._scan
+    first = load(folder)
+    sound, stored = contents(first), tmp_path / "store/shards"
+    indices = first.sources[0].indices
+    for index in indices if version == 1 else []:
+        (stored / f"{index.key}.json").write_text(json.dumps(index))
+    path = stored / f"{indices[0].key}.{ending}"
+    path.write_bytes(bytes(32) + path.read_bytes()[32:])
+    monkeypatch.setattr(shards, "_scan", lambda path: scanned.append(path) or scan(path))
+    assert contents(load(folder)) == sound and len(scanned) == 1 < len(indices)
+
+
 @pytest.mark.parametrize("write", [write_folder, write_shards])
 def test_a_copy_is_the_same_data(tmp_path, load, write):
     copy = shutil.copytree(write(tmp_path / "here"), tmp_path / "there")
@@ -125,7 +141,6 @@ def test_shards_in_a_bucket_are_read_by_byte_range(tmp_path, load, monkeypatch):
             return super().cat_file(path, start, end)
 
     asked = []
-    monkeypatch.setattr(gpath, "_is_tf_installed", lambda: False)  # it has a client of its own
     monkeypatch.setattr(fsspec, "filesystem", lambda *_, **__: Bucket())
     monkeypatch.setattr(backend.fsspec_backend, "fs", lambda _: Bucket())
     write_shards(tmp_path / "bucket/laion")

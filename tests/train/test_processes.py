@@ -38,7 +38,7 @@ def trained(tmp_path_factory, towers):
     data = write_dataset(tmp_path_factory.mktemp("data"))
     config = stream_config(towers)
     mesh = {"mesh.fsdp": 2, "mesh.tensor": 2, "mesh.shard_phrases_above": 0}
-    words = train_command(data, data / "run", config | mesh)
+    words = train_command(data, data / "run", config | mesh | {"data.on_devices": "always"})
     return data, config, aiem_twice(words)
 
 

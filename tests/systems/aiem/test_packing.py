@@ -117,4 +117,4 @@ def test_the_papers_step_executes_little_more_than_the_useful_flops(shared, file
         lowered.cost_analysis()["flops"] / size / flops.train_flops(settings, sizes, tokens.mean())
     )
     print(f"{ratio:.3f}: rows of {sizes.packed_length} for {tokens.mean():.0f} to {tokens.max()}")
-    assert 1 < ratio <= 1.15
+    assert 1 < ratio <= 1.15 and not sampler.lengths.dropped
