@@ -15,7 +15,7 @@ import numpy as np
 
 from aiem_jax.config import load_settings
 from aiem_jax.data.encoding import Encoding
-from aiem_jax.data.footage import Footage, every_image
+from aiem_jax.data.visual_tokens import VisualTokens, every_image
 from aiem_jax.media import video
 from aiem_jax.nn.layers import standardize
 
@@ -38,7 +38,7 @@ def main() -> None:
         for path in args.videos
     }
     made = Encoding(settings, patches=True).run(images)
-    each: Any = [own.tokens for _, own in made if isinstance(own, Footage)]
+    each: Any = [own.tokens for _, own in made if isinstance(own, VisualTokens)]
     tokens: Any = np.concatenate(each, dtype="f4")
     scaled = tokens / np.abs(tokens).max(-1, keepdims=True)
     stored = {

@@ -20,11 +20,11 @@ import numpy as np
 from etils import epath
 
 from aiem_jax.config import load_settings
-from aiem_jax.data.footage import Footage
 from aiem_jax.data.order import Order, Positions
 from aiem_jax.data.splits import Item
 from aiem_jax.data.store import Made
 from aiem_jax.data.token_store import Entry, TokenStore
+from aiem_jax.data.visual_tokens import VisualTokens
 from aiem_jax.events import Event
 from aiem_jax.settings import Settings
 from aiem_jax.systems.aiem import sizing
@@ -49,7 +49,9 @@ class RandomTokens(TokenStore):
     def _make(self, entries: Sequence[Entry]) -> Made:
         random = np.random.default_rng(0)
         shapes = self._shapes(entries[0]).items()
-        made = Footage(**{part: random.normal(size=shape).astype("f2") for part, shape in shapes})
+        made = VisualTokens(
+            **{part: random.normal(size=shape).astype("f2") for part, shape in shapes}
+        )
         yield from ((entry.content, made) for entry in entries)
 
 

@@ -19,9 +19,9 @@ from jax.sharding import Mesh, NamedSharding
 
 from aiem_jax.backbones import pretrained
 from aiem_jax.backbones.towers import VisionEncoder
-from aiem_jax.data import footage
-from aiem_jax.data.footage import Footage
+from aiem_jax.data import visual_tokens
 from aiem_jax.data.store import Made, Shapes
+from aiem_jax.data.visual_tokens import VisualTokens
 from aiem_jax.errors import AiemError
 from aiem_jax.nn.sharding import MESH_AXES, spec
 from aiem_jax.settings import Settings
@@ -72,7 +72,7 @@ class Encoding:
         """Each video as soon as it is whole, or the error that its images raised."""
         if not videos:
             return
-        rows: dict[str, list[Footage]] = collections.defaultdict(list)
+        rows: dict[str, list[VisualTokens]] = collections.defaultdict(list)
         with closing(self._batches(videos)) as batches:
             for pieces, encoded in batches:
                 places = itertools.count()
@@ -86,22 +86,22 @@ class Encoding:
 
     def _batches(
         self, videos: Mapping[str, Images]
-    ) -> Generator[tuple[list[Piece], Footage], None, None]:
+    ) -> Generator[tuple[list[Piece], VisualTokens], None, None]:
         devices = np.array(jax.local_devices())
         mesh = Mesh(devices.reshape(-1, *[1] * (len(MESH_AXES) - 1)), MESH_AXES)
         encoder = copy.copy(self.encoder)
         encoder.params = jax.device_put(encoder.params, NamedSharding(mesh, spec()))
-        each = footage.batch_size(encoder)
+        each = visual_tokens.batch_size(encoder)
         if devices[0].platform != "cpu":
             each = max(1, ACCELERATOR_TOKENS // encoder.spec.patches)
         size = each * len(devices)
 
-        def encode(pieces: list[Piece]) -> tuple[list[Piece], Footage]:
+        def encode(pieces: list[Piece]) -> tuple[list[Piece], VisualTokens]:
             images = [piece for _, piece in pieces if isinstance(piece, np.ndarray)]
             with jax.set_mesh(mesh):
-                return pieces, footage.encode(encoder, images, size, self.patches)
+                return pieces, visual_tokens.encode(encoder, images, size, self.patches)
 
-        running: collections.deque[Future[tuple[list[Piece], Footage]]] = collections.deque()
+        running: collections.deque[Future[tuple[list[Piece], VisualTokens]]] = collections.deque()
         turn = max(1, DECODED_BYTES // (3 * self.settings.image_size**2))
         with ThreadPoolExecutor(BATCHES_IN_FLIGHT) as pool, closing(_decoded(videos, turn)) as all_:
             for pieces in _with_images(all_, size):

@@ -6,8 +6,8 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from aiem_jax.data.footage import Footage
-from aiem_jax.data.reads import Reads
+from aiem_jax.data.input_spec import InputSpec
+from aiem_jax.data.visual_tokens import VisualTokens
 from aiem_jax.errors import AiemError
 from aiem_jax.media import arrays, feature_layouts, features
 from aiem_jax.media.features import Layout
@@ -79,19 +79,19 @@ def row_count(settings: Settings, duration: float) -> int:
     return time_format(settings.time).frame_count(duration)
 
 
-def footage_of(streams: Streams, settings: Settings, signs: bool = False) -> Footage:
+def visual_tokens_of(streams: Streams, settings: Settings, signs: bool = False) -> VisualTokens:
     """The streams side by side, at the model's frame times."""
     duration = streams.duration
     times = list(time_format(settings.time).frame_times(duration))
     if settings.rows_are_shares:  # equal shares of the whole video, each without the next row
         count = row_count(settings, duration)
         times = list((np.arange(1, count + 1) - 1e-3) * duration / count)
-    return Footage(features.resample(streams.rows, duration, times, signs))
+    return VisualTokens(features.resample(streams.rows, duration, times, signs))
 
 
 def features_for(
-    reads: Reads, paths: Iterable[files.PathLike], duration: float | None, settings: Settings
-) -> tuple[Footage, float]:
+    reads: InputSpec, paths: Iterable[files.PathLike], duration: float | None, settings: Settings
+) -> tuple[VisualTokens, float]:
     """One video's features and duration, if they are what a trained model reads."""
     if not reads.features:
         raise AiemError("this model was trained on videos, and cannot read feature files")
@@ -104,10 +104,10 @@ def features_for(
                 f"{source} has too few rows for a video of {streams.duration:g} s: the model was "
                 f"trained on {rate:.3g} a second"
             )
-    return footage_of(streams, settings, signs=not reads.stream_labels), streams.duration
+    return visual_tokens_of(streams, settings, signs=not reads.stream_labels), streams.duration
 
 
-def layouts_of(reads: Reads) -> list[Layout]:
+def layouts_of(reads: InputSpec) -> list[Layout]:
     widths, endings = reads.stream_widths, reads.stream_names
     if reads.stream_labels:
         return list(map(Layout, widths, reads.stream_labels, reads.stream_axes))
@@ -139,7 +139,9 @@ def cut_short(videos: Mapping[str, Video]) -> dict[str, str]:
     }
 
 
-def reads_of(endings: Sequence[str], layouts: Sequence[Layout], videos: Sequence[Video]) -> Reads:
+def reads_of(
+    endings: Sequence[str], layouts: Sequence[Layout], videos: Sequence[Video]
+) -> InputSpec:
     """What a model that trains on these videos reads. It is also said in a line for each stream."""
     for index, layout in enumerate(layouts):
         rows = np.array([video.rows[index] for video in videos])
@@ -152,7 +154,7 @@ def reads_of(endings: Sequence[str], layouts: Sequence[Layout], videos: Sequence
             ". Time is its second axis" * layout.axis,
         )
     widths, labels, axes = zip(*layouts, strict=True)
-    return Reads("", tuple(endings), widths, labels, axes, tuple(steady_rates(videos)))
+    return InputSpec("", tuple(endings), widths, labels, axes, tuple(steady_rates(videos)))
 
 
 def _range(values: np.ndarray, format: str) -> str:

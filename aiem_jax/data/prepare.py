@@ -10,8 +10,8 @@ from etils import epath
 from aiem_jax.backbones import pretrained
 from aiem_jax.data import feature_rows, splits
 from aiem_jax.data.holding_out import separate
+from aiem_jax.data.input_spec import InputSpec
 from aiem_jax.data.order import Order
-from aiem_jax.data.reads import Reads
 from aiem_jax.data.splits import AnnotationFile, Inputs, Item
 from aiem_jax.data.token_store import Entry, TokenStore
 from aiem_jax.errors import AiemError
@@ -53,7 +53,7 @@ class Gathered:
     entries: dict[str, Entry]
     sources: list[list[Item]]  # of each training file
     references: list[dict[str, Sequence[Event]]]
-    reads: Reads
+    reads: InputSpec
 
     @functools.cached_property
     def order(self) -> Order:
@@ -113,7 +113,7 @@ def gather(
     if from_features:
         reads = feature_rows.reads_of(stream_names, tokens.layouts, list(entries.values()))
     else:
-        reads = Reads(pretrained.identity(settings.vision.name))
+        reads = InputSpec(pretrained.identity(settings.vision.name))
     if rehearse:
         rehearse(Gathered(store, tokens, entries, sources, references, reads))
     problems |= tokens.fill(entries)

@@ -127,7 +127,7 @@ class VideoSource(seqio.DataSource):
             pooled, tokens = np.zeros((0, 0), np.float16), None
             if self._stored:
                 store, entry = self._stored[name.decode()]
-                pooled, tokens = store.footage(entry)
+                pooled, tokens = store.visual_tokens(entry)
             return pooled, np.zeros((0, 0, 0), np.float16) if tokens is None else tokens
 
         def add(record: Record) -> Record:

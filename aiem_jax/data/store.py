@@ -20,7 +20,7 @@ from etils import epath
 from tqdm import tqdm
 
 from aiem_jax.data import checksums
-from aiem_jax.data.footage import Footage
+from aiem_jax.data.visual_tokens import VisualTokens
 from aiem_jax.errors import AiemError
 from aiem_jax.platform import files, hosts
 from aiem_jax.platform.progress import progress
@@ -32,8 +32,10 @@ LARGE_READ = 1 << 20  # bytes, from which reading a file beats faulting in its m
 SPARE_DISK_BYTES = 10 << 30  # that copies of a bucket's arrays leave free
 log = logging.getLogger(__name__)
 
-Shapes = Mapping[str, tuple[int, ...]]  # of one video's float16 arrays, by the field of `Footage`
-Made = Generator[tuple[str, Footage | AiemError], None, None]
+Shapes = Mapping[
+    str, tuple[int, ...]
+]  # of one video's float16 arrays, by the field of `VisualTokens`
+Made = Generator[tuple[str, VisualTokens | AiemError], None, None]
 
 
 class Store:

@@ -13,11 +13,11 @@ import numpy as np
 from etils import epath
 from tqdm import tqdm
 
-from aiem_jax.data import checksums, feature_rows, footage
+from aiem_jax.data import checksums, feature_rows, visual_tokens
 from aiem_jax.data.device_tokens import DeviceTable
 from aiem_jax.data.encoding import Encoding
-from aiem_jax.data.footage import Footage
 from aiem_jax.data.store import Made, Shapes, Store
+from aiem_jax.data.visual_tokens import VisualTokens
 from aiem_jax.errors import AiemError
 from aiem_jax.media import contents, video
 from aiem_jax.media.features import Layout
@@ -93,14 +93,14 @@ class TokenStore:
         log.info("Keeping the tokens on the devices: %s on each", tqdm.format_sizeof(size, "B"))
         return tables
 
-    def footage(self, entry: Entry) -> Footage:
+    def visual_tokens(self, entry: Entry) -> VisualTokens:
         """From the store if it is there, else from the video."""
         patches = self.settings.vision.tokens == "patches"
         if self.has_pooled and patches == self.has_patches:
-            return Footage(
+            return VisualTokens(
                 self.array(entry, "pooled"), self.array(entry, "tokens") if patches else None
             )
-        return footage.read_video(
+        return visual_tokens.read_video(
             entry.files[0], entry.duration, self.settings, self.encoding.encoder, patches
         )
 
@@ -111,7 +111,7 @@ class TokenStore:
         frames = (images[:, None] * tiles + np.arange(tiles)).ravel().tolist()
         times = [clock.frame_time(n, duration) for n in frames if n < clock.frame_count(duration)]
         with video.Video(entry.files[0]) as source:
-            return np.stack(list(footage.images_of(source, settings, times)))
+            return np.stack(list(visual_tokens.images_of(source, settings, times)))
 
     def inspect(
         self, found: Mapping[str, tuple[str, ...]], durations: Mapping[str, float | None]
@@ -170,13 +170,16 @@ class TokenStore:
         if self.from_features:
             rows = feature_rows.row_count(self.settings, entry.duration)
             return {"pooled": (rows, sum(entry.widths))}
-        return self.encoding.shapes(footage.image_count(self.settings, entry.duration))
+        return self.encoding.shapes(visual_tokens.image_count(self.settings, entry.duration))
 
     def _make(self, entries: Sequence[Entry]) -> Made:
         settings = self.settings
         if not self.from_features:
             yield from self.encoding.run(
-                {e.content: footage.every_image(e.files[0], e.duration, settings) for e in entries}
+                {
+                    e.content: visual_tokens.every_image(e.files[0], e.duration, settings)
+                    for e in entries
+                }
             )
             return
         for entry in entries:
@@ -187,7 +190,7 @@ class TokenStore:
             except AiemError as error:
                 yield entry.content, error
             else:
-                yield entry.content, feature_rows.footage_of(streams, settings)
+                yield entry.content, feature_rows.visual_tokens_of(streams, settings)
 
 
 def stamp(path: str) -> list[Any]:

@@ -9,10 +9,10 @@ import numpy as np
 from etils import epath
 
 from aiem_jax.data.encoding import Encoding, Images
-from aiem_jax.data.footage import Footage
 from aiem_jax.data.image_source import Sample
 from aiem_jax.data.image_text import ImageText
 from aiem_jax.data.store import Made, Store
+from aiem_jax.data.visual_tokens import VisualTokens
 from aiem_jax.errors import AiemError
 from aiem_jax.media import images
 from aiem_jax.media.images import BrokenImageError
@@ -90,7 +90,7 @@ class Pool:
 
         with closing(self.encoding.run({name: frames(name) for name in names})) as results:
             for name, made in results:
-                if isinstance(made, Footage):
+                if isinstance(made, VisualTokens):
                     made = jax.tree.map(lambda a: a.reshape(-1, self.count, *a.shape[1:]), made)
                     made.pooled[[index in broken for index in self._held(name)]] = np.nan
                 yield name, made

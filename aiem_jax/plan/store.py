@@ -1,7 +1,7 @@
 """The size of the token store, and the work of filling it."""
 
-from aiem_jax.data.footage import image_count
 from aiem_jax.data.token_store import bytes_per_image
+from aiem_jax.data.visual_tokens import image_count
 from aiem_jax.settings import Settings
 from aiem_jax.systems.aiem import flops, sizing
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import nullcontext
 from typing import Any
 
-from aiem_jax.data.reads import Reads
+from aiem_jax.data.input_spec import InputSpec
 from aiem_jax.errors import AiemError
 from aiem_jax.events import Event
 from aiem_jax.media.video import Source, Video
@@ -24,7 +24,7 @@ ZERO_SHOT = "zero-shot"
 class Captioner:
     """A loaded model, which captions files, streams or feature files."""
 
-    def __init__(self, model: Model, reads: Reads | None = None) -> None:
+    def __init__(self, model: Model, reads: InputSpec | None = None) -> None:
         self.model = model
         self.reads = reads  # what a trained model takes in
 

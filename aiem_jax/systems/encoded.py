@@ -8,7 +8,7 @@ import numpy as np
 
 from aiem_jax.backbones.towers import VisionEncoder
 from aiem_jax.data.encoding import Encoding, Images
-from aiem_jax.data.footage import Footage
+from aiem_jax.data.visual_tokens import VisualTokens
 from aiem_jax.errors import AiemError
 from aiem_jax.events import Event
 from aiem_jax.media import video
@@ -19,7 +19,7 @@ from aiem_jax.text.time_tokens import time_format
 
 
 class Encoded(NamedTuple):
-    footage: Footage
+    visual_tokens: VisualTokens
     duration: float
 
 

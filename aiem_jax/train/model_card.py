@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from aiem_jax import __version__
-from aiem_jax.data.reads import Reads
+from aiem_jax.data.input_spec import InputSpec
 from aiem_jax.settings import Settings
 
 HEADER = """\
@@ -21,7 +21,7 @@ It was exported by aiem-jax {version}, and `model.json` has all of its settings.
 
 
 def model_card(
-    settings: Settings, reads: Reads, phrases: int, scores: Mapping[str, float] | None
+    settings: Settings, reads: InputSpec, phrases: int, scores: Mapping[str, float] | None
 ) -> str:
     widths = ", ".join(map(str, reads.stream_widths))
     facts = {

@@ -16,7 +16,7 @@ import orbax.checkpoint as ocp
 from etils import epath
 
 from aiem_jax.backbones import hub
-from aiem_jax.data.reads import Reads
+from aiem_jax.data.input_spec import InputSpec
 from aiem_jax.errors import AiemError
 from aiem_jax.keys import from_dict
 from aiem_jax.nn.layers import Params
@@ -47,7 +47,7 @@ class StoredAssets:
     """Everything about a model but its weights. A run folder and an export both hold these."""
 
     settings: Settings
-    reads: Reads
+    reads: InputSpec
     tokenizer: str  # as JSON
     facts: Mapping[str, Any]  # whatever else the data decided, as JSON-like values
     table: PhraseTable | None = None
@@ -79,7 +79,7 @@ class StoredAssets:
         with parsing(folder):
             assets = cls(
                 settings_from(manifest["settings"]),
-                from_dict(Reads, manifest["reads"]),
+                from_dict(InputSpec, manifest["reads"]),
                 (folder / TOKENIZER).read_bytes().decode(),
                 manifest["facts"],
                 PhraseTable.load(folder / PHRASES) if manifest["phrases"] else None,

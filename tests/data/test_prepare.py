@@ -7,7 +7,7 @@ import pytest
 from etils import epath
 
 from aiem_jax.config import load_settings
-from aiem_jax.data import checksums, footage
+from aiem_jax.data import checksums, visual_tokens
 from aiem_jax.data.order import Positions
 from aiem_jax.data.prepare import Dataset, gather
 from aiem_jax.data.splits import Inputs
@@ -37,7 +37,7 @@ def edit(path, change):
 def test_a_video_is_encoded_once_and_again_only_if_it_or_the_settings_change(
     data, towers, monkeypatch
 ):
-    encoded, every_image, save = [], footage.every_image, checksums.save_array
+    encoded, every_image, save = [], visual_tokens.every_image, checksums.save_array
 
     def counting(path, *arguments):
         encoded.append(epath.Path(path).stem)
@@ -48,7 +48,7 @@ def test_a_video_is_encoded_once_and_again_only_if_it_or_the_settings_change(
             raise KeyboardInterrupt
         save(path, array)
 
-    monkeypatch.setattr(footage, "every_image", counting)
+    monkeypatch.setattr(visual_tokens, "every_image", counting)
     values = stream_config(towers)
     with monkeypatch.context() as interrupted, pytest.raises(KeyboardInterrupt):
         interrupted.setattr(checksums, "save_array", save_two)

@@ -10,10 +10,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from aiem_jax.config import load_settings
-from aiem_jax.data import checksums, encoding, footage, store
-from aiem_jax.data.footage import Footage
+from aiem_jax.data import checksums, encoding, store, visual_tokens
 from aiem_jax.data.prepare import Dataset, gather
 from aiem_jax.data.splits import Inputs
+from aiem_jax.data.visual_tokens import VisualTokens
 from aiem_jax.errors import AiemError
 from aiem_jax.platform import files, hosts
 from aiem_jax.systems.aiem.prepare import prepare
@@ -38,7 +38,7 @@ DAMAGE = [zeroed, flipped, lambda raw: raw[: len(raw) // 2], lambda raw: b"", la
 def fill(folder, made):
     def make(names):
         made.extend(names)
-        yield from ((name, Footage(ROWS)) for name in names)
+        yield from ((name, VisualTokens(ROWS)) for name in names)
 
     kept = store.Store(folder, {})
     kept.fill({name: {"pooled": ROWS.shape} for name in "ab"}, make, "video")
@@ -120,8 +120,8 @@ def test_encoding_uses_all_devices_in_full_batches_and_gives_one_devices_tokens(
     coder, random = encoding.Encoding(settings, patches=True), np.random.default_rng(0)
     lengths = {"long": 37, "empty": 0, "cut": 9, "short": 1, "other": 20}
     videos = {n: random.integers(256, size=(k, 16, 16, 3), dtype="u1") for n, k in lengths.items()}
-    expected = {n: footage.encode(coder.encoder, own, 40, True) for n, own in videos.items()}
-    both_open, shards, encode_images = threading.Barrier(2), [], footage.encode_images
+    expected = {n: visual_tokens.encode(coder.encoder, own, 40, True) for n, own in videos.items()}
+    both_open, shards, encode_images = threading.Barrier(2), [], visual_tokens.encode_images
 
     def images(name):
         if name in ("long", "empty"):
@@ -135,8 +135,8 @@ def test_encoding_uses_all_devices_in_full_batches_and_gives_one_devices_tokens(
         shards.append({shard.device: len(shard.data) for shard in tokens.addressable_shards})
         return tokens, pooled
 
-    monkeypatch.setattr(footage, "encode_images", watched)
-    monkeypatch.setattr(footage, "batch_size", lambda _: 2)
+    monkeypatch.setattr(visual_tokens, "encode_images", watched)
+    monkeypatch.setattr(visual_tokens, "batch_size", lambda _: 2)
     monkeypatch.setattr(encoding, "DECODED_BYTES", 3 * 16 * 16 * 3)
     made = dict(coder.run({name: images(name) for name in videos}))
     assert str(made.pop("cut")) == "cut short"

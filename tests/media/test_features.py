@@ -11,7 +11,7 @@ from etils import epath
 from safetensors.numpy import save_file
 
 from aiem_jax.data import feature_rows
-from aiem_jax.data.reads import Reads
+from aiem_jax.data.input_spec import InputSpec
 from aiem_jax.data.token_store import TokenStore
 from aiem_jax.errors import AiemError
 from aiem_jax.media import arrays
@@ -58,7 +58,7 @@ def save_each(folder, pattern, make, videos=SECONDS):
 class Stored(NamedTuple):
     rows: dict
     problems: dict
-    reads: Reads
+    reads: InputSpec
     entries: dict
 
 
@@ -220,7 +220,7 @@ def test_streams_in_another_order_than_in_training(tmp_path, later):
     for given in (paths, paths[::-1]):
         rows = feature_rows.features_for(result.reads, given, 12, SETTINGS)[0].pooled
         np.testing.assert_array_equal(rows, result.rows["a"])
-    assert stored(flow, rgb).reads != result.reads == Reads("", ("", ""), (16, 16))
+    assert stored(flow, rgb).reads != result.reads == InputSpec("", ("", ""), (16, 16))
     with pytest.raises(AiemError, match="given twice"):
         feature_rows.features_for(result.reads, [paths[0]] * 2, 12, SETTINGS)
 
@@ -228,11 +228,13 @@ def test_streams_in_another_order_than_in_training(tmp_path, later):
 def test_an_export_of_version_1_reads_what_it_was_trained_on(tmp_path):
     content = {"level": stream("a", width=1), "rgb": stream("a"), "timestamps": times("a")}
     path = save(tmp_path / "a.npz", content)
-    rows = feature_rows.features_for(Reads("", ("",), (1, 16, 2)), [path], 12, SETTINGS)[0].pooled
+    rows = feature_rows.features_for(InputSpec("", ("",), (1, 16, 2)), [path], 12, SETTINGS)[
+        0
+    ].pooled
     assert set(rows[:, 0]) == {-1, 1}
     np.testing.assert_array_equal(rows[:, 1:], expected([stream("a"), times("a")], 12))
     paths = [save(tmp_path / f"a_{n}.npy", stream("a", s)) for s, n in enumerate(["flow", "rgb"])]
-    reads = Reads("", ("_flow", "_rgb"), (16, 16))
+    reads = InputSpec("", ("_flow", "_rgb"), (16, 16))
     rows = feature_rows.features_for(reads, paths[::-1], 12, SETTINGS)[0].pooled
     np.testing.assert_array_equal(rows, expected([stream("a"), stream("a", 1)], 12))
 
@@ -330,7 +332,7 @@ def test_streams_of_different_rates_line_up_in_time():
 def test_bad_arrays_are_named(tmp_path, array, cause):
     with pytest.raises(AiemError, match=rf"bad\.npy .*{cause}"):
         path = save(tmp_path / "bad.npy", array)
-        feature_rows.features_for(Reads("", ("",), (2,)), [path], 1, SETTINGS)
+        feature_rows.features_for(InputSpec("", ("",), (2,)), [path], 1, SETTINGS)
 
 
 @pytest.mark.parametrize("suffix", ["npy", "npz", "h5", "safetensors"])

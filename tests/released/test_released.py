@@ -11,7 +11,7 @@ from aiem_jax import Captioner
 from aiem_jax.backbones import pretrained
 from aiem_jax.backbones.towers import TextEncoder
 from aiem_jax.cli.main import main
-from aiem_jax.data import footage, shards
+from aiem_jax.data import shards, visual_tokens
 from aiem_jax.data.token_store import stamp
 from aiem_jax.keys import flattened
 from aiem_jax.metrics import scorer
@@ -82,7 +82,9 @@ def test_a_stopped_run_resumes_without_encoding_again(recorded, monkeypatch, cap
         return {row["step"]: row["loss"] for row in rows}
 
     monkeypatch.setattr(scorer, "has_java", lambda: False)
-    monkeypatch.setattr(footage, "encode", lambda *_: pytest.fail("a video was encoded again"))
+    monkeypatch.setattr(
+        visual_tokens, "encode", lambda *_: pytest.fail("a video was encoded again")
+    )
     before, logged = stored(), losses()
     # Presets may change between releases, so every key is given as the run had it.
     settings = flattened(json.loads(Path("run/run.json").read_text())["settings"])

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from aiem_jax.annotations.ids import bare_id
-from aiem_jax.data.reads import Reads
+from aiem_jax.data.input_spec import InputSpec
 from aiem_jax.keys import from_dict
 from aiem_jax.nn.runtime import Runtime
 from aiem_jax.phrases.retrieval import SHARED, PhraseIndex
@@ -25,7 +25,7 @@ MAPS = "retrieval_map"
 class Assets:
     settings: Settings
     sizes: Sizes
-    reads: Reads
+    reads: InputSpec
     vocabulary: Vocabulary
     table: PhraseTable | None
     maps: np.ndarray | None  # see `PhraseIndex`

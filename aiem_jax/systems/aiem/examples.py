@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from aiem_jax.data.footage import image_count
+from aiem_jax.data.visual_tokens import image_count
 from aiem_jax.events import Event
 from aiem_jax.settings import Settings
 from aiem_jax.systems.aiem.batch import Example

@@ -9,9 +9,9 @@ from etils import epath
 
 from aiem_jax.backbones import pretrained
 from aiem_jax.data.image_text import ImageText
+from aiem_jax.data.input_spec import InputSpec
 from aiem_jax.data.order import shuffled
 from aiem_jax.data.prepare import Images
-from aiem_jax.data.reads import Reads
 from aiem_jax.data.views import Pixels, Pool
 from aiem_jax.errors import AiemError
 from aiem_jax.platform import files, hosts
@@ -42,7 +42,7 @@ def prepare_images(
     settings = settings.for_stage()
     store = files.absolute(settings.data.store or workdir / "store")
     sizing.vit_spec(settings)  # a wrong name stops the run now, and not after hours of indexing
-    reads = Reads(pretrained.identity(settings.vision.name))
+    reads = InputSpec(pretrained.identity(settings.vision.name))
     if settings.decoder.name:
         tokenizer = (
             pretrained.model_file(settings.decoder.name, "tokenizer.json").read_bytes().decode()

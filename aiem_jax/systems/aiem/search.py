@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from aiem_jax.data.footage import Footage
+from aiem_jax.data.visual_tokens import VisualTokens
 from aiem_jax.decode.beam_search import IMPOSSIBLE, Beams
 from aiem_jax.decode.choosing import Hypothesis, Segment
 from aiem_jax.decode.grammar import Rules
@@ -32,7 +32,7 @@ def segments_a_device() -> int:
 class Part(NamedTuple):
     """The next few segments of a video."""
 
-    footage: Footage  # short at the video's end
+    visual_tokens: VisualTokens  # short at the video's end
     first: int  # the number of its first segment
     duration: float  # of the whole video; infinite while its end has not been seen
 
@@ -88,11 +88,11 @@ class Search:
         waiting = iter(videos)
 
         def one_after_another() -> Iterator[_Slot]:
-            for name, (footage, duration) in waiting:
+            for name, (visual_tokens, duration) in waiting:
                 firsts = range(0, self.times.segment_count(duration), self.segments)
                 for number, first in enumerate(firsts):
                     rows = slice(number * self.images, (number + 1) * self.images)
-                    yield name, Part(footage.take(rows), first, duration), first == firsts[-1]
+                    yield name, Part(visual_tokens.take(rows), first, duration), first == firsts[-1]
 
         slots = [one_after_another() for _ in range(self.slots)]
         while True:
@@ -119,7 +119,7 @@ class Search:
         rules = np.zeros((self.slots, self.segments if self.time.online else 1, 5), np.int32)
         for slot, part in enumerate(parts):
             if part is not None:  # other rows keep a longest of 0, and so stay silent
-                self._fill(clip, slot, part.footage)
+                self._fill(clip, slot, part.visual_tokens)
                 for row, segment in enumerate(self._numbers(part)):
                     limits = self.times.limits(segment, part.duration)
                     rules[slot, row] = *limits, 1, self.model.sizes.target_length
@@ -133,15 +133,15 @@ class Search:
         )
         return functools.partial(self._read, parts, decoded)
 
-    def _fill(self, clip: Clip, slot: int, footage: Footage) -> None:
-        images = len(footage.pooled)
-        for array, rows in zip(clip, (*footage, True), strict=True):
+    def _fill(self, clip: Clip, slot: int, visual_tokens: VisualTokens) -> None:
+        images = len(visual_tokens.pooled)
+        for array, rows in zip(clip, (*visual_tokens, True), strict=True):
             if array is not None:
                 array[slot].reshape(self.images, *array.shape[3:])[:images] = rows
 
     def _numbers(self, part: Part) -> range:
         """The part's segments that are inside the video, and have a target."""
-        if not (part.first or len(part.footage.pooled)):  # shorter than one frame interval
+        if not (part.first or len(part.visual_tokens.pooled)):  # shorter than one frame interval
             return range(0)
         count = math.inf if part.duration == math.inf else self.times.segment_count(part.duration)
         return range(part.first, int(min(part.first + self.segments, count)))

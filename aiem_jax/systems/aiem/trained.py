@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 import numpy as np
 
 from aiem_jax.backbones.towers import VisionEncoder
-from aiem_jax.data import feature_rows, footage
+from aiem_jax.data import feature_rows, visual_tokens
 from aiem_jax.decode import choosing
 from aiem_jax.decode.choosing import Chooser, Segment
 from aiem_jax.errors import AiemError
@@ -53,7 +53,9 @@ class TrainedModel:
 
         def take(frames: Sequence[np.ndarray], duration: float) -> list[Event]:
             images = list(grids(frames, settings.vision.grid))
-            encoded = footage.encode(encoder, images, search.images, self.assets.sizes.patches > 0)
+            encoded = visual_tokens.encode(
+                encoder, images, search.images, self.assets.sizes.patches > 0
+            )
             first = (count - len(frames)) // time.frames_per_segment
             return reader.events(search.start([Part(encoded, first, duration)])()[0])
 
@@ -73,7 +75,9 @@ class TrainedModel:
         if stall:
             raise stall
 
-    def caption_footage(self, whole: footage.Footage, duration: float) -> list[Event]:
+    def caption_visual_tokens(
+        self, whole: visual_tokens.VisualTokens, duration: float
+    ) -> list[Event]:
         """From tokens that are already encoded."""
         [(_, found)] = self._search(self.device).videos([("", Encoded(whole, duration))])
         return _Reader(self, duration).events(found)
@@ -81,7 +85,7 @@ class TrainedModel:
     def caption_features(
         self, paths: Iterable[files.PathLike], duration: float | None
     ) -> list[Event]:
-        return self.caption_footage(*self.encode_features(paths, duration))
+        return self.caption_visual_tokens(*self.encode_features(paths, duration))
 
     def encode_features(self, paths: Iterable[files.PathLike], duration: float | None) -> Encoded:
         return Encoded(

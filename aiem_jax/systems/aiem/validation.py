@@ -71,7 +71,7 @@ class Validation:
 
         def stored(name: str) -> Encoded:
             entry = prepared.entries[name]
-            return Encoded(prepared.tokens.footage(entry), entry.duration)
+            return Encoded(prepared.tokens.visual_tokens(entry), entry.duration)
 
         names = sorted({name for videos in prepared.references for name in videos})
         work = in_batches(one_at_a_time(stored), lambda videos: model.search(videos, floor))

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from aiem_jax.data.reads import Reads
+from aiem_jax.data.input_spec import InputSpec
 from aiem_jax.extensions import configured_module
 from aiem_jax.keys import from_dict
 from aiem_jax.nn.runtime import Runtime
@@ -37,7 +37,7 @@ class Retrieval(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class Assets:
     settings: SpansSettings
-    reads: Reads
+    reads: InputSpec
     vocabulary: Vocabulary
     decoder: TextSpec
     sentence_length: int  # in tokens, EOS included

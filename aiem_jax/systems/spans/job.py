@@ -69,7 +69,9 @@ class SpansJob:
         names = sorted({name for videos in data.references for name in videos})
 
         def stored(name: str) -> Encoded:
-            return Encoded(data.tokens.footage(data.entries[name]), data.entries[name].duration)
+            return Encoded(
+                data.tokens.visual_tokens(data.entries[name]), data.entries[name].duration
+            )
 
         frames = (
             sum(data.entries[name].duration for name in names) / self.settings.time.frame_seconds

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from aiem_jax.backbones.towers import VisionEncoder
-from aiem_jax.data import feature_rows, footage
+from aiem_jax.data import feature_rows, visual_tokens
 from aiem_jax.decode.spans import SpanChooser
 from aiem_jax.errors import AiemError
 from aiem_jax.events import Event
@@ -57,7 +57,9 @@ class SpanModel:
         def take(pictures: Sequence[np.ndarray], end: float = math.inf) -> list[Event]:
             nonlocal rows, forgotten
             if pictures:
-                rows = np.concatenate([rows, footage.encode(encoder, pictures, size, False).pooled])
+                rows = np.concatenate(
+                    [rows, visual_tokens.encode(encoder, pictures, size, False).pooled]
+                )
             count = forgotten + len(rows)
             scores = scorer.stretches([(rows, chooser.now - forgotten)], size)[0]
 
@@ -113,7 +115,7 @@ class SpanModel:
             spans = [
                 self._spans(
                     self.chooser(self.settings.decode).add(scores),
-                    encoded.footage.pooled,
+                    encoded.visual_tokens.pooled,
                     0,
                     self.edges(encoded).item,
                     self.wording.retriever(),
@@ -126,10 +128,10 @@ class SpanModel:
                 yield name, list(itertools.islice(events, len(own)))
 
     def scores(self, videos: Sequence[tuple[str, Encoded]]) -> list[np.ndarray]:
-        return self.scorer.videos([encoded.footage.pooled for _, encoded in videos])
+        return self.scorer.videos([encoded.visual_tokens.pooled for _, encoded in videos])
 
     def edges(self, encoded: Encoded) -> np.ndarray:
-        count, step = max(1, len(encoded.footage.pooled)), self.settings.time.frame_seconds
+        count, step = max(1, len(encoded.visual_tokens.pooled)), self.settings.time.frame_seconds
         return frames.frame_edges(count, encoded.duration, step, self.assets.reads.features)
 
     def _spans(

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from aiem_jax.data.reads import Reads
+from aiem_jax.data.input_spec import InputSpec
 from aiem_jax.keys import from_dict
 from aiem_jax.systems.two_stage.captioner import EventCaptioner
 from aiem_jax.systems.two_stage.contexts import Viewer
@@ -37,7 +37,7 @@ class Facts:
 @dataclass(frozen=True, eq=False)
 class Assets:
     settings: TwoStageSettings
-    reads: Reads
+    reads: InputSpec
     facts: Facts
     vocabulary: Vocabulary
 

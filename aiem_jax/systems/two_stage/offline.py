@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from aiem_jax.backbones.towers import VisionEncoder
-from aiem_jax.data import feature_rows, footage
+from aiem_jax.data import feature_rows, visual_tokens
 from aiem_jax.errors import AiemError
 from aiem_jax.events import Event
 from aiem_jax.media.grids import chunks
@@ -29,12 +29,13 @@ class OfflineModel:
         if source.live:
             raise AiemError(f"{source.name} is live, and this model is offline: give it a file")
         settings = self.assets.settings
-        images = footage.images_of(
+        images = visual_tokens.images_of(
             source, settings, time_format(settings.time).frame_times(math.inf)
         )
-        batch = footage.batch_size(self.encoder)
+        batch = visual_tokens.batch_size(self.encoder)
         parts = [
-            footage.encode(self.encoder, chunk, batch, False) for chunk in chunks(images, batch)
+            visual_tokens.encode(self.encoder, chunk, batch, False)
+            for chunk in chunks(images, batch)
         ]
         if parts and source.end:
             pooled = np.concatenate([part.pooled for part in parts])

@@ -5,7 +5,7 @@ import jax
 import numpy as np
 import pytest
 
-from aiem_jax.data.footage import Footage, image_count
+from aiem_jax.data.visual_tokens import VisualTokens, image_count
 from aiem_jax.decode.choosing import choose
 from aiem_jax.nn.local_devices import LocalDevices, _mapped
 from aiem_jax.systems.aiem.trained import TrainedModel
@@ -33,7 +33,10 @@ def videos(model):
         images = image_count(model.settings, duration)
         tokens = random.normal(size=(images, sizes.patches, sizes.token_width)).astype("f2")
         pooled = random.normal(size=(images, sizes.pooled_width)).astype("f2")
-        yield str(number), Encoded(Footage(pooled, tokens if sizes.patches else None), duration)
+        yield (
+            str(number),
+            Encoded(VisualTokens(pooled, tokens if sizes.patches else None), duration),
+        )
 
 
 @pytest.mark.parametrize(

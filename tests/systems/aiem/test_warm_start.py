@@ -9,7 +9,7 @@ from etils import epath
 from flax import traverse_util
 
 from aiem_jax.config import load_settings, with_values
-from aiem_jax.data.reads import Reads
+from aiem_jax.data.input_spec import InputSpec
 from aiem_jax.errors import AiemError
 from aiem_jax.systems.aiem import sizing
 from aiem_jax.systems.aiem.assets import Assets
@@ -26,7 +26,7 @@ def assets_of(values, longest=10, stream="a"):
     settings = with_values(load_settings("aiem_small"), STREAM | NO_RETRIEVAL | values).for_stage()
     vocabulary = Vocabulary.learn(["a red light"] * 2, 300, time_format(settings.time).bins)
     sizes = sizing.sizes_of(settings, vocabulary.ids, longest, 16, feature_width=8)
-    return Assets(settings, sizes, Reads("", (stream,), (8,)), vocabulary, None, None)
+    return Assets(settings, sizes, InputSpec("", (stream,), (8,)), vocabulary, None, None)
 
 
 def moved(earlier, later):

@@ -7,7 +7,7 @@ import pytest
 
 from aiem_jax import Captioner
 from aiem_jax.cli.main import main
-from aiem_jax.data.footage import Footage
+from aiem_jax.data.visual_tokens import VisualTokens
 from aiem_jax.media.video import Video
 from aiem_jax.systems.encoded import Encoded
 from tests.tiny_data import FPS, train_command, write_dataset
@@ -60,7 +60,7 @@ def test_an_event_depends_on_nothing_after_the_declared_delay(captioner):
     rows = random.normal(size=(150, width)).astype(np.float16)
 
     def events(rows):
-        encoded = Encoded(Footage(rows), (len(rows) + 0.9) * step)
+        encoded = Encoded(VisualTokens(rows), (len(rows) + 0.9) * step)
         return dict(model.caption_encoded([("video", encoded)]))["video"]
 
     whole, noticed = events(rows), 0

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from aiem_jax.data.feature_rows import features_for
-from aiem_jax.data.reads import Reads
+from aiem_jax.data.input_spec import InputSpec
 from aiem_jax.events import tiou
 from aiem_jax.systems.two_stage.pipeline import most_windows
 from aiem_jax.systems.two_stage.ranking import best_windows, sliding_windows
@@ -36,7 +36,7 @@ def test_streams_of_different_rates_are_aligned_in_time(tmp_path):
     np.save(tmp_path / "fast.npy", np.repeat(np.eye(4), 3, 0))
     settings = tiny_settings({"time.frames_per_segment": 1})
     paths = [tmp_path / "slow.npy", tmp_path / "fast.npy"]
-    rows = features_for(Reads("", ("", ""), (4, 4)), paths, 4.0, settings)[0].pooled
+    rows = features_for(InputSpec("", ("", ""), (4, 4)), paths, 4.0, settings)[0].pooled
     video = cut(rows, 4.0, settings.time, np.arange(8) >= 4, from_features=True)
     assert video.edges.tolist() == [0, 1, 2, 3, 4]
     assert (video.sets["basic"] == 2 * np.eye(4)).all()

@@ -19,7 +19,7 @@ from aiem_jax.text.time_tokens import time_format
 TOKENS_A_BATCH = 512  # enough for a CPU's matrix products; more would mostly add padding
 
 
-class Footage(NamedTuple):
+class VisualTokens(NamedTuple):
     """Consecutive images of one video, each a frame, a grid of frames or a row of features."""
 
     pooled: np.ndarray  # float16 [images, E]
@@ -27,7 +27,7 @@ class Footage(NamedTuple):
         None  # float16 [images, patches, D]; None where only `pooled` is kept
     )
 
-    def take(self, rows: slice) -> "Footage":
+    def take(self, rows: slice) -> "VisualTokens":
         return jax.tree.map(lambda array: array[rows], self)
 
 
@@ -55,7 +55,7 @@ def every_image(
 
 def encode(
     encoder: VisionEncoder, images: Sequence[np.ndarray], batch: int, patches: bool
-) -> Footage:
+) -> VisualTokens:
     """At most `batch` images. They are padded to that many, so the ViT is compiled once.
 
     Under `jax.set_mesh`, the mesh's devices share them.
@@ -66,7 +66,7 @@ def encode(
     if not jax.sharding.get_abstract_mesh().empty:
         padded = jax.device_put(padded, spec("batch"))
     tokens, pooled = encode_images(encoder.vit, patches, encoder.params, padded)
-    return jax.device_get(Footage(pooled, tokens)).take(slice(len(images)))
+    return jax.device_get(VisualTokens(pooled, tokens)).take(slice(len(images)))
 
 
 def batch_size(encoder: VisionEncoder) -> int:
@@ -75,7 +75,7 @@ def batch_size(encoder: VisionEncoder) -> int:
 
 def read_video(
     path: str, duration: float, settings: Settings, encoder: VisionEncoder, patches: bool
-) -> Footage:
+) -> VisualTokens:
     batch, images = batch_size(encoder), every_image(path, duration, settings)
     parts = [encode(encoder, chunk, batch, patches) for chunk in chunks(images, batch)]
     parts = parts or [encode(encoder, [], batch, patches)]

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True, eq=False)
-class Reads:
+class InputSpec:
     """What a model takes in: videos through one ViT, or certain feature streams."""
 
     vit_identity: str = ""
@@ -21,7 +21,7 @@ class Reads:
 
     def __eq__(self, other: object) -> bool:
         """Whether weights that learned from one suit the other. Folders may have been renamed."""
-        if not isinstance(other, Reads):
+        if not isinstance(other, InputSpec):
             return NotImplemented
         mine, theirs = self.stream_labels, other.stream_labels
         swapped = mine != theirs and sorted(mine) == sorted(theirs)
