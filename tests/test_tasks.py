@@ -20,7 +20,7 @@ from aiem_jax.train import spare_memory
 from tests.tiny_data import NO_RETRIEVAL, STREAM, flags, paper_config, write_dataset
 
 VALUES = {**STREAM, **NO_RETRIEVAL}
-SETTINGS = load_settings("small").override(VALUES)
+SETTINGS = load_settings("aiem_small").override(VALUES)
 LETTERS = SeqioVocabulary(lambda: Vocabulary.learn([], 256, 33))
 
 
@@ -171,7 +171,8 @@ def test_the_named_tasks_and_their_mixtures(tmp_path, towers, monkeypatch):
 
 def test_a_mixture_trains_at_its_rates_and_keeps_apart_videos_of_the_same_name(data, tmp_path):
     other = write_dataset(tmp_path / "other", train=2, val=1, videos=False)
-    np.save(other / "features/train_0.npy", -np.load(other / "features/train_0.npy"))
+    for path in (other / "features").iterdir():
+        np.save(path, -np.load(path))
     register(data, "first"), register(other, "second")
     tasks.register_mixture("both", {"first": 1, "second": 2})
     gathered = gather(*for_training("both", SETTINGS, None), epath.Path(tmp_path / "run"))
@@ -235,7 +236,7 @@ def test_a_config_files_task_trains_and_resumes_just_as_its_files_do(
     (config := tmp_path / "mine.py").write_text(
         "from aiem_jax import tasks\nfrom aiem_jax.config import load_config\n"
         f"tasks.register('from_file', __file__, **{paths})\n"
-        "def get_config():\n    return load_config('small')\n"
+        "def get_config():\n    return load_config('aiem_small')\n"
     )
 
     def losses(name, steps, *words):
