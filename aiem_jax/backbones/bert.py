@@ -19,7 +19,7 @@ BLOCK = BlockNames(
 )
 
 
-class Bert(Backbone):
+class BertBackbone(Backbone):
     family = "bert"
 
     def text_spec(self, config: Config) -> TextSpec:

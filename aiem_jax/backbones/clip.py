@@ -32,7 +32,7 @@ PAPER_CONFIG: Config = {
 }
 
 
-class Clip(Backbone):
+class ClipBackbone(Backbone):
     family = "clip"
     vision_defaults: ClassVar[Config] = {
         **sizes(768, 12, 12),

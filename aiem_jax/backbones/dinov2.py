@@ -21,7 +21,7 @@ BLOCK = BlockNames(
 )
 
 
-class Dinov2(Backbone):
+class Dinov2Backbone(Backbone):
     family = "dinov2"
 
     def vision_spec(self, config: Config) -> VitSpec:

@@ -1,13 +1,16 @@
 """The known backbones, by the `model_type` of their config.json."""
 
 from aiem_jax.backbones.backbone import Backbone
-from aiem_jax.backbones.bert import Bert
-from aiem_jax.backbones.clip import Clip
-from aiem_jax.backbones.dinov2 import Dinov2
-from aiem_jax.backbones.siglip import Siglip
+from aiem_jax.backbones.bert import BertBackbone
+from aiem_jax.backbones.clip import ClipBackbone
+from aiem_jax.backbones.dinov2 import Dinov2Backbone
+from aiem_jax.backbones.siglip import SiglipBackbone
 from aiem_jax.errors import AiemError
 
-BUILT_IN = {backbone.family: backbone for backbone in (Clip(), Siglip(), Dinov2(), Bert())}
+BUILT_IN = {
+    backbone.family: backbone
+    for backbone in (ClipBackbone(), SiglipBackbone(), Dinov2Backbone(), BertBackbone())
+}
 _added: dict[str, Backbone] = {}
 
 

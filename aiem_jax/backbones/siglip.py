@@ -7,7 +7,7 @@ import flax.linen as nn
 import numpy as np
 
 from aiem_jax.backbones.backbone import Config, sizes
-from aiem_jax.backbones.clip import Clip
+from aiem_jax.backbones.clip import ClipBackbone
 from aiem_jax.backbones.tensors import Tensors, fuse
 from aiem_jax.nn.layers import Params
 from aiem_jax.nn.runtime import Runtime
@@ -17,7 +17,7 @@ from aiem_jax.nn.vit import Vit, VitSpec
 _BOTH = {**sizes(768, 12, 12), "hidden_act": "gelu_pytorch_tanh", "layer_norm_eps": 1e-6}
 
 
-class Siglip(Clip):
+class SiglipBackbone(ClipBackbone):
     family = "siglip"
     pads_text_fully = True
     vision_defaults: ClassVar[Config] = {**_BOTH, "patch_size": 16, "image_size": 224}

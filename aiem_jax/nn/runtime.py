@@ -9,7 +9,7 @@ from aiem_jax.errors import AiemError
 from aiem_jax.platform.devices import Device
 
 
-class Wishes(Protocol):
+class RuntimeChoices(Protocol):
     """The fields of a `Runtime`, where "auto" leaves one to the device."""
 
     @property
@@ -34,9 +34,9 @@ class Runtime:
         return cls.of(cls("auto", "auto"), device)
 
     @classmethod
-    def of(cls, wishes: Wishes, device: Device | None = None) -> "Runtime":
+    def of(cls, choices: RuntimeChoices, device: Device | None = None) -> "Runtime":
         device = device or Device.of(jax.local_devices()[0])
-        dtype, attention, kernel = wishes.dtype, wishes.attention, device.attention_kernel
+        dtype, attention, kernel = choices.dtype, choices.attention, device.attention_kernel
         if dtype == "auto":
             dtype = "bfloat16" if device.fast_bfloat16 else "float32"
         if attention == "auto":  # the kernels do not multiply at float32's precision
@@ -47,7 +47,7 @@ class Runtime:
                 f"compute.attention is {attention}, which does not run on this device "
                 f"({device.kind}): use --config.compute.attention=auto"
             )
-        return cls(dtype, attention, wishes.remat)
+        return cls(dtype, attention, choices.remat)
 
 
 def for_inference(params: dict[str, Any], runtime: Runtime) -> dict[str, Any]:

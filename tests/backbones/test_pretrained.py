@@ -10,7 +10,7 @@ import transformers
 from PIL import Image
 
 from aiem_jax.backbones import families, pretrained
-from aiem_jax.backbones.dinov2 import Dinov2
+from aiem_jax.backbones.dinov2 import Dinov2Backbone
 from aiem_jax.backbones.pretrained import load_text, load_vit
 from aiem_jax.backbones.towers import TextEncoder, unit
 from aiem_jax.errors import AiemError
@@ -143,7 +143,7 @@ def test_clips_older_config_sections_count_as_in_transformers(tmp_path):
 def test_a_users_backbone_is_known_once_registered_and_its_version_counts(
     towers, tmp_path, monkeypatch
 ):
-    class Mine(Dinov2):
+    class Mine(Dinov2Backbone):
         family = "mine"
 
     monkeypatch.setattr(families, "_added", {})
@@ -153,7 +153,7 @@ def test_a_users_backbone_is_known_once_registered_and_its_version_counts(
     with pytest.raises(AiemError, match=r"no backbone for mine models.*--code"):
         load_vit(folder)
     with pytest.raises(AiemError, match="is built in"):
-        families.register_backbone(Dinov2())
+        families.register_backbone(Dinov2Backbone())
     families.register_backbone(Mine())
     np.testing.assert_equal(load_vit(folder)[1], load_vit(towers["dinov2"])[1])
     before, Mine.version = pretrained.identity.__wrapped__(folder), 1
