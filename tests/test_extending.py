@@ -92,7 +92,7 @@ def scripted_validation():
 
     def validate(*_):
         cider, silence = next(results, (0.0, 0.75))
-        return Validation({"cider": cider}, {"decode.silence": silence})
+        return Validation({"cider": cider, "f1": 0.0}, {"decode.silence": silence})
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(CaptioningJob, "validate", validate)

@@ -14,7 +14,7 @@ TRAIN = ["train", "--config=a", "--workdir=b", "--videos=c", "--train=d"]
             f"from aiem_jax.cli.main import parse; parse({TRAIN})",
             "jax tensorflow",
         ),
-        ("from aiem_jax import Captioner", "tensorflow torch"),
+        ("from aiem_jax import Captioner", "tensorflow torch wandb"),
         (
             "import " + ", ".join(f"aiem_jax.{name}" for name in MODEL),
             "tensorflow torch av tokenizers ml_collections huggingface_hub",

@@ -17,8 +17,8 @@ class _BlankStore(TokenStore):
     def array(self, entry: Entry, part: str) -> np.ndarray:
         return np.zeros(self._shapes(entry)[part], np.float16)
 
-    def pixels(self, entry: Entry, images: np.ndarray) -> np.ndarray:
-        return np.zeros((len(images), *[self.settings.image_size] * 2, 3), np.uint8)
+    def read(self, entry: Entry, part: str, images: np.ndarray, into: np.ndarray) -> None:
+        into[...] = 0
 
     def on_devices(self, entries: Sequence[Entry], spare_bytes: int) -> dict[str, Any]:
         return {}

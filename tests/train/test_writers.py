@@ -1,17 +1,8 @@
-import subprocess
-import sys
-
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from aiem_jax import register_writer
 from tests.train.toy_job import train
-
-
-def test_no_tracker_and_no_tensorflow_is_loaded_unless_asked_for():
-    code = "import aiem_jax.train.driver, sys; print(*sys.modules)"
-    loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
-    assert "aiem_jax.train.writers" in loaded and not loaded & {"wandb", "tensorflow"}
 
 
 @pytest.mark.slow
