@@ -13,6 +13,7 @@ from aiem_jax.settings import Settings
 
 # From the settings to try to the spans [N, 2] of each of this host's videos.
 SpansAt = Callable[[Settings], Mapping[str, np.ndarray]]
+TOLERANCE = 0.015
 
 
 def timing(found: np.ndarray, true: np.ndarray) -> float:
@@ -41,8 +42,9 @@ def calibrate(
 ) -> dict[str, Any]:
     """The best of the `choices` for each key that the user has not set. All hosts must call it.
 
-    The first key is a threshold. Its neighbouring values count too, since a few validation videos
-    make a ragged curve, and a wide peak is a safer one.
+    The first key says how much is said, and its choices go from the least to the most. A few
+    validation videos make a ragged curve, so a value's neighbours count too. Of values that time
+    events about equally well, the one that says least wins: doubtful spans get the worst words.
     """
     flat = settings.flat()
     grid = {key: [flat[key]] if key in settings.explicit else choices[key] for key in choices}
@@ -58,5 +60,7 @@ def calibrate(
 
     totals = np.sum(hosts.gather([total(point) for point in points]), 0)
     curves = np.pad(totals.reshape(len(next(iter(grid.values()))), -1), [(1, 1), (0, 0)], "edge")
-    best = points[int(np.argmax(curves[:-2] + 3 * curves[1:-1] + curves[2:]))]
+    smooth = curves[:-2] + 3 * curves[1:-1] + curves[2:]
+    row = int(np.argmax(smooth.max(1) >= (1 - TOLERANCE) * smooth.max()))
+    best = points[row * smooth.shape[1] + int(smooth[row].argmax())]
     return {key: value for key, value in best.items() if key not in settings.explicit}

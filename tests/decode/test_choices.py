@@ -22,7 +22,7 @@ def test_timing_minds_silence_repeats_and_loose_times():
 def test_calibration_finds_the_threshold_and_leaves_the_users_value():
     spans, scores = np.r_[TRUE, [[40, 50]]], np.array([0.35, 0.25, 0.05])
     references = [{"a": [Event(*span, "x") for span in TRUE]}]
-    choices = {"decode.silence": (0.99, 0.9, 0.8, 0.77, 0.7, 0.5), "decode.nms": (0.3,)}
+    choices = {"decode.silence": (0.5, 0.7, 0.77, 0.8, 0.9, 0.93, 0.99), "decode.nms": (0.3,)}
 
     def spans_at(settings):
         return {"a": spans[scores > 1 - settings.decode.silence]}

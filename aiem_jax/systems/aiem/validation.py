@@ -25,7 +25,7 @@ from aiem_jax.systems.evaluation import (
 from aiem_jax.train import logs
 
 Searched = dict[str, list[Segment]]  # of this host's share of the videos
-SILENCES = (0.95, 0.9, 0.8, 0.7, 0.6, 0.5, 0.35)
+SILENCES = (0.35, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95)
 OPERATING_POINTS: dict[str, tuple[float, ...]] = {
     "decode.silence": SILENCES,
     "decode.nms": (0.1, 0.4, 0.7),
@@ -49,7 +49,7 @@ class Validation:
         if not (settings.decode.pool_beams or settings.decode.length_penalty):
             choices["decode.pool_beams"] = (False,)  # the search then finishes only the best beam
         is_set = "decode.silence" in settings.explicit
-        searched = self.search(params, retrieve, None if is_set else 1 - SILENCES[0])
+        searched = self.search(params, retrieve, None if is_set else 1 - SILENCES[-1])
         if searched is None:
             return None
 

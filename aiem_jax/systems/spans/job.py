@@ -25,7 +25,7 @@ from aiem_jax.train.logs import Validation
 from aiem_jax.train.mesh import place
 
 OPERATING_POINTS = {
-    "decode.silence": (0.92, 0.85, 0.78, 0.71, 0.64, 0.57, 0.5, 0.4, 0.3),
+    "decode.silence": (0.2, 0.3, 0.4, 0.45, 0.5, 0.55, 0.6, 0.66, 0.72, 0.78, 0.85, 0.92),
     "decode.nms": (0.15, 0.4, 0.65),
 }
 CALIBRATION_FRAMES = 20_000
