@@ -113,8 +113,7 @@ def test_the_papers_step_executes_little_more_than_the_useful_flops(shared, file
     )
     lowered = stepper.step.lower(stepper.abstract, Frozen(index), batch, np.zeros(1, bool))
     tokens = np.sum(sampler.lengths.segments, 1)
-    ratio = (
-        lowered.cost_analysis()["flops"] / size / flops.train_flops(settings, sizes, tokens.mean())
-    )
+    useful = flops.step_flops(settings, sizes, size * tokens.mean())
+    ratio = lowered.cost_analysis()["flops"] / useful
     print(f"{ratio:.3f}: rows of {sizes.packed_length} for {tokens.mean():.0f} to {tokens.max()}")
     assert 1 < ratio <= 1.15 and not sampler.lengths.dropped
