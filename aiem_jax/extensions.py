@@ -82,6 +82,14 @@ def register_writer(name: str) -> Callable[[T], T]:
     return writers.adding(name)  # type: ignore[return-value]
 
 
+def require_registered(settings: Settings, trains: bool) -> None:
+    """So that a name without code is refused at once, and not at its first use."""
+    if settings.model.module:
+        modules[settings.model.module]
+    if settings.train.loss and trains:
+        losses[settings.train.loss]
+
+
 def configured_module(standard: T, settings: Settings) -> T:
     """The module that `model.module` asks for, given the one that the system would use."""
     if not (name := settings.model.module):

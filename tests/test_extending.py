@@ -121,7 +121,7 @@ def test_its_loss_module_and_writer_are_used(folder):
     assert logged(run, "loss") == pytest.approx([2 * loss for loss in logged(run, "plain")])
     assert load_export(run / "model").params["gain"] == pytest.approx([3], abs=0.01)
     lines = (run / "lines.txt").read_text().splitlines()
-    assert lines[0] == "gain 3.0" and "train/plain" in lines[1] and lines[2] == "1 validation/cider"
+    assert lines[0] == "gain 3.0" and "train/plain" in lines[1] and "validation/f1" in lines[2]
 
 
 def test_it_resumes_but_not_with_another_value_of_its_own_key(folder, capsys):
@@ -140,6 +140,7 @@ def test_its_code_runs_only_when_it_is_passed(folder):
     assert not (folder / "mine.ran").exists()
     captioner = Captioner.load(folder / "run/model", code=folder / "mine.py")
     assert type(captioner.model.assets.model().module).__name__ == "Gained"
+    assert (folder / "mine.ran").exists()
 
 
 def test_an_export_has_its_checkpoints_operating_point_and_not_its_machine(folder):

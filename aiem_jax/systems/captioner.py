@@ -9,6 +9,7 @@ from typing import Any
 from aiem_jax.data.input_spec import InputSpec
 from aiem_jax.errors import AiemError
 from aiem_jax.events import Event
+from aiem_jax.extensions import require_registered
 from aiem_jax.media.video import Source, Video
 from aiem_jax.platform.files import PathLike
 from aiem_jax.platform.users_code import run_code
@@ -51,6 +52,7 @@ class Captioner:
         export = registry.load_export(model)
         settings = _for_inference(export.assets.settings, config)
         export = export._replace(assets=dataclasses.replace(export.assets, settings=settings))
+        require_registered(settings, trains=False)
         system = registry.system_class(settings.system)
         return cls(system.load(export, phrases, retrieve), export.assets.reads)
 

@@ -90,8 +90,7 @@ class System(abc.ABC):
             return
         self.mesh_shape()
         named_writers(self.settings)
-        if self.settings.train.loss:
-            extensions.losses[self.settings.train.loss]
+        extensions.require_registered(self.settings, trains)
         reached = max(Checkpoints(self.folder / workdir.CHECKPOINTS).steps(), default=0)
         if self.resumes and reached > (steps := self.settings.train.steps):
             raise AiemError(
