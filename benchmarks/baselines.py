@@ -9,7 +9,7 @@ import argparse
 import itertools
 import json
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -22,14 +22,12 @@ from aiem_jax.errors import AiemError
 from aiem_jax.events import Event
 from aiem_jax.media.library import find_videos
 from aiem_jax.media.video import Source, Video
+from aiem_jax.metrics.blind import blind, typical_sentence
 from aiem_jax.metrics.ngrams import Cider
 from aiem_jax.metrics.submission import submission
 from aiem_jax.metrics.tokenizer import tokenize
 from aiem_jax.platform import files
 from aiem_jax.settings import Settings, Time, Vision
-
-BLIND_SPANS = 5
-BLIND_CANDIDATES = 200  # training sentences, evenly spread
 
 SETTINGS = Settings(
     vision=Vision("facebook/dinov2-small", frame_size=112, grid=1, tokens="pooled"),
@@ -56,26 +54,6 @@ class Seen(NamedTuple):
         return unit(self.frames[(start <= times) & (times < end)].sum(0))
 
 
-def consensus_among(corpus: Sequence[str]) -> Callable[[Sequence[str]], str]:
-    """Picks the sentence that agrees most with the others, by CIDEr with the corpus's weights."""
-    cider = Cider(map(tokenize, corpus))
-
-    def consensus(sentences: Sequence[str]) -> str:
-        agreement = [0.0] * len(sentences)
-        for (number, own), (_, other) in itertools.permutations(enumerate(sentences), 2):
-            agreement[number] += cider.score(tokenize(own), tokenize(other))
-        return sentences[int(np.argmax(agreement))]
-
-    return consensus
-
-
-def blind(train: Annotations, durations: Mapping[str, float]) -> Predictions:
-    corpus = [event.sentence for video in train.values() for event in video.events]
-    sentence = consensus_among(corpus)(corpus[:: max(1, len(corpus) // BLIND_CANDIDATES)])
-    edges = {id: np.linspace(0, end, BLIND_SPANS + 1).tolist() for id, end in durations.items()}
-    return {id: [Event(a, b, sentence) for a, b in itertools.pairwise(edges[id])] for id in edges}
-
-
 def moving_spans(video: Seen) -> Iterator[tuple[float, float]]:
     cosines = np.sum(video.frames[1:] * video.frames[:-1], axis=1)
     firsts = (np.flatnonzero(cosines < CUT_BELOW) + 1).tolist()  # the frames that follow a cut
@@ -99,12 +77,12 @@ def cuts(train: Annotations, ids: Sequence[str], see: Callable[[str], Seen]) -> 
         video = see(id)
         corpus += [event.sentence for event in annotated.events]
         looks += [video.look(event.start, event.end) for event in annotated.events]
-    known, consensus = np.array(looks), consensus_among(corpus)
+    known, weights = np.array(looks), Cider(map(tokenize, corpus))
 
     def events(video: Seen) -> Iterator[Event]:
         for start, end in moving_spans(video):
             nearest = np.argsort(-known @ video.look(start, end), kind="stable")[:NEIGHBOURS]
-            yield Event(start, end, consensus([corpus[row] for row in nearest]))
+            yield Event(start, end, typical_sentence([corpus[row] for row in nearest], weights))
 
     return {id: list(events(see(id))) for id in ids}
 
@@ -133,7 +111,8 @@ def predict(args: argparse.Namespace) -> Predictions:
     if args.baseline == "blind":
         if unknown := [id for id, video in held_out.items() if not video.duration]:
             raise AiemError(f"{sources[1]} gives no duration for {unknown[0]}")
-        return blind(train, {id: video.duration or 0 for id, video in held_out.items()})
+        events = [event for video in train.values() for event in video.events]
+        return blind(events, {id: video.duration or 0 for id, video in held_out.items()})
     store = files.absolute(args.store or folder / "store")
     return cuts(train, list(held_out), encoded(folder / "videos", [*train, *held_out], store))
 

@@ -13,10 +13,9 @@ CANDIDATES = 200  # training sentences, evenly spread
 MOST_SPANS = 1000  # of one video
 
 
-def typical_sentence(corpus: Sequence[str], among: Sequence[str] | None = None) -> str:
-    """The one that agrees most with the others, by CIDEr with the corpus's weights."""
-    among = among or corpus[:: 1 + len(corpus) // CANDIDATES]
-    cider, words = Cider(map(tokenize, corpus)), [tokenize(sentence) for sentence in among]
+def typical_sentence(among: Sequence[str], cider: Cider) -> str:
+    """The one that agrees most with the others."""
+    words = [tokenize(sentence) for sentence in among]
     agreement = np.zeros(len(among))
     for (number, own), (_, other) in itertools.permutations(enumerate(words), 2):
         agreement[number] += cider.score(own, other)
@@ -25,7 +24,10 @@ def typical_sentence(corpus: Sequence[str], among: Sequence[str] | None = None) 
 
 def blind(training: Sequence[Event], durations: Mapping[str, float]) -> dict[str, list[Event]]:
     """Equal spans of about the median training event's length, each with the typical sentence."""
-    sentence = typical_sentence([event.sentence for event in training])
+    corpus = [event.sentence for event in training]
+    sentence = typical_sentence(
+        corpus[:: 1 + len(corpus) // CANDIDATES], Cider(map(tokenize, corpus))
+    )
     length = max(np.median([event.end - event.start for event in training]), 1e-3)
     found = {}
     for name, duration in durations.items():

@@ -31,7 +31,7 @@ def test_cuts_drops_still_and_short_spans_and_takes_its_neighbours_consensus():
 
 
 def test_blind_needs_no_videos_and_leaves_the_references_alone(tmp_path):
-    video = {"duration": 10, "timestamps": [[0, 1]] * 3, "sentences": [CAT, DOG, DOG]}
+    video = {"duration": 10, "timestamps": [[0, 2]] * 3, "sentences": [CAT, DOG, DOG]}
     (folder := tmp_path / "benchmark").mkdir()
     for split in ("train", "test"):
         (folder / f"{split}.json").write_text(json.dumps({split: video}))
