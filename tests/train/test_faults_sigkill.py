@@ -48,7 +48,7 @@ def freeze_during_save(folder, process, chance):
 def kill(words, folder, moment, step, chance):
     starts = len(list(folder.glob("tensorboard/*")))
     with started(words) as process:
-        if moment in ("tokens", "records", "phrases"):
+        if moment in ("phrases", "tokens"):
             wait_for(lambda: any(folder.glob(f"store/{moment}/*")), process)
         elif moment == "start":
             wait_for(lambda: len(list(folder.glob("tensorboard/*"))) > starts, process)
@@ -76,7 +76,7 @@ def test_a_run_that_is_killed_again_and_again_ends_bit_identical(tmp_path, tower
     result = run(train_command(data, calm, config))
     assert result.returncode == 0, result.stderr
 
-    preparing = ["tokens", "phrases", "records"][-max(1, KILLS // 6) :]
+    preparing = ["phrases", "tokens"][-max(1, KILLS // 6) :]
     training = (["save", "step", "save", "step", "start"] * KILLS)[: KILLS - len(preparing) - 1]
     words = train_command(data, killed, config)
     for number, moment in enumerate([*preparing, *training, "export"]):
