@@ -46,6 +46,9 @@ PUBLIC = {
         "nn.text": ["TextSpec"],
         "nn.runtime": ["Runtime"],
     },
+    "The model of `small`": {
+        "systems.spans.finder": ["SpanFinder"],
+    },
     "Your own code": {
         "extensions": ["register_loss", "register_module", "register_writer", "MetricWriter"],
         "backbones.families": ["register_backbone"],

@@ -31,6 +31,7 @@ from aiem_jax.systems.captioner import Captioner as Captioner
 from aiem_jax.systems.runs import export_run as export_run
 from aiem_jax.systems.runs import start_run as start_run
 from aiem_jax.systems.runs import train_model as train_model
+from aiem_jax.systems.spans.finder import SpanFinder as SpanFinder
 from aiem_jax.train.driver import Run as Run
 from aiem_jax.train.logs import Validation as Validation
 from aiem_jax.train.loop import Job as Job
