@@ -37,10 +37,8 @@ def run(args: argparse.Namespace) -> int:
     from aiem_jax.plan.topology import parse_topology
 
     settings = load_settings(args.config, args.overrides).for_stage()
-    if settings.system != "aiem":
-        raise AiemError(
-            f"aiem plan estimates AIEM's step, and has no figures for system={settings.system}"
-        )
+    if settings.system not in ("aiem", "spans"):
+        raise AiemError(f"aiem plan has no figures for system={settings.system}")
     topology = parse_topology(args.topology)
     for name, most in LIMITS.items():
         if (value := getattr(args, name)) is not None and not 1 <= value <= most:
@@ -50,9 +48,12 @@ def run(args: argparse.Namespace) -> int:
     from aiem_jax.nn.sharding import MESH_AXES
     from aiem_jax.plan import store
     from aiem_jax.plan.estimate import Plan
+    from aiem_jax.plan.spans import SpansPlan
     from aiem_jax.platform.devices import peak_flops
 
-    plan = Plan(settings, topology, args.target_tokens or 0)
+    plan = (SpansPlan if settings.system == "spans" else Plan)(
+        settings, topology, args.target_tokens or 0
+    )
     images = store.stored_images(settings, args.video_count, args.video_seconds)
     memory, peak = plan.memory(), peak_flops(topology.device.kind)
     fits = memory.total <= topology.usable

@@ -141,14 +141,19 @@ class Plan:
             frozen = frozen._replace(phrases=dataclasses.replace(frozen.phrases, **wide))
         return jax.tree.map(lambda a, s: Array(a.shape, a.dtype, sharding=s), frozen, layout)
 
-    def _trace(self, remat: bool) -> int:
-        """The activations of one example, on a device of its own."""
-        objective = self._objective(dataclasses.replace(self.runtime, remat=remat))
+    def _unsharded(self) -> tuple[Any, Any]:
+        """The shapes of the parameters and of the frozen arrays, as on one device."""
         params, frozen = jax.tree.map(
             lambda a: Array(a.shape, a.dtype), (self.stepper.abstract.params, self.frozen)
         )
         if frozen.phrases is not None:  # sharded, it would meet as many more queries
             frozen = frozen._replace(phrases=dataclasses.replace(frozen.phrases, sharded=False))
+        return params, frozen
+
+    def _trace(self, remat: bool) -> int:
+        """The activations of one example, on a device of its own."""
+        objective = self._objective(dataclasses.replace(self.runtime, remat=remat))
+        params, frozen = self._unsharded()
         gradient = jax.grad(lambda *inputs: objective.loss(*inputs)[0])
         with tracing_for(self.topology.device):
             traced = jax.make_jaxpr(gradient)(

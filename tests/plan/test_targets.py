@@ -14,6 +14,7 @@ from aiem_jax.data.splits import Inputs
 from aiem_jax.decode.grammar import Rules
 from aiem_jax.nn.local_devices import LocalDevices, _mapped
 from aiem_jax.plan.estimate import Plan
+from aiem_jax.plan.spans import SpansPlan
 from aiem_jax.plan.targets import tracing_for
 from aiem_jax.plan.topology import parse_topology
 from aiem_jax.settings import Settings
@@ -128,3 +129,10 @@ def test_every_preset_and_every_sweep_point_traces(topology, tmp_path):
         plan = plan_for(settings, topology)
         assert plan.runtime.dtype == "bfloat16" and plan.runtime.attention != "plain"
         plan.traced_step()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("topology", ["8xA100", "v5e-8"])
+def test_the_span_models_step_lowers_for_each_target(topology):
+    plan = SpansPlan(load_settings("small"), parse_topology(topology), here=True)
+    assert "bf16" in lowered(plan)

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from aiem_jax.data.input_spec import InputSpec
-from aiem_jax.extensions import configured_module
 from aiem_jax.keys import from_dict
 from aiem_jax.nn.runtime import Runtime
 from aiem_jax.nn.text import TextSpec
 from aiem_jax.phrases.table import PhraseTable
+from aiem_jax.systems.spans import networks
 from aiem_jax.systems.spans.finder import SpanFinder
 from aiem_jax.systems.spans.frames import Projection, Topics
 from aiem_jax.systems.spans.retrieval import Order, SentenceMap, Tuning
@@ -49,15 +49,11 @@ class Assets:
         return self.retrieval.table.embeddings.shape[1] if self.retrieval else 1
 
     def finder(self) -> SpanFinder:
-        own, longest = self.settings.spans, self.settings.time.window_frames
-        sizes = own.width, own.layers, own.span_width, own.dropout
-        finder = SpanFinder(longest, own.lengths, self.settings.lookahead, *sizes)
-        return configured_module(finder, self.settings)
+        return networks.finder(self.settings)
 
     def writer(self) -> SentenceWriter:
-        model, runtime = self.settings.model, Runtime.of(self.settings.compute)
-        ids = self.vocabulary.ids
-        return SentenceWriter(self.decoder, ids, model.dropout, model.input_dropout, runtime)
+        runtime = Runtime.of(self.settings.compute)
+        return networks.writer(self.settings, self.decoder, self.vocabulary.ids, runtime)
 
     def stored(self) -> StoredAssets:
         facts: dict[str, Any] = {"decoder": dataclasses.asdict(self.decoder)}

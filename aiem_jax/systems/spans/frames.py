@@ -13,7 +13,7 @@ from aiem_jax.phrases.retrieval import normalize
 from aiem_jax.systems.spans.finder import Frames, delayed
 
 Array = Any  # NumPy's on the host, JAX's on the devices
-FEATURE_WIDTH = 384
+FEATURE_WIDTH, TOPIC_WIDTH = 384, 64
 BACKGROUND_PRIOR = 5  # frames of zeros, so that a video's first frames are not their own background
 TOPIC_SHARPNESS = 25
 

@@ -26,7 +26,6 @@ from aiem_jax.systems.spans.writer import Prompt
 from aiem_jax.text.vocabulary import Vocabulary, one_line
 
 SAMPLED_ROWS = 10_000  # that the projection is fitted on
-TOPIC_WIDTH = 64
 WHOLE_SENTENCES = 0.95  # this share fits; the decoder learns only the beginning of the others
 
 log = logging.getLogger(__name__)
@@ -168,7 +167,7 @@ def _retrieval(
         basis = earlier.retrieval.topic_basis
     else:
         centred = every.embeddings[:SAMPLED_ROWS] - fitted[-1].map.text_centre
-        basis = frames.half_whitened(*frames.main_directions(centred, TOPIC_WIDTH))
+        basis = frames.half_whitened(*frames.main_directions(centred, frames.TOPIC_WIDTH))
     topics, whole = corpus.topics(fitted, tuning, basis), fitted[-1]
     retrieval = Retrieval(table, not keys.table, tuning, whole.map, whole.order, topics, basis)
     return retrieval, np.concatenate(meanings)

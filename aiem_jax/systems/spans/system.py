@@ -14,6 +14,7 @@ from aiem_jax.nn.layers import Params
 from aiem_jax.phrases.swapping import table_for
 from aiem_jax.platform import files
 from aiem_jax.systems import registry
+from aiem_jax.systems.spans import networks
 from aiem_jax.systems.spans.assets import Assets
 from aiem_jax.systems.spans.fitting import fitted
 from aiem_jax.systems.spans.job import SpansJob
@@ -86,8 +87,7 @@ class SpansSystem(System):
         return validation.scores if validation else {}
 
     def divided_sizes(self) -> tuple[Sequence[int], Sequence[int]]:
-        model, own = self.settings.model, self.settings.spans
-        return [model.width, own.width, own.span_width], [model.heads, model.mlp_width]
+        return networks.divided_sizes(self.settings)
 
     @classmethod
     def load(cls, export: Export, phrases: files.PathLike | None, retrieve: bool) -> SpanModel:
