@@ -21,7 +21,7 @@ from aiem_jax.systems.spans.retrieval import Retrieved, Retriever
 from aiem_jax.systems.spans.writer import Prompt, SentenceWriter
 
 SHOWN_PHRASES = 5
-SHARE, TRUST = 0.0, 0.5
+DECODER_TRUST = 0.5  # beside retrieval's 1: a decoder of few sentences is too sure of itself
 
 
 class Span(NamedTuple):
@@ -111,10 +111,8 @@ class Wording:
         if not (retrieved and self.retrieval and self.retrieval.quotes):
             return written[0]
         quoted = [self.texts[row] for row in retrieved.rows]
-        probabilities = np.exp(np.asarray(beams.scores)[used])
-        votes = np.r_[
-            SHARE * np.ones(len(written)) / len(written) + TRUST * probabilities, retrieved.weights
-        ]
-        exact = np.r_[TRUST * probabilities, self.recurrence * retrieved.weights]
+        probabilities = DECODER_TRUST * np.exp(np.asarray(beams.scores)[used])
+        votes = np.r_[probabilities, retrieved.weights]
+        exact = np.r_[probabilities, self.recurrence * retrieved.weights]
         sentences = written + quoted
         return sentences[self.consensus.best(sentences, votes, exact)]
