@@ -224,6 +224,10 @@ class Decode:
     # An event that overlaps a kept one by more is dropped: by tIoU, or in system=spans by the
     # share of the shorter one
     nms: float = within(0.7, 0, 1, fitted=True)
+    # Add up the segments' probabilities until they pass the threshold
+    accumulate: bool = key(False, fitted=True)
+    # A start is no later than this quantile of the model's belief about it; 1 keeps the beam's
+    start_quantile: float = within(1.0, 0, 1, fitted=True)
     # Higher says more: an event needs a probability or score above 1 minus this
     silence: float = within(0.5, 0, 1, fitted=True)
 

@@ -1,6 +1,5 @@
 """Sets a model's operating point: how much it says, and how much its events may overlap."""
 
-import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -45,10 +44,11 @@ def calibrate(
     The first key says how much is said, and its choices go from the least to the most. A few
     validation videos make a ragged curve, so a value's neighbours count too. Of values that time
     events about equally well, the one that says least wins: doubtful spans get the worst words.
+    The other keys are tried one after another.
     """
     flat = settings.flat()
     grid = {key: [flat[key]] if key in settings.explicit else choices[key] for key in choices}
-    points = [dict(zip(grid, values, strict=True)) for values in itertools.product(*grid.values())]
+    (first, amounts), *others = grid.items()
 
     def total(point: Mapping[str, Any]) -> float:
         return sum(
@@ -58,9 +58,14 @@ def calibrate(
             if name in videos
         )
 
-    totals = np.sum(hosts.gather([total(point) for point in points]), 0)
-    curves = np.pad(totals.reshape(len(next(iter(grid.values()))), -1), [(1, 1), (0, 0)], "edge")
-    smooth = curves[:-2] + 3 * curves[1:-1] + curves[2:]
-    row = int(np.argmax(smooth.max(1) >= (1 - TOLERANCE) * smooth.max()))
-    best = points[row * smooth.shape[1] + int(smooth[row].argmax())]
+    def curve(rest: Mapping[str, Any]) -> np.ndarray:
+        totals = np.sum(hosts.gather([total({first: own, **rest}) for own in amounts]), 0)
+        return np.convolve(np.pad(totals, 1, "edge"), [1, 3, 1], "valid")
+
+    best = {key: values[0] for key, values in others}
+    scores = curve(best)
+    for key, value in ((key, value) for key, values in others for value in values[1:]):
+        if (tried := curve(best | {key: value})).max() > scores.max():
+            best, scores = best | {key: value}, tried
+    best = {first: amounts[int(np.argmax(scores >= (1 - TOLERANCE) * scores.max()))], **best}
     return {key: value for key, value in best.items() if key not in settings.explicit}

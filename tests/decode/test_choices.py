@@ -4,10 +4,11 @@ import pytest
 
 from aiem_jax.decode.beam_search import beam_search
 from aiem_jax.decode.calibration import calibrate, timing
+from aiem_jax.decode.choosing import Hypothesis, Segment, choose
 from aiem_jax.decode.consensus import Consensus
 from aiem_jax.events import Event
 from aiem_jax.metrics.blind import blind
-from aiem_jax.settings import Settings
+from aiem_jax.settings import Decode, Settings
 
 TRUE = np.array([[0, 10], [20, 30]])
 SENTENCES = ["a cat sleeps", "a dog runs in a park", "a dog runs on a beach", "a dog swims far"]
@@ -64,3 +65,14 @@ def test_length_normalisation_keeps_an_early_stop_from_winning(penalty, words):
         length_penalty=penalty,
     )
     assert (found.tokens[0, 0] == 0).sum() == words
+
+
+def test_evidence_that_passes_the_threshold_in_no_segment_adds_up_to_one_event():
+    def segment(end, probability):
+        beam = Hypothesis([Event(end - 1, end, "a")], 0.0, 4)
+        return Segment(end - 2, end, probability, [beam], np.linspace(1, end - 1, 9))
+
+    segments = [segment(2 * n, p) for n, p in enumerate([0.01, 0.2, 0.25, 0.2, 0.1, 0.01], 1)]
+    assert choose(segments, Decode()) == []
+    assert choose(segments, Decode(accumulate=True)) == [Event(7, 8, "a")]
+    assert choose(segments, Decode(accumulate=True, start_quantile=0.5)) == [Event(4, 8, "a")]

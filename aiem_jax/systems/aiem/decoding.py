@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from aiem_jax.decode.beam_search import Beams, beam_search, in_groups
+from aiem_jax.decode.choosing import QUANTILES
 from aiem_jax.decode.grammar import Rules, allowed_tokens
 from aiem_jax.nn.layers import Params
 from aiem_jax.phrases.retrieval import NO_VIDEO, PhraseIndex, retrieve
@@ -25,6 +26,7 @@ class Weights(NamedTuple):
 
 class Decoded(NamedTuple):
     probabilities: jax.Array  # [rows]: that an event ends in each segment
+    starts: jax.Array  # [rows, QUANTILES]: the time bins of that event's start
     beams: Beams
     phrases: jax.Array | None  # [B, S, k]: rows of the phrase table, or -1
 
@@ -53,29 +55,35 @@ class Decoding:
             )
         model = self.model.module.bind({"params": weights.params})
         prefix, memory = model.encode(clip, retrieved, memory)
-        probabilities, beams = self.search(weights, model.decoder.start(prefix), rules)
+        found = self.search(weights, model.decoder.start(prefix), rules)
         rows = None if retrieved is None else retrieved.rows
-        return Decoded(probabilities, beams, rows), memory
+        return Decoded(*found, rows), memory
 
-    def search(self, weights: Weights, cache: Cache, rules: Rules) -> tuple[jax.Array, Beams]:
+    def search(
+        self, weights: Weights, cache: Cache, rules: Rules
+    ) -> tuple[jax.Array, jax.Array, Beams]:
         """Most segments are empty. They stop after one token; the rest are searched in groups."""
-        probabilities = self._probabilities(weights, cache, len(rules.longest))
+        first = self._first_token(weights, cache, len(rules.longest))
+        probabilities, bins = 1 - first[:, self.ids.eos], jnp.arange(self.ids.bins)
+        possible = (rules.first_start[:, None] <= bins) & (bins <= rules.last_end[:, None])
+        sums = jnp.cumsum(first[:, self.ids.first_time :] * possible, 1)
+        starts = jnp.argmax(sums[..., None] >= sums[:, -1:, None] * QUANTILES, 1)
         speaks = ((probabilities > weights.floor) | (rules.shortest > 1)) & (rules.longest >= 4)
         search = functools.partial(self._search_group, weights)
-        return probabilities, in_groups(search, (cache, rules, speaks), speaks, self.group)
+        return probabilities, starts, in_groups(search, (cache, rules, speaks), speaks, self.group)
 
     def _step(self, params: Params, *arguments: Any) -> tuple[jax.Array, Cache]:
         return self.model.module.bind({"params": params}).decoder.step(*arguments)
 
-    def _probabilities(self, weights: Weights, cache: Cache, rows: int) -> jax.Array:
-        """[rows]: that a target does not begin with EOS.
+    def _first_token(self, weights: Weights, cache: Cache, rows: int) -> jax.Array:
+        """Probabilities [rows, vocabulary] of a target's first token.
 
         Silence is one short hypothesis against many long ones, so a beam search would nearly always
         choose it. Its own probability decides instead.
         """
         tokens, ancestry = jnp.full((rows, 1), self.ids.bos), jnp.ones((rows, 1, 1), bool)
         logits, _ = self._step(weights.params, cache.add_slots(1), tokens, jnp.int32(0), ancestry)
-        return 1 - jax.nn.softmax(logits[:, 0])[:, self.ids.eos]
+        return jax.nn.softmax(logits[:, 0])
 
     def _search_group(self, weights: Weights, rows: tuple[Cache, Rules, jax.Array]) -> Beams:
         cache, rules, active = rows

@@ -147,7 +147,7 @@ class Search:
         return range(part.first, int(min(part.first + self.segments, count)))
 
     def _read(self, parts: Sequence[Part | None], decoded: Decoded) -> list[Found]:
-        probabilities, beams, phrases = jax.device_get(decoded)
+        probabilities, starts, beams, phrases = jax.device_get(decoded)
         results, rows = [], len(probabilities) // self.slots
         for slot, part in enumerate(parts):
             results.append(Found([], []))
@@ -159,7 +159,11 @@ class Search:
                 own = Beams(*(array[row] for array in beams))
                 span = number * seconds, min((number + 1) * seconds, part.duration)
                 hypotheses = list(self._hypotheses(own, number, part.duration))
-                results[-1].segments.append(Segment(*span, float(probabilities[row]), hypotheses))
+                place = self.times.bins - 1, number, part.duration
+                begun = [round(self.times.decode(n, *place)[0], 6) for n in starts[row].tolist()]
+                results[-1].segments.append(
+                    Segment(*span, float(probabilities[row]), hypotheses, begun)
+                )
                 if phrases is not None:
                     retrieved = phrases[slot].reshape(rows, -1, phrases.shape[-1])
                     results[-1].phrases.append(retrieved[row % rows])
@@ -167,7 +171,8 @@ class Search:
 
     def _hypotheses(self, beams: Beams, segment: int, duration: float) -> Iterator[Hypothesis]:
         eos = self.vocabulary.ids.eos
-        if not self.model.settings.decode.pool_beams:  # the search left the others unfinished
+        decode = self.model.settings.decode
+        if not (decode.pool_beams or decode.length_penalty):  # the others were left unfinished
             beams = Beams(*(array[:1] for array in beams))
         for tokens, log_probs, score in zip(*(array.tolist() for array in beams), strict=True):
             if score > IMPOSSIBLE / 2 and tokens[0] != eos:

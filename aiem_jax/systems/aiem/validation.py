@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from aiem_jax.decode.calibration import calibrate
-from aiem_jax.decode.choosing import Segment, choose
+from aiem_jax.decode.choosing import LEAST_EVIDENCE, Segment, choose, floor
 from aiem_jax.events import spans_of
 from aiem_jax.metrics.scorer import Scorer
 from aiem_jax.nn.layers import Params
@@ -25,13 +25,15 @@ from aiem_jax.systems.evaluation import (
 from aiem_jax.train import logs
 
 Searched = dict[str, list[Segment]]  # of this host's share of the videos
-SILENCES = (0.35, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95)
+SILENCES = (0.0, 0.2, 0.35, 0.5, 0.6, 0.7, 0.8, 0.9)
 OPERATING_POINTS: dict[str, tuple[float, ...]] = {
     "decode.silence": SILENCES,
-    "decode.nms": (0.1, 0.4, 0.7),
+    "decode.start_quantile": (1.0, 0.5, 0.3, 0.15),
+    "decode.accumulate": (False, True),
     "decode.pool_beams": (False, True),
+    "decode.nms": (0.4, 0.1, 0.7),
 }
-CALIBRATION_VIDEOS = 150  # of each host
+CALIBRATION_VIDEOS = 100  # of each host
 
 
 @dataclass(frozen=True)
@@ -48,8 +50,7 @@ class Validation:
         choices = dict(OPERATING_POINTS)
         if not (settings.decode.pool_beams or settings.decode.length_penalty):
             choices["decode.pool_beams"] = (False,)  # the search then finishes only the best beam
-        is_set = "decode.silence" in settings.explicit
-        searched = self.search(params, retrieve, None if is_set else 1 - SILENCES[-1])
+        searched = self.search(params, retrieve, min(LEAST_EVIDENCE, floor(settings.decode)))
         if searched is None:
             return None
 
@@ -62,9 +63,9 @@ class Validation:
         return None if scores is None else logs.Validation(scores, point)
 
     def search(
-        self, params: Params, retrieve: bool = True, floor: float | None = None
+        self, params: Params, retrieve: bool = True, least: float | None = None
     ) -> Searched | None:
-        """See `TrainedModel.search` for the `floor`."""
+        """See `TrainedModel.search` for `least`, its floor."""
         prepared, assets = self.prepared, self.prepared.assets
         retrieves = retrieve and assets.settings.retrieval.chance > 0
         model = TrainedModel(assets, params, retrieves=retrieves)
@@ -74,7 +75,7 @@ class Validation:
             return Encoded(prepared.tokens.visual_tokens(entry), entry.duration)
 
         names = sorted({name for videos in prepared.references for name in videos})
-        work = in_batches(one_at_a_time(stored), lambda videos: model.search(videos, floor))
+        work = in_batches(one_at_a_time(stored), lambda videos: model.search(videos, least))
         searched, _, whole = share_out(names, work, self.stop)
         return searched if whole else None
 
