@@ -81,7 +81,7 @@ def spoken(hypotheses):
 
 
 def test_beams_that_the_search_left_unfinished_are_not_read():
-    model = trained("stream", decode__pool_beams=False)
+    model = trained("stream", decode__pool_beams=False, decode__length_penalty=0.0)
     found = dict(model.search(videos(model), floor=0))
     assert {len(segment.hypotheses) for own in found.values() for segment in own} == {1}
 
