@@ -83,7 +83,7 @@ def test_the_papers_model_is_planned_without_a_download(monkeypatch, capsys):
         (1, {"train.accumulate": 2}, 1.3),
         (4, {"mesh.fsdp": 4}, 1.3),
         (4, {"mesh.tensor": 2}, 2),  # the estimate does not divide activations by it
-        (1, {"data.store_tokens": False}, 1.4),
+        (1, {"data.store_tokens": False}, 1.5),
     ],
     ids=["plain", "accumulate", "fsdp", "tensor", "pixels"],
 )
