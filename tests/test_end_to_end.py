@@ -204,8 +204,8 @@ def test_wrong_model_folders_are_named(run, tmp_path):
     with pytest.raises(AiemError, match="is a training run"):
         Captioner.load(run / "run")
     manifest = shutil.copytree(run / "moved", tmp_path / "newer") / "model.json"
-    manifest.write_text(json.dumps({**json.loads(manifest.read_text()), "format_version": 2}))
-    with pytest.raises(AiemError, match="format version 2"):
+    manifest.write_text(json.dumps({**json.loads(manifest.read_text()), "format_version": 99}))
+    with pytest.raises(AiemError, match="format version 99"):
         Captioner.load(tmp_path / "newer")
 
 

@@ -16,6 +16,7 @@ COLOURS = {
 
 # Overrides of `aiem_small`. Without retrieval, and on features, it needs no pretrained model.
 STREAM = {
+    "data.hold_out": 0.0,
     "model.queries": 0,
     "model.point_at_frames": True,
     "model.read_spans": True,

@@ -22,6 +22,7 @@ from aiem_jax.sweep import plan as sweeps
 from aiem_jax.sweep.file import load_sweep, sweep_names
 from aiem_jax.systems.aiem.decoding import Decoding, Weights
 from aiem_jax.train.mesh import mesh_shape
+from aiem_jax.train.step import Stepper
 
 SHAPING = ("vision.", "time.", "model.", "decoder.", "compute.", "mesh.", "data.store_tokens")
 SHAPING += ("retrieval.prefix_k", "retrieval.fusion_k", "retrieval.phrase_tokens")
@@ -50,7 +51,8 @@ def plan_for(settings, topology, here=False):
         vit = plan.vit_spec
         plan.vit_spec = dataclasses.replace(vit, stack=dataclasses.replace(vit.stack, layers=1))
         plan.objective = dataclasses.replace(plan.objective, vit_spec=plan.vit_spec)
-        plan.stepper.objective = plan.objective
+        with tracing_for(plan.topology.device):
+            plan.stepper = Stepper(plan.objective, settings, plan.mesh)
     return plan
 
 

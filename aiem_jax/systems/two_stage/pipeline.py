@@ -1,5 +1,6 @@
 """The trained networks at work on one video: features, proposals, captions, re-ranking."""
 
+import dataclasses
 import functools
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -124,24 +125,20 @@ class Pipeline:
             found.append(Caption(tokens, vocabulary.decode(tokens.tolist()), probability))
         return found
 
-    def ranked(self, video: Segments, keep: int = 0) -> tuple[Segments, np.ndarray]:
-        """The video with its learned sets, and its proposals [N, 2], best first.
-
-        If there are no more than `keep`, their order does not matter, and they are not ranked.
-        """
-        ensemble, weights = self.own.ensemble, self.own.rerank
-        video = self._with_all_sets(video)
+    def ranked(self, video: Segments, keep: int | None = None) -> np.ndarray:
+        """Its proposals [N, 2], best first; or the best `keep`, perhaps in no order."""
         spans, quality = self.proposals(video)
-        if len(spans) > keep:
-            ease = np.array([one.probability for one in self.captions(ensemble[0], video, spans)])
-            shares, priors = spans / video.duration, self.assets.facts.priors
-            spans = spans[rerank.best_proposals(shares, quality, ease, priors, weights)]
-        return video, spans
+        if len(spans) <= (keep or 0):
+            return spans
+        captions = self.captions(self.own.ensemble[0], video, spans)
+        ease, priors = np.array([one.probability for one in captions]), self.assets.facts.priors
+        weights = dataclasses.replace(self.own.rerank, keep=keep or len(spans))
+        return spans[rerank.best_proposals(spans / video.duration, quality, ease, priors, weights)]
 
     def events(self, video: Segments) -> list[Event]:
         """The whole system. Events come in the order of their ends."""
-        video, spans = self.ranked(video, self.own.rerank.keep)
-        return self.describe(video, spans[: self.own.rerank.keep])
+        video = self._with_all_sets(video)
+        return self.describe(video, self.ranked(video, self.own.rerank.keep))
 
     def describe(self, video: Segments, spans: np.ndarray) -> list[Event]:
         ensemble, weights = self.own.ensemble, self.own.rerank

@@ -39,12 +39,12 @@ def best_proposals(
     priors: Priors,
     weights: Rerank,
 ) -> list[int]:
-    """Their indices, best first, by a weighted sum of four log-probabilities."""
+    """The indices of those to keep, best first, by a weighted sum of four log-probabilities."""
     middles, lengths = _bins(shares, len(priors.position))
     factors = [quality, describability, np.take(priors.position, middles)]
     logs = np.log(np.maximum([*factors, np.take(priors.length, lengths)], 1e-30))
     scores = np.array([1, weights.describability, weights.position, weights.length]) @ logs
-    return np.argsort(-scores, kind="stable").tolist()
+    return np.argsort(-scores, kind="stable")[: weights.keep].tolist()
 
 
 def best_caption(sentences: Sequence[str], predicted: Mapping[str, float], weights: Rerank) -> int:

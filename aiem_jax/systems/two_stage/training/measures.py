@@ -100,7 +100,7 @@ def whole_system(pipeline: Pipeline, corpus: Corpus, scorer: Scorer) -> Validati
     Two more are on the videos that the enlarged split holds out.
     """
     names, settings = names_in(corpus.references), pipeline.settings
-    ranked = {name: pipeline.ranked(corpus.segments(name))[1] for name in hosts.share(names)}
+    ranked = {name: pipeline.ranked(corpus.segments(name)) for name in hosts.share(names)}
 
     def spans_at(tried: Any) -> dict[str, np.ndarray]:
         return {name: spans[: tried.two_stage.rerank.keep] for name, spans in ranked.items()}
