@@ -1,6 +1,5 @@
 """Files that are whole or absent, on a local disk or in a bucket."""
 
-import functools
 import hashlib
 import io
 import json
@@ -33,9 +32,8 @@ def is_remote(path: PathLike) -> bool:
     return remote
 
 
-@functools.cache
 def _use_gcsfs() -> None:
-    """From the first bucket on. epath would take TensorFlow, and gcsfs would cache listings, which
+    """For any bucket. epath would take TensorFlow, and gcsfs would cache listings, which
     hides what other hosts, and Orbax, have written since."""
     import fsspec
 

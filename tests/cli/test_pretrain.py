@@ -26,9 +26,12 @@ def weights(run):
     "words, message",
     [
         ("--config aiem_small --images photos", "--images is for pretraining"),
-        ("--config caption_pretrain --images photos --val a.json", "takes no --train or --val"),
+        (
+            "--config caption_pretrain --images photos --val a.json",
+            "takes no --train, --val or --task",
+        ),
         ("--config caption_pretrain --videos clips --train a.json", "reads --images"),
-        ("--config aiem_small --videos clips", "--train FILE is required"),
+        ("--config aiem_small --videos clips", "--train FILE or --task NAME is required"),
         ("--config simulated_pretrain --images photos --config.time.segments=8", "at least twice"),
     ],
 )

@@ -137,6 +137,7 @@ def test_the_papers_sizes_take_a_step_of_each_stage(tmp_path, monkeypatch):
     (tmp_path / "train.json").write_text(json.dumps(annotations))
     values = {"train.steps": 1, "train.batch_size": 2, "two_stage.object_streams": "objects"}
     values |= {"two_stage.reinforce.meteor": 10 * has_java()}
+    values |= {"data.hold_out": 0, "two_stage.rerank.keep": 5}
     values |= {"two_stage.captioners": "basic+object+semantic+segment+location+local+global"}
     run = tmp_path / "run"
     assert main(train_command(tmp_path, run, values, "two_stage", "features", val=False)) == 0
@@ -145,7 +146,7 @@ def test_the_papers_sizes_take_a_step_of_each_stage(tmp_path, monkeypatch):
     assert all(np.isfinite(row["loss"]) for row in rows)
 
     captioner = Captioner.load(run / "model")
-    shapes = jax.tree.map(np.shape, captioner.model.system.weights)
+    shapes = jax.tree.map(np.shape, captioner.model.pipeline.weights)
     assert shapes["concepts"]["concepts"]["kernel"] == (1024, 1106)
     assert shapes["basic_object_semantic_segment_location_local_global"]["recurrent"][1] == 4 * 1024
     assert captioner.model.assets.captioner(("basic", "bi")).width == 512
