@@ -238,9 +238,11 @@ class Settings:
 
     # Whether feature files are cut into equal shares of a whole video, as offline systems may.
     rows_are_shares: ClassVar[bool] = False
+    # For a system that is in no paper: the one that runs its pretraining and the papers' sweeps.
+    papers_system: ClassVar[str] = ""
 
     seed: int = within(0, 0, 2**31 - 1)  # of the weights, the data's order, dropout and sampling
-    system: str = "aiem"  # which kind of model is trained
+    system: str = ""  # which kind of model is trained
     vision: Vision = Vision()
     time: Time = Time()
     model: Model = Model()

@@ -31,7 +31,7 @@ from aiem_jax.systems.aiem.objective import Captioning, Frozen
 from aiem_jax.text.packing import pack_group
 from aiem_jax.train.mesh import make_mesh, place, place_batch
 from aiem_jax.train.prefetch import Prefetch
-from aiem_jax.train.step import Stepper
+from aiem_jax.train.step import TrainStep
 
 Job = Callable[[], Any]
 
@@ -77,8 +77,8 @@ def encode(work: Workload) -> Job:
 class Training:
     def __init__(self, work: Workload) -> None:
         self.work, self.mesh, whole = work, make_mesh((1, 1, 1)), objective(work)
-        self.stepper = Stepper(whole, work.settings, self.mesh)
-        self.state = self.stepper.initial_state()
+        self.train_step = TrainStep(whole, work.settings, self.mesh)
+        self.state = self.train_step.initial_state()
         self.frozen = place(*whole.arrange(Frozen(phrase_index(work)), self.mesh))
         self.votes = place_batch(np.zeros(1, bool), self.mesh, 1)
         tokens, pooled = work.tokens()
@@ -98,7 +98,7 @@ class Training:
         return flops.step_flops(work.settings, work.sizes, work.lengths().sum())
 
     def take(self, batch: Batch) -> Any:
-        self.state, metrics = self.stepper.step(self.state, self.frozen, batch, self.votes)
+        self.state, metrics = self.train_step.step(self.state, self.frozen, batch, self.votes)
         return metrics
 
     def __call__(self) -> Any:

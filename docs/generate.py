@@ -155,7 +155,7 @@ def key_row(name: str, key: Key, meaning: str) -> str:
 def config_page() -> str:
     keys: dict[str, Key] = {}
     texts: dict[str, str] = {}
-    for settings in [Settings(), *map(defaults_of, registry.PACKAGES)]:
+    for settings in map(defaults_of, registry.PACKAGES):
         keys |= {name: key for name, key in settings.described().items() if name not in keys}
         texts = meanings(settings) | texts
     keys["system"] = dataclasses.replace(keys["system"], choices=tuple(registry.PACKAGES))

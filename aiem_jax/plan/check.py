@@ -118,13 +118,15 @@ class Check:
         return f"{runtime.attention}, with its gradients, is within {worst:.1e} of the exact result"
 
     def training(self) -> str:
-        stepper = self.plan.stepper
+        train_step = self.plan.train_step
         batch, frozen, started = self._batch(), self._frozen(), time.perf_counter()
-        state, first = jax.block_until_ready(stepper.step(stepper.initial_state(), frozen, batch))
+        state, first = jax.block_until_ready(
+            train_step.step(train_step.initial_state(), frozen, batch)
+        )
         compiled = time.perf_counter()
         for _ in range(STEPS):
-            state, last = stepper.step(state, frozen, batch)
-        self.state, self.abstract = jax.block_until_ready(state), stepper.abstract
+            state, last = train_step.step(state, frozen, batch)
+        self.state, self.abstract = jax.block_until_ready(state), train_step.abstract
         seconds = (time.perf_counter() - compiled) / STEPS
         before, after = float(first.loss), float(last.loss)
         if not (abs(before - math.log(self.plan.ids.size)) < 1 and after < before):

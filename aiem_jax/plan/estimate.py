@@ -28,7 +28,7 @@ from aiem_jax.text.time_tokens import time_format
 from aiem_jax.text.tokens import TokenIds
 from aiem_jax.train.mesh import Shape, abstract_mesh, batch_sharding, make_mesh, mesh_shape
 from aiem_jax.train.spare_memory import BATCHES_AHEAD
-from aiem_jax.train.step import Stepper
+from aiem_jax.train.step import TrainStep
 
 Array: Any = jax.ShapeDtypeStruct
 
@@ -78,7 +78,7 @@ class Plan:
         self.shape = self._mesh_shape(settings)
         self.mesh: Any = make_mesh(self.shape) if here else abstract_mesh(self.shape)
         with tracing_for(topology.device):
-            self.stepper = Stepper(self.objective, settings, self.mesh)
+            self.train_step = TrainStep(self.objective, settings, self.mesh)
         self._activations = functools.cache(self._trace)
 
     @functools.cached_property
@@ -92,8 +92,8 @@ class Plan:
         batch = self.batch(self.settings.train.batch_size)
         batch = jax.tree.map(lambda array: array.update(sharding=rows), batch)
         with tracing_for(self.topology.device):
-            step: Any = self.stepper.step
-            return step.trace(self.stepper.abstract, self.frozen, batch)
+            step: Any = self.train_step.step
+            return step.trace(self.train_step.abstract, self.frozen, batch)
 
     def _objective(self, runtime: Runtime) -> Captioning:
         in_step = None if self.settings.data.store_tokens else self.vit_spec
@@ -105,7 +105,7 @@ class Plan:
     @property
     def parameters(self) -> dict[str, int]:
         """Of each trained part."""
-        return {name: _count(part) for name, part in self.stepper.abstract.params.items()}
+        return {name: _count(part) for name, part in self.train_step.abstract.params.items()}
 
     @property
     def frozen_parameters(self) -> int:
@@ -144,7 +144,7 @@ class Plan:
     def _unsharded(self) -> tuple[Any, Any]:
         """The shapes of the parameters and of the frozen arrays, as on one device."""
         params, frozen = jax.tree.map(
-            lambda a: Array(a.shape, a.dtype), (self.stepper.abstract.params, self.frozen)
+            lambda a: Array(a.shape, a.dtype), (self.train_step.abstract.params, self.frozen)
         )
         if frozen.phrases is not None:  # sharded, it would meet as many more queries
             frozen = frozen._replace(phrases=dataclasses.replace(frozen.phrases, sharded=False))
@@ -165,7 +165,7 @@ class Plan:
         """`changes` may set the mesh, train.accumulate and compute.remat."""
         settings = self.settings.override(changes or {})
         data, fsdp, tensor = shape = self._mesh_shape(settings)
-        state, parts = self.stepper.abstract, settings.train.accumulate
+        state, parts = self.train_step.abstract, settings.train.accumulate
         rows = settings.train.batch_size // (data * fsdp)
         batch = _bytes(self.batch(rows))
         gradients = _bytes(state.params, shape) * (1 + (parts > 1))

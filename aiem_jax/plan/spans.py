@@ -9,12 +9,12 @@ from jax.sharding import NamedSharding, PartitionSpec
 
 from aiem_jax.nn.runtime import Runtime
 from aiem_jax.plan.estimate import Array, Plan
-from aiem_jax.systems.aiem.sizing import decoder_spec
 from aiem_jax.systems.spans import frames, networks
 from aiem_jax.systems.spans.finder import span_lengths
 from aiem_jax.systems.spans.objective import Batch, Frozen, SpansObjective
 from aiem_jax.systems.spans.retrieval_fit import MOST_TOPICS
 from aiem_jax.systems.spans.writer import Prompt
+from aiem_jax.systems.text_decoder import decoder_spec
 from aiem_jax.text.tokens import TokenIds
 from aiem_jax.train.mesh import Shape, mesh_shape
 
@@ -78,5 +78,5 @@ class SpansPlan(Plan):
         return Frozen(frames.Projection(*arrays((width,), (width, features))), topics)
 
     def _unsharded(self) -> tuple[Any, Any]:
-        arrays = self.stepper.abstract.params, self.frozen
+        arrays = self.train_step.abstract.params, self.frozen
         return jax.tree.map(lambda array: Array(array.shape, array.dtype), arrays)

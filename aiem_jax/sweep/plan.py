@@ -20,6 +20,7 @@ from aiem_jax.platform import files
 from aiem_jax.settings import NOTHING, Settings
 from aiem_jax.sweep.file import STAGES, Row, Sweep, parts_of
 from aiem_jax.sweep.inputs import InputFiles, Stamp, files_below, stamps_below
+from aiem_jax.systems import registry
 from aiem_jax.train import model_folder, workdir
 
 PAPER_PRESETS = ("ablation", "youcook2", "vitt", "activitynet")
@@ -171,7 +172,7 @@ class Plan:
             for name, key in settings.described().items()
             if key.value != key.default and key.invalidates > NOTHING and name != "start.model"
         }
-        if settings.system != Settings.system:  # which is the default of its own class
+        if settings.system != registry.DEFAULT:  # which is the default of its own class
             identity["system"] = settings.system
         keys = settings.described()
         if unfitted := [name for name in settings.explicit if name in keys and keys[name].fitted]:

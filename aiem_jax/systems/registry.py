@@ -22,6 +22,7 @@ PACKAGES = {
     "spans": "aiem_jax.systems.spans",
     "two_stage": "aiem_jax.systems.two_stage",
 }
+DEFAULT = next(iter(PACKAGES))
 
 
 def _member(system: str, name: str) -> Any:
@@ -50,12 +51,9 @@ def sections() -> dict[str, Any]:
 
 def settings_from(values: Mapping[str, Any]) -> Settings:
     """From nested values. Other systems' sections are left out, and unknown ones are the user's."""
-    if values.get("system") == "spans" and values["pretrain"]["stage"] != "none":
-        values = {
-            **values,
-            "system": "aiem",
-        }  # the stages are the paper's, and it takes their decoder
-    cls: Any = settings_class(values.get("system", Settings.system))
+    cls: Any = settings_class(values.get("system", DEFAULT))
+    if cls.papers_system and values["pretrain"]["stage"] != "none":
+        return settings_from({**values, "system": cls.papers_system})
     known = {entry.name for entry in dataclasses.fields(cls)}
     own = {name: value for name, value in values.items() if name not in sections()}
     if own:

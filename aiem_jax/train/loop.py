@@ -26,7 +26,7 @@ from aiem_jax.train.checkpoints import Saver
 from aiem_jax.train.mesh import local_slots, place_batch, to_local_device
 from aiem_jax.train.prefetch import Prefetch
 from aiem_jax.train.spare_memory import KeepsInputs, spare_bytes
-from aiem_jax.train.step import Metrics, Objective, State, Stepper
+from aiem_jax.train.step import Metrics, Objective, State, TrainStep
 from aiem_jax.train.stopping import StopRequest
 from aiem_jax.train.workdir import CHECKPOINTS
 
@@ -67,7 +67,7 @@ class Job(Protocol):
 class Loop:
     def __init__(self, job: Job, mesh: Mesh, workdir: epath.Path) -> None:
         self.job, self.mesh, self.workdir, self.train = job, mesh, workdir, job.settings.train
-        self.stepper = Stepper(job.objective, job.settings, mesh)
+        self.train_step = TrainStep(job.objective, job.settings, mesh)
         self.saver = Saver(workdir / CHECKPOINTS)
         saved = hosts.from_first(self.saver.steps)
         hosts.on_first(lambda: self.saver.keep_only(saved))
@@ -96,8 +96,8 @@ class Loop:
     def _first_state(self) -> State:
         if self.start:
             log.info("Resuming from step %d", self.start)
-            return self.saver.restore(self.start, self.stepper.abstract)
-        state = self.stepper.initial_state()
+            return self.saver.restore(self.start, self.train_step.abstract)
+        state = self.train_step.initial_state()
         return state._replace(params=self.job.starting_params(state.params))
 
     def _take_steps(self, state: State) -> None:
@@ -119,11 +119,11 @@ class Loop:
             self.bar,
             closing(Profile(self.workdir, train.profile_step)) as profile,
         ):
-            self.pace = Pace(batches, self.start)
+            self.throughput = Throughput(batches, self.start)
             for step in range(self.start + 1, train.steps + 1):
                 profile.before(step, state)
                 batch, votes = batches.get(), self.stop.votes()
-                state, metrics = self.stepper.step(state, frozen, batch, votes, seed)
+                state, metrics = self.train_step.step(state, frozen, batch, votes, seed)
                 unread.append((step, metrics))
                 saves, stops = self._save_due(step), False
                 # Before a save every loss is read, so no checkpoint follows one that is not finite.
@@ -142,7 +142,7 @@ class Loop:
         [rows] = self.job.batches(dataclasses.replace(positions, steps=positions.steps[:1]))
         batch = place_batch(rows, self.mesh, positions.batch_size)
         arguments = state, frozen, batch, self.stop.votes(), self.job.settings.seed
-        step: Any = self.stepper.step
+        step: Any = self.train_step.step
         return step.lower(*arguments).compile(), batch
 
     def _record(self, step: int, metrics: Metrics) -> bool:
@@ -153,7 +153,7 @@ class Loop:
         if not math.isfinite(loss + grad_norm):
             raise self._not_finite(step)
         self.saver.check()
-        self.pace.flops += self.job.flops(tokens)
+        self.throughput.flops += self.job.flops(tokens)
         if step % self.train.log_every == 0 or step == self.train.steps:
             row = {
                 "step": step,
@@ -161,7 +161,7 @@ class Loop:
                 "grad_norm": grad_norm,
                 "learning_rate": learning_rate,
             }
-            row |= self.pace.since_last(step, self.train.batch_size)
+            row |= self.throughput.since_last(step, self.train.batch_size)
             if taken := sorted(named.keys() & row.keys()):
                 raise AiemError(f"the loss's metric {taken[0]!r} has a name that the log uses")
             self.logs.add_metrics(row | named)
@@ -211,7 +211,7 @@ class Loop:
             self.saver.keep_only({*saved[-self.train.keep_checkpoints :], best or 0})
 
 
-class Pace:
+class Throughput:
     """Speed between one logged step and the next, saves and validation included."""
 
     def __init__(self, batches: Prefetch[Any], step: int) -> None:

@@ -71,7 +71,7 @@ def make_optimizer(train: Train) -> optax.GradientTransformation:
     return optax.adamw(schedule(train), b1=0.9, weight_decay=train.weight_decay, mask=decays)
 
 
-class Stepper:
+class TrainStep:
     """Knows the state's shapes and shardings before any of it exists."""
 
     def __init__(self, objective: Objective, settings: Settings, mesh: Mesh | AbstractMesh) -> None:

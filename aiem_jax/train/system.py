@@ -19,13 +19,15 @@ from aiem_jax.media.video import Video
 from aiem_jax.metrics.java import HOW_TO_INSTALL
 from aiem_jax.metrics.scorer import Scorer
 from aiem_jax.nn.layers import Params
+from aiem_jax.nn.text import TextSpec
 from aiem_jax.platform import files
 from aiem_jax.settings import Settings
+from aiem_jax.text.tokens import TokenIds
 from aiem_jax.train import logs, mesh, workdir
 from aiem_jax.train.checkpoints import Checkpoints
 from aiem_jax.train.loop import Job, Loop
 from aiem_jax.train.model_folder import Export, StoredAssets
-from aiem_jax.train.step import Stepper
+from aiem_jax.train.step import TrainStep
 from aiem_jax.train.stopping import StopRequest
 from aiem_jax.train.writers import named_writers
 
@@ -150,16 +152,16 @@ class System(abc.ABC):
         """The loop's own compiling then finds the result in JAX's cache, if it took long."""
         log.info("Compiling the step")
         devices, size = self.make_mesh(), job.settings.train.batch_size
-        stepper = Stepper(job.objective, job.settings, devices)
+        train_step = TrainStep(job.objective, job.settings, devices)
         [rows] = job.batches(Positions(range(1), size, mesh.local_slots(devices, size)))
         inputs = job.frozen(devices), mesh.place_batch(rows, devices, size)
         votes = StopRequest(devices).votes()
-        stepper.step.lower(stepper.abstract, *inputs, votes, job.settings.seed).compile()
+        train_step.step.lower(train_step.abstract, *inputs, votes, job.settings.seed).compile()
 
     def run_job(self, job: Job) -> Loop:
         """All of `train`, for a system that has one loop."""
         loop = Loop(job, self.make_mesh(), self.folder)
-        count = sum(array.size for array in jax.tree.leaves(loop.stepper.abstract.params))
+        count = sum(array.size for array in jax.tree.leaves(loop.train_step.abstract.params))
         kind, shape = jax.devices()[0].device_kind, mesh.describe(self.mesh_shape())
         log.info("Training %.1fM parameters on %s, %s", count / 1e6, kind, shape)
         if job.validates and not self.scorer.has_meteor:
@@ -188,6 +190,14 @@ class System(abc.ABC):
         number = choices[step]
         validation = logs.Validation.of(rows[number]) if number in rows else None
         return Checkpoint(f"step {number}", checkpoints.read_params(number), validation)
+
+    @classmethod
+    def text_decoder(cls, assets: StoredAssets) -> tuple[TokenIds, TextSpec]:
+        """Of a stored model, so that a run of another system can start from its decoder."""
+        raise AiemError(
+            f"start.model is a model of system={assets.settings.system}, whose decoder no other "
+            "system can start from"
+        )
 
     @classmethod
     @abc.abstractmethod

@@ -16,7 +16,7 @@ from aiem_jax.systems.aiem.jobs import CaptioningJob
 from aiem_jax.systems.aiem.prepare import prepare
 from aiem_jax.systems.aiem.trained import TrainedModel
 from aiem_jax.train.mesh import make_mesh, place_batch
-from aiem_jax.train.step import Stepper
+from aiem_jax.train.step import TrainStep
 from aiem_jax.train.stopping import StopRequest
 from tests.tiny_data import flags, paper_config, stream_config, write_dataset
 from tests.tiny_images import write_folder
@@ -108,7 +108,7 @@ def test_each_distinct_variant_takes_a_step(tmp_path, data, towers):
     fresh = np.random.default_rng(0)  # drawing the weights here saves compiling initialisers
     for settings, label in variants.items():
         job = CaptioningJob(prepare(settings, gather(settings, dataset, folder)), None)
-        stepper = Stepper(job.objective, job.settings, mesh)
+        stepper = TrainStep(job.objective, job.settings, mesh)
         state = jax.tree.map(
             lambda a: jax.device_put(fresh.uniform(0, 0.1, a.shape).astype(a.dtype), a.sharding),
             stepper.abstract,

@@ -22,7 +22,7 @@ from aiem_jax.sweep import plan as sweeps
 from aiem_jax.sweep.file import load_sweep, sweep_names
 from aiem_jax.systems.aiem.decoding import Decoding, Weights
 from aiem_jax.train.mesh import mesh_shape
-from aiem_jax.train.step import Stepper
+from aiem_jax.train.step import TrainStep
 
 SHAPING = ("vision.", "time.", "model.", "decoder.", "compute.", "mesh.", "data.store_tokens")
 SHAPING += ("retrieval.prefix_k", "retrieval.fusion_k", "retrieval.phrase_tokens")
@@ -52,7 +52,7 @@ def plan_for(settings, topology, here=False):
         plan.vit_spec = dataclasses.replace(vit, stack=dataclasses.replace(vit.stack, layers=1))
         plan.objective = dataclasses.replace(plan.objective, vit_spec=plan.vit_spec)
         with tracing_for(plan.topology.device):
-            plan.stepper = Stepper(plan.objective, settings, plan.mesh)
+            plan.train_step = TrainStep(plan.objective, settings, plan.mesh)
     return plan
 
 
@@ -75,7 +75,7 @@ def test_the_papers_search_lowers_with_each_targets_kernel(topology, kernel, liv
     model, videos, segments = plan.objective.model, len(devices), 1 if live else 16
     params, phrases = jax.tree.map(
         lambda array: array.update(sharding=None),
-        (plan.stepper.abstract.params, plan.frozen.phrases),
+        (plan.train_step.abstract.params, plan.frozen.phrases),
     )
     weights = Weights(params, np.ones(plan.ids.size, bool), phrases)
     rules = Rules(*np.ones((5, videos * segments), np.int32))

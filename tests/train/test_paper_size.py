@@ -14,7 +14,7 @@ from aiem_jax.systems.aiem.configured import ConfiguredModel
 from aiem_jax.systems.aiem.objective import Captioning, Frozen
 from aiem_jax.text.tokens import Packed, TokenIds, pack
 from aiem_jax.train import mesh as meshes
-from aiem_jax.train.step import Stepper
+from aiem_jax.train.step import TrainStep
 
 IDS = TokenIds(49_408, 33)
 
@@ -73,7 +73,7 @@ def test_the_preset_takes_real_steps_at_a_reduced_batch():
         nn.unbox(objective.abstract_vit()),
     )
     frozen = meshes.place(*objective.arrange(Frozen(index, vit), mesh))
-    stepper = Stepper(objective, objective.model.settings, mesh)
+    stepper = TrainStep(objective, objective.model.settings, mesh)
     state, losses = stepper.initial_state(), []
     for _ in range(2):
         state, metrics = stepper.step(state, frozen, batch, np.zeros(1, bool))

@@ -12,7 +12,7 @@ from aiem_jax.nn.vit import VitSpec
 from aiem_jax.settings import Settings
 from aiem_jax.systems.aiem.objective import Captioning, Frozen
 from aiem_jax.train import mesh as meshes
-from aiem_jax.train.step import Stepper
+from aiem_jax.train.step import TrainStep
 from tests.tiny_model import random_batch, random_index, random_params, tiny_model
 
 pytestmark = pytest.mark.skipif(jax.device_count() != 8, reason="needs 8 devices")
@@ -39,7 +39,7 @@ def setup(shape, variant="video", **overrides):
             frozen._replace(vit=vit),
             batch._replace(pooled=None, tokens=None, pixels=pixels),
         )
-    stepper = Stepper(objective, model.settings, mesh)
+    stepper = TrainStep(objective, model.settings, mesh)
     params = meshes.place(random_params(model), stepper.layout.params)
     return (
         stepper,

@@ -7,7 +7,7 @@ import pytest
 
 from aiem_jax.settings import Settings, Train
 from aiem_jax.train.mesh import make_mesh
-from aiem_jax.train.step import Loss, Stepper, schedule
+from aiem_jax.train.step import Loss, TrainStep, schedule
 
 
 class Linear:
@@ -24,7 +24,7 @@ class Linear:
 def stepper_of(seed=0, **train):
     values = {"batch_size": 4, "warmup_steps": 0, "learning_rate": 0.1} | train
     settings = Settings(seed=seed).override({f"train.{key}": values[key] for key in values})
-    return Stepper(Linear(), settings, make_mesh((1, 1, 1)))
+    return TrainStep(Linear(), settings, make_mesh((1, 1, 1)))
 
 
 def one_step(batch, **train):

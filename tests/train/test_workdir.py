@@ -8,7 +8,7 @@ from aiem_jax.cli.main import main
 from aiem_jax.config import load_settings
 from aiem_jax.errors import AiemError
 from aiem_jax.platform import files
-from aiem_jax.settings import Settings
+from aiem_jax.systems.aiem.settings import AiemSettings
 from aiem_jax.train import workdir
 from aiem_jax.train.checkpoints import COMMITTED
 from tests.tiny_data import NO_RETRIEVAL, STREAM, train_command, write_dataset
@@ -19,29 +19,29 @@ DATA = {"--train": "a", "--val": "b", "vision.name": "c"}
 
 @pytest.fixture
 def folder(tmp_path):
-    workdir.record_run(epath.Path(tmp_path), Settings(), DATA)
+    workdir.record_run(epath.Path(tmp_path), AiemSettings(), DATA)
     files.write_text(tmp_path / "checkpoints/100" / COMMITTED, "")
     return epath.Path(tmp_path)
 
 
 def test_a_changed_model_is_refused_by_its_keys(folder):
-    changed = Settings().override({"model.width": 256, "train.batch_size": 4, "mesh.fsdp": 2})
+    changed = AiemSettings().override({"model.width": 256, "train.batch_size": 4, "mesh.fsdp": 2})
     keys = r"in model.width \(was 512, now 256\), train.batch_size \(was 16, now 4\)\. "
     with pytest.raises(AiemError, match=keys):
-        workdir.resumed_settings(folder, Settings(), changed)
+        workdir.resumed_settings(folder, AiemSettings(), changed)
 
 
 def test_what_may_change_is_reported(folder, caplog):
     changes = {"train.steps": 100, "mesh.fsdp": 2, "data.store": "/x", "vision.name": "/moved"}
     with caplog.at_level("INFO", "aiem_jax"):
-        resumed = workdir.resumed_settings(folder, Settings(), Settings().override(changes))
+        resumed = workdir.resumed_settings(folder, AiemSettings(), AiemSettings().override(changes))
     assert all(key in caplog.text for key in changes)
-    assert resumed == Settings().override(changes)
+    assert resumed == AiemSettings().override(changes)
 
 
 def test_a_run_keeps_its_settings_when_its_preset_changes_but_not_its_machine(folder):
     first = {"model.width": 256, "train.steps": 300, "mesh.fsdp": 2}
-    saved = dataclasses.replace(Settings().override(first), preset="two_stage")
+    saved = dataclasses.replace(AiemSettings().override(first), preset="two_stage")
     now = load_settings("two_stage", ["--config.train.learning_rate=0.5"])
     resumed = workdir.resumed_settings(folder, saved, now)
     assert resumed == saved.override({"mesh.fsdp": 1, "train.learning_rate": 0.5})

@@ -9,7 +9,7 @@ from aiem_jax.backbones.pretrained import load_vit
 from aiem_jax.data.order import Positions
 from aiem_jax.metrics.scorer import Scorer
 from aiem_jax.nn.layers import Params
-from aiem_jax.systems.aiem import flops, sizing
+from aiem_jax.systems.aiem import flops
 from aiem_jax.systems.aiem.assets import Assets
 from aiem_jax.systems.aiem.batch import Batch
 from aiem_jax.systems.aiem.objective import Captioning, Frozen
@@ -17,6 +17,7 @@ from aiem_jax.systems.aiem.prepare import Prepared
 from aiem_jax.systems.aiem.prepare_images import PreparedImages
 from aiem_jax.systems.aiem.validation import Validation
 from aiem_jax.systems.aiem.warm_start import WarmStart
+from aiem_jax.systems.text_decoder import pretrained_decoder
 from aiem_jax.train import logs
 from aiem_jax.train.mesh import place
 
@@ -38,7 +39,7 @@ class ModelJob:
 
     def starting_params(self, fresh: Params) -> Params:
         if self.settings.decoder.name:
-            tower = sizing.pretrained_decoder(self.settings, self.assets.sizes.decoder)
+            tower = pretrained_decoder(self.settings, self.assets.sizes.decoder)
             layout = jax.tree.map(lambda array: array.sharding, fresh["decoder"]["text"])
             fresh = {**fresh, "decoder": {**fresh["decoder"], "text": place(tower, layout)}}
         return self.start.load(fresh, self.assets) if self.start else fresh

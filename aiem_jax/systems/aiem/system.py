@@ -10,6 +10,7 @@ from aiem_jax.data.prepare import Dataset, Gathered, Images
 from aiem_jax.data.splits import Item
 from aiem_jax.errors import AiemError
 from aiem_jax.nn.layers import Params
+from aiem_jax.nn.text import TextSpec
 from aiem_jax.phrases.swapping import table_for
 from aiem_jax.platform import files, hosts
 from aiem_jax.systems import fitting, registry
@@ -19,8 +20,9 @@ from aiem_jax.systems.aiem.prepare import prepare
 from aiem_jax.systems.aiem.prepare_images import prepare_images
 from aiem_jax.systems.aiem.trained import TrainedModel
 from aiem_jax.systems.aiem.warm_start import WarmStart
+from aiem_jax.text.tokens import TokenIds
 from aiem_jax.train import workdir
-from aiem_jax.train.model_folder import Export
+from aiem_jax.train.model_folder import Export, StoredAssets
 from aiem_jax.train.system import Prepared, System, Values
 
 log = logging.getLogger(__name__)
@@ -94,6 +96,11 @@ class AiemSystem(System):
     def divided_sizes(self) -> tuple[Sequence[int], Sequence[int]]:
         model = self.settings.model
         return self.job.objective.divided_sizes() if self.job else ([model.width], [model.heads])
+
+    @classmethod
+    def text_decoder(cls, assets: StoredAssets) -> tuple[TokenIds, TextSpec]:
+        own = Assets.of(assets)
+        return own.vocabulary.ids, own.sizes.decoder
 
     @classmethod
     def load(cls, export: Export, phrases: files.PathLike | None, retrieve: bool) -> TrainedModel:

@@ -1,46 +1,31 @@
 """Starts a stage from the one before. A weight is loaded only where it means the same."""
 
-import dataclasses
 import itertools
-import logging
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 from fractions import Fraction
-from typing import Any, NamedTuple
+from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 from etils import epath
 from flax import traverse_util
 
-from aiem_jax.backbones import pretrained
 from aiem_jax.errors import AiemError
 from aiem_jax.nn.layers import Params
-from aiem_jax.nn.text import TextSpec
-from aiem_jax.platform import files, hosts
 from aiem_jax.settings import Settings
 from aiem_jax.systems import registry
-from aiem_jax.systems.aiem import sizing
 from aiem_jax.systems.aiem.assets import Assets
+from aiem_jax.systems.warm_start import (
+    LOADED,
+    TEXT,
+    Rows,
+    exported,
+    report,
+    require_same_decoder,
+    shared_rows,
+)
 from aiem_jax.text.time_tokens import StreamTime
-from aiem_jax.text.tokens import TokenIds
-from aiem_jax.train import model_folder, workdir
 from aiem_jax.train.mesh import place
-from aiem_jax.train.model_folder import StoredAssets
-
-REPORT = "started_from.txt"
-TEXT = "decoder/text"
-LOADED = "loaded"
-log = logging.getLogger(__name__)
-
-
-class Rows(NamedTuple):
-    """What each row of a table stands for. None marks a row that stands for nothing."""
-
-    meanings: Sequence[Hashable]
-    new: str  # what the rows that find no match are called
-    axis: int = 0
 
 
 class WarmStart:
@@ -48,7 +33,12 @@ class WarmStart:
         """Refuses at once what could not be loaded later, after hours of preparation."""
         self.folder, self.run = exported(settings.start.model), run
         stored = registry.load_assets(self.folder)
-        self.earlier = assets_of(stored, settings)
+        if stored.settings.system != settings.system:
+            raise AiemError(
+                f"start.model is a model of system={stored.settings.system}, and this run has "
+                f"system={settings.system}"
+            )
+        self.earlier = Assets.of(stored)
         self.tokenizer = self.earlier.vocabulary.json
         require_same_decoder(self.folder, stored, self.earlier.sizes.decoder, settings)
         if settings.start.parts == "all":
@@ -70,62 +60,6 @@ class WarmStart:
         )
         report(self.folder, counts, self.run)
         return params
-
-
-def report(folder: epath.Path, counts: Counter[tuple[str, str]], run: epath.Path) -> None:
-    """`counts` are of parameters, by part and by what became of them."""
-    lines = [f"Starting from {folder}:"]
-    lines += [f"  {part:<26}{count:>13,}  {fate}" for (part, fate), count in counts.items()]
-    loaded = sum(count for (_, fate), count in counts.items() if fate == LOADED)
-    lines += [f"  {loaded:,} parameters are loaded, and {counts.total() - loaded:,} are new"]
-    log.info("%s", "\n".join(lines))
-    hosts.on_first(lambda: files.write_text(run / REPORT, "\n".join(lines) + "\n"))
-
-
-def assets_of(stored: StoredAssets, settings: Settings) -> Assets:
-    if stored.settings.system != "aiem":
-        raise AiemError(
-            f"start.model is a model of system={stored.settings.system}, and this run has "
-            f"system={settings.system}"
-        )
-    return Assets.of(stored)
-
-
-def require_same_decoder(
-    folder: epath.Path, stored: StoredAssets, was: TextSpec, settings: Settings
-) -> None:
-    now, name = sizing.decoder_spec(settings, TokenIds(0, 0), 1), settings.decoder.name
-    if (
-        now.family != was.family
-        or dataclasses.replace(now.stack, layers=was.stack.layers) != was.stack
-        or (name and _tokenizer_of(name) != stored.tokenizer)
-    ):
-        raise AiemError(
-            f"start.model has another decoder: {folder} has {_decoder(stored.settings)}, and this "
-            f"run has {_decoder(settings)}"
-        )
-
-
-def exported(name: str) -> epath.Path:
-    folder = model_folder.locate(name)
-    if not (folder / workdir.RUN).exists():
-        return folder
-    if not (folder / workdir.MODEL).exists():
-        raise AiemError(
-            f"start.model is {folder}, which has not finished: resume it, or name a folder that "
-            "`aiem export` wrote"
-        )
-    return folder / workdir.MODEL
-
-
-def _tokenizer_of(name: str) -> str:
-    return pretrained.model_file(name, "tokenizer.json").read_bytes().decode()
-
-
-def _decoder(settings: Settings) -> str:
-    model = settings.model
-    fresh = f"a fresh one (width {model.width}, {model.heads} heads, MLP width {model.mlp_width})"
-    return settings.decoder.name or fresh
 
 
 def transfer(
@@ -210,13 +144,3 @@ def _time_meanings(settings: Settings) -> list[Hashable]:
         return [("share of the video", Fraction(n, time.bins)) for n in range(time.bins + 1)]
     back = (StreamTime(time).edges[::-1] * time.frame_seconds).round(6).tolist()
     return list(itertools.pairwise(back))  # seconds before the segment's end
-
-
-def shared_rows(saved: Any, was: Rows, fresh: jax.Array, now: Rows) -> tuple[jax.Array, int]:
-    """A table with the saved rows wherever their meaning occurs, and the size of those."""
-    places = {meaning: row for row, meaning in enumerate(was.meanings) if meaning is not None}
-    rows = np.array([places.get(meaning, -1) for meaning in now.meanings])
-    found = (rows >= 0).reshape([-1 if axis == now.axis else 1 for axis in range(fresh.ndim)])
-    aligned = place(np.take(np.asarray(saved), rows, now.axis), fresh.sharding)
-    merged = jax.jit(jnp.where, out_shardings=fresh.sharding)(found, aligned, fresh)
-    return merged, int(found.sum()) * fresh.size // len(rows)

@@ -14,13 +14,13 @@ from aiem_jax.nn.layers import Params
 from aiem_jax.platform import hosts
 from aiem_jax.settings import Settings
 from aiem_jax.systems import evaluation
-from aiem_jax.systems.aiem.sizing import pretrained_decoder
 from aiem_jax.systems.encoded import Encoded
 from aiem_jax.systems.spans.examples import Examples
 from aiem_jax.systems.spans.objective import Batch, Frozen, SpansObjective
 from aiem_jax.systems.spans.prepare import Prepared
 from aiem_jax.systems.spans.trained import SpanModel
 from aiem_jax.systems.spans.warm_start import WarmStart
+from aiem_jax.systems.text_decoder import pretrained_decoder
 from aiem_jax.train.logs import Validation
 from aiem_jax.train.mesh import place
 

@@ -16,13 +16,13 @@ from aiem_jax.data.prepare import Gathered
 from aiem_jax.data.splits import Item
 from aiem_jax.events import Event, spans_of
 from aiem_jax.phrases.corpus import Phrase
-from aiem_jax.systems.aiem.sizing import decoder_spec
 from aiem_jax.systems.spans import frames, retrieval_fit
 from aiem_jax.systems.spans.assets import Assets, Retrieval
 from aiem_jax.systems.spans.frames import Projection
 from aiem_jax.systems.spans.retrieval import Tuning
 from aiem_jax.systems.spans.settings import SpansSettings
 from aiem_jax.systems.spans.writer import Prompt
+from aiem_jax.systems.text_decoder import decoder_spec
 from aiem_jax.text.vocabulary import Vocabulary, one_line
 
 SAMPLED_ROWS = 10_000  # that the projection is fitted on

@@ -27,6 +27,7 @@ class Spans:
 @dataclass(frozen=True)
 class SpansSettings(Settings):
     rows_are_shares: ClassVar[bool] = True
+    papers_system: ClassVar[str] = "aiem"
 
     spans: Spans = Spans()
 

@@ -8,10 +8,9 @@ from flax import traverse_util
 
 from aiem_jax.nn.layers import Params
 from aiem_jax.settings import Settings
-from aiem_jax.systems import registry
-from aiem_jax.systems.aiem import warm_start
-from aiem_jax.systems.aiem.warm_start import LOADED, TEXT, Rows
+from aiem_jax.systems import registry, warm_start
 from aiem_jax.systems.spans.assets import Assets
+from aiem_jax.systems.warm_start import LOADED, TEXT, Rows
 from aiem_jax.text.tokens import TokenIds
 from aiem_jax.train.mesh import place
 
@@ -26,8 +25,7 @@ class WarmStart:
             self.ids, decoder = own.vocabulary.ids, own.decoder
             self.earlier = own if settings.start.parts == "all" else None
         else:
-            other = warm_start.assets_of(stored, settings)
-            self.ids, decoder = other.vocabulary.ids, other.sizes.decoder
+            self.ids, decoder = registry.system_class(stored.settings.system).text_decoder(stored)
         warm_start.require_same_decoder(self.folder, stored, decoder, settings)
 
     def load(self, fresh: Params, assets: Assets) -> Params:

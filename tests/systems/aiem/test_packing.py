@@ -24,7 +24,7 @@ from aiem_jax.text.time_tokens import time_format
 from aiem_jax.text.tokens import TokenIds
 from aiem_jax.text.vocabulary import Vocabulary
 from aiem_jax.train.mesh import make_mesh, place_batch
-from aiem_jax.train.step import Stepper
+from aiem_jax.train.step import TrainStep
 from tests.tiny_model import random_batch, random_index, random_params, tiny_model
 
 LETTERS = Vocabulary.learn([], 256, 33)
@@ -81,7 +81,7 @@ def test_balanced_targets_give_the_same_gradients_on_a_mesh_and_in_parts(monkeyp
     for group in packing.groups(16, 2):
         rows |= zip(group, packing.pack_group([videos[n] for n in group], ids, 32), strict=True)
     balanced = batch._replace(targets=stacked(rows[n] for n in range(16)))
-    gradients = jax.jit(Stepper(Captioning(model), model.settings, mesh).gradients)
+    gradients = jax.jit(TrainStep(Captioning(model), model.settings, mesh).gradients)
     params, frozen = jax.device_get(random_params(model)), Frozen(random_index(model))
     plain, ours = (
         gradients(params, frozen, place_batch(own, mesh, 16), jax.random.key(0))
@@ -104,7 +104,7 @@ def test_the_papers_step_executes_little_more_than_the_useful_flops(shared, file
     sampler = sampler_of(settings, videos, Vocabulary.learn(texts, ids.text, ids.bins))
     sizes = sizing.sizes_of(settings, ids, sampler.lengths.target, sampler.lengths.packed)
     model, size = ConfiguredModel(settings, sizes), settings.train.batch_size
-    stepper = Stepper(Captioning(model), settings, make_mesh((1, 1, 1)))
+    stepper = TrainStep(Captioning(model), settings, make_mesh((1, 1, 1)))
     clip = model.clip_shapes(size, settings.time.segments)
     _, targets, coins = stacked(example for _, example in sampler.rows(0, size, range(size)))
     batch = Batch(clip.valid, np.zeros(size, np.int32), coins, targets, clip.pooled, clip.tokens)

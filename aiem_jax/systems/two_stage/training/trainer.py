@@ -54,7 +54,7 @@ class Trainer:
         stage = self.stages[number]
         job = StageJob(stage, self.corpus, self.weights, self.scorer)
         loop = Loop(job, self.mesh, stage.folder)
-        count = sum(array.size for array in jax.tree.leaves(loop.stepper.abstract.params))
+        count = sum(array.size for array in jax.tree.leaves(loop.train_step.abstract.params))
         log.info("%s: %d steps, %.2fM parameters", heading, job.settings.train.steps, count / 1e6)
         file = GrowingFile(
             self.metrics, hosts.from_first(lambda: self._rewrite_log(number + 1)).encode()
