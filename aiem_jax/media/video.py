@@ -3,7 +3,7 @@
 import itertools
 import math
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any, Self, cast
 
@@ -121,10 +121,17 @@ class Video:
         at the first time that is not before the end of the video, and `end` is then set. Each
         call reads a file from its start. A live source can be read once.
         """
+        return (picture for [picture] in self.pictures(times, [size]))
+
+    def pictures(
+        self, times: Iterable[float], sizes: Sequence[int | None]
+    ) -> Iterator[list[np.ndarray]]:
+        """As `frames`, with each picture at several sizes."""
         for frame, display in self.on_display(times):
+            shapes = [(size, size) if size else display.shape(frame) for size in sizes]
             with naming_errors(self.name):
-                picture = display.picture(frame, (size, size) if size else display.shape(frame))
-            yield picture
+                pictures = [display.picture(frame, shape) for shape in shapes]
+            yield pictures
 
     def on_display(self, times: Iterable[float]) -> Iterator[tuple[av.VideoFrame, Display]]:
         """As `frames`, but not yet converted."""

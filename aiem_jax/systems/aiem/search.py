@@ -88,7 +88,7 @@ class Search:
         waiting = iter(videos)
 
         def one_after_another() -> Iterator[_Slot]:
-            for name, (visual_tokens, duration) in waiting:
+            for name, (visual_tokens, duration, _) in waiting:
                 firsts = range(0, self.times.segment_count(duration), self.segments)
                 for number, first in enumerate(firsts):
                     rows = slice(number * self.images, (number + 1) * self.images)

@@ -2,12 +2,12 @@
 
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
 from aiem_jax.backbones.towers import VisionEncoder
-from aiem_jax.data import feature_rows, visual_tokens
+from aiem_jax.data import visual_tokens
 from aiem_jax.decode import choosing
 from aiem_jax.decode.choosing import Chooser, Segment
 from aiem_jax.errors import AiemError
@@ -22,11 +22,11 @@ from aiem_jax.systems.aiem.assets import Assets
 from aiem_jax.systems.aiem.decoding import Decoding, Weights
 from aiem_jax.systems.aiem.search import Found, Part, Search
 from aiem_jax.systems.aiem.shown_phrases import ShownPhrases
-from aiem_jax.systems.encoded import Encoded, encode_videos, stream_end
+from aiem_jax.systems.encoded import Encoded, ReadsVideos, arrivals
 from aiem_jax.text.time_tokens import time_format
 
 
-class TrainedModel:
+class TrainedModel(ReadsVideos):
     def __init__(
         self,
         assets: Assets,
@@ -34,8 +34,8 @@ class TrainedModel:
         encoder: VisionEncoder | None = None,
         retrieves: bool = True,
     ) -> None:
-        self.assets, self.settings, self.encoder = assets, assets.settings, encoder
-        self.times = time_format(self.settings.time)
+        super().__init__(assets.settings, assets.reads, encoder, assets.sizes.patches > 0)
+        self.assets, self.times = assets, time_format(self.settings.time)
         self.decoding = Decoding(assets.model(), assets.vocabulary.ids, retrieves)
         params = for_inference(params, self.decoding.model.runtime)
         self.device = LocalDevices(1)
@@ -44,36 +44,18 @@ class TrainedModel:
 
     def events(self, source: video.Video) -> Iterator[Event]:
         """Each event, as soon as the last frame of its segment has come."""
-        encoder = self._encoder()
+        encoder = self.require_encoder()
         time, settings = self.settings.time, self.settings
         duration = math.inf if time.format == "stream" else _duration(source)
         frames = source.frames(self.times.frame_times(duration), settings.vision.frame_size)
         search, reader = self._search(self.device, live=True), _Reader(self, duration)
-        wanted, count = search.segments * time.frames_per_segment, 0
-
-        def take(frames: Sequence[np.ndarray], duration: float) -> list[Event]:
-            images = list(grids(frames, settings.vision.grid))
-            encoded = visual_tokens.encode(
-                encoder, images, search.images, self.assets.sizes.patches > 0
-            )
-            first = (count - len(frames)) // time.frames_per_segment
-            return reader.events(search.start([Part(encoded, first, duration)])()[0])
-
-        chunk: list[np.ndarray] = []
-        stall = None
-        try:
-            for frame in frames:
-                chunk.append(frame)
-                count += 1
-                if len(chunk) == wanted:
-                    yield from take(chunk, duration)
-                    chunk = []
-        except video.StalledError as error:  # some streams end no other way
-            stall = error
-        if time.format == "stream":
-            yield from take(chunk, stream_end(source, count, time))
-        if stall:
-            raise stall
+        wanted = search.segments * time.frames_per_segment
+        for new, first, end in arrivals(source, frames, wanted, time):
+            if time.format == "stream" or end == math.inf:  # a known duration leaves no rest
+                images = list(grids(new, settings.vision.grid))
+                encoded = visual_tokens.encode(encoder, images, search.images, self.patches)
+                part = Part(encoded, first // time.frames_per_segment, min(duration, end))
+                yield from reader.events(search.start([part])()[0])
 
     def caption_visual_tokens(
         self, whole: visual_tokens.VisualTokens, duration: float
@@ -85,15 +67,8 @@ class TrainedModel:
     def caption_features(
         self, paths: Iterable[files.PathLike], duration: float | None
     ) -> list[Event]:
-        return self.caption_visual_tokens(*self.encode_features(paths, duration))
-
-    def encode_features(self, paths: Iterable[files.PathLike], duration: float | None) -> Encoded:
-        return Encoded(
-            *feature_rows.features_for(self.assets.reads, paths, duration, self.settings)
-        )
-
-    def encode_videos(self, paths: Mapping[str, str]) -> Iterator[tuple[str, Encoded | AiemError]]:
-        return encode_videos(paths, self.settings, self._encoder(), self.assets.sizes.patches > 0)
+        encoded = self.encode_features(paths, duration)
+        return self.caption_visual_tokens(encoded.visual_tokens, encoded.duration)
 
     def search(
         self, videos: Iterable[tuple[str, Encoded]], floor: float | None = None
@@ -117,11 +92,6 @@ class TrainedModel:
         floor = choosing.floor(self.settings.decode) if floor is None else floor
         weights = self.weights._replace(floor=np.float32(floor))
         return Search(self.decoding, weights, self.assets.vocabulary, devices, **how)
-
-    def _encoder(self) -> VisionEncoder:
-        if self.encoder is None:
-            raise AiemError("this model was trained on feature files, and cannot read videos")
-        return self.encoder
 
 
 class _Reader:

@@ -100,11 +100,19 @@ def summary(rows: np.ndarray, length: int, projection: Projection, window: int) 
     return np.stack([mean, late - early, usual * len(recent) / (len(recent) + BACKGROUND_PRIOR)])
 
 
-def frame_edges(count: int, duration: float, step: float, from_features: bool) -> np.ndarray:
-    """[count + 1]: the seconds at which each frame's stretch of the video begins, and the end.
+def edge_seconds(
+    edges: Array, count: int, duration: float, step: float, from_features: bool
+) -> np.ndarray:
+    """The seconds at which these frames' stretches of the video begin. Edge `count` is its end.
 
     A row of features covers an equal share of the video. A frame shows the moment that ends its
-    interval, so an edge lies halfway between two frames.
+    interval, so an edge lies halfway between two frames. A stream that goes on has no end yet, and
+    its `duration` is infinite.
     """
-    inner = np.arange(1, count)
-    return np.r_[0, inner * duration / count if from_features else (inner + 0.5) * step, duration]
+    inner = edges * duration / count if from_features else (edges + 0.5) * step
+    return np.where((edges == count) & (duration < np.inf), duration, inner * (edges > 0))
+
+
+def frame_edges(count: int, duration: float, step: float, from_features: bool) -> np.ndarray:
+    """[count + 1]: all of a video's `edge_seconds`."""
+    return edge_seconds(np.arange(count + 1), count, duration, step, from_features)

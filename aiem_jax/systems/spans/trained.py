@@ -2,15 +2,13 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
-import jax
 import numpy as np
 
 from aiem_jax.backbones.towers import VisionEncoder
-from aiem_jax.data import feature_rows, visual_tokens
+from aiem_jax.data import visual_tokens
 from aiem_jax.decode.spans import SpanChooser
-from aiem_jax.errors import AiemError
 from aiem_jax.events import Event
 from aiem_jax.media import video
 from aiem_jax.media.grids import chunks
@@ -18,11 +16,12 @@ from aiem_jax.nn.layers import Params
 from aiem_jax.nn.local_devices import LocalDevices
 from aiem_jax.platform import files
 from aiem_jax.settings import Decode
-from aiem_jax.systems.encoded import Encoded, encode_videos, stream_end
+from aiem_jax.systems.encoded import Encoded, ReadsVideos, arrivals
 from aiem_jax.systems.spans import frames
 from aiem_jax.systems.spans.assets import Assets
 from aiem_jax.systems.spans.retrieval import Retriever
 from aiem_jax.systems.spans.scoring import SpanScorer
+from aiem_jax.systems.spans.settings import SpansSettings
 from aiem_jax.systems.spans.wording import Span, Wording
 from aiem_jax.text.time_tokens import time_format
 
@@ -30,7 +29,9 @@ VIDEOS_AT_ONCE = 16
 Chosen = Sequence[tuple[int, int, float]]  # see `SpanChooser.add`
 
 
-class SpanModel:
+class SpanModel(ReadsVideos):
+    settings: SpansSettings
+
     def __init__(
         self,
         assets: Assets,
@@ -38,8 +39,8 @@ class SpanModel:
         encoder: VisionEncoder | None = None,
         retrieves: bool = True,
     ) -> None:
-        self.assets, self.settings, self.params = assets, assets.settings, params
-        self.encoder, self.wording = encoder, Wording(assets, params, retrieves)
+        super().__init__(assets.settings, assets.reads, encoder, patches=False)
+        self.assets, self.params, self.wording = assets, params, Wording(assets, params, retrieves)
         self.scorer = SpanScorer(assets, params, LocalDevices())
 
     def chooser(self, decode: Decode) -> SpanChooser:
@@ -48,50 +49,27 @@ class SpanModel:
 
     def events(self, source: video.Video) -> Iterator[Event]:
         """Each event, at most `spans.delay_seconds` of the video after its end."""
-        encoder, time, device = self._encoder(), self.settings.time, LocalDevices(1)
-        scorer = SpanScorer(self.assets, self.params, device)
+        times = time_format(self.settings.time).frame_times(math.inf)
+        for spans in self.live_spans(source, source.frames(times, self.settings.vision.frame_size)):
+            yield from self.wording.events(spans, live=True)
+
+    def live_spans(
+        self, source: video.Video, pictures: Iterable[np.ndarray]
+    ) -> Iterator[list[Span]]:
+        """After each segment of the source's `pictures`, the spans that have become certain."""
+        encoder, time = self.require_encoder(), self.settings.time
+        scorer = SpanScorer(self.assets, self.params, LocalDevices(1))
         chooser, retriever = self.chooser(self.settings.decode), self.wording.retriever()
         size, rows = time.frames_per_segment, np.zeros((0, len(self.assets.projection.mean)), "f2")
-        forgotten = 0  # frames before `rows`
-
-        def take(pictures: Sequence[np.ndarray], end: float = math.inf) -> list[Event]:
-            nonlocal rows, forgotten
-            if pictures:
-                rows = np.concatenate(
-                    [rows, visual_tokens.encode(encoder, pictures, size, False).pooled]
-                )
-            count = forgotten + len(rows)
-            scores = scorer.stretches([(rows, chooser.now - forgotten)], size)[0]
-
-            def seconds(edge: int) -> float:
-                return (
-                    end
-                    if edge == count and end < math.inf
-                    else (edge + 0.5) * time.frame_seconds * (edge > 0)
-                )
-
-            spans = self._spans(chooser.add(scores), rows, forgotten, seconds, retriever)
-            extra = max(0, len(rows) - scorer.history)
-            rows, forgotten = rows[extra:], forgotten + extra
-            return self.wording.events(spans, device, 1)
-
-        segment: list[np.ndarray] = []
-        stall = None
-        try:
-            times = time_format(time).frame_times(math.inf)
-            for frame in source.frames(times, self.settings.vision.frame_size):
-                segment.append(frame)
-                if len(segment) == size:
-                    yield from take(segment)
-                    segment = []
-        except video.StalledError as error:  # some streams end no other way
-            stall = error
-        count = forgotten + len(rows) + len(segment)
-        while chooser.now < count + self.settings.lookahead:
-            yield from take(segment, stream_end(source, count, time))
-            segment = []
-        if stall:
-            raise stall
+        for new, first, end in arrivals(source, pictures, size, time):
+            rows = rows[-scorer.history :]
+            forgotten = first - len(rows)
+            if new:
+                rows = np.r_[rows, visual_tokens.encode(encoder, new, size, False).pooled]
+            # At the video's end, the last spans wait for frames that never come.
+            while chooser.now < first + len(new) + self.settings.lookahead * (end < math.inf):
+                scores = scorer.stretches([(rows, chooser.now - forgotten)], size)[0]
+                yield self._spans(chooser.add(scores), rows, forgotten, end, retriever)
 
     def caption_features(
         self, paths: Iterable[files.PathLike], duration: float | None
@@ -99,59 +77,54 @@ class SpanModel:
         [(_, events)] = self.caption_encoded([("", self.encode_features(paths, duration))])
         return events
 
-    def encode_features(self, paths: Iterable[files.PathLike], duration: float | None) -> Encoded:
-        reads = self.assets.reads
-        return Encoded(*feature_rows.features_for(reads, paths, duration, self.settings))
-
-    def encode_videos(self, paths: Mapping[str, str]) -> Iterator[tuple[str, Encoded | AiemError]]:
-        return encode_videos(paths, self.settings, self._encoder(), False)
-
     def caption_encoded(
         self, videos: Iterable[tuple[str, Encoded]]
     ) -> Iterator[tuple[str, list[Event]]]:
         """The events that `events` gives, on all of this host's devices."""
-        rows = 8 if jax.default_backend() == "cpu" else 64
         for group in chunks(videos, VIDEOS_AT_ONCE):
-            spans = [
-                self._spans(
-                    self.chooser(self.settings.decode).add(scores),
-                    encoded.visual_tokens.pooled,
-                    0,
-                    self.edges(encoded).item,
-                    self.wording.retriever(),
-                )
-                for (_, encoded), scores in zip(group, self.scores(group), strict=True)
-            ]
-            every = [span for own in spans for span in own]
-            events = iter(self.wording.events(every, self.scorer.devices, rows))
+            spans = self.spans(group)
+            events = iter(self.wording.events([span for own in spans for span in own]))
             for (name, _), own in zip(group, spans, strict=True):
                 yield name, list(itertools.islice(events, len(own)))
+
+    def spans(self, videos: Sequence[tuple[str, Encoded]]) -> list[list[Span]]:
+        """Of each whole video."""
+        return [
+            self._spans(
+                self.chooser(self.settings.decode).add(scores),
+                encoded.visual_tokens.pooled,
+                0,
+                encoded.duration,
+                self.wording.retriever(),
+            )
+            for (_, encoded), scores in zip(videos, self.scores(videos), strict=True)
+        ]
 
     def scores(self, videos: Sequence[tuple[str, Encoded]]) -> list[np.ndarray]:
         return self.scorer.videos([encoded.visual_tokens.pooled for _, encoded in videos])
 
-    def edges(self, encoded: Encoded) -> np.ndarray:
-        count, step = max(1, len(encoded.visual_tokens.pooled)), self.settings.time.frame_seconds
-        return frames.frame_edges(count, encoded.duration, step, self.assets.reads.features)
+    def seconds(self, chosen: Chosen, count: int, duration: float) -> np.ndarray:
+        """[spans, 2]: their starts and ends, in a video of `count` frames so far."""
+        edges = np.array([span[:2] for span in chosen], int).reshape(-1, 2)
+        step = self.settings.time.frame_seconds
+        return frames.edge_seconds(edges, max(1, count), duration, step, self.reads.features)
 
     def _spans(
         self,
         chosen: Chosen,
         rows: np.ndarray,
         forgotten: int,
-        seconds: Callable[[int], float],
+        duration: float,
         retriever: Retriever | None,
     ) -> list[Span]:
+        """`rows` are the video's so far, without the first `forgotten`."""
         spans, window = [], self.settings.time.window_frames
-        for first, after, score in chosen:
+        times = self.seconds(chosen, forgotten + len(rows), duration).tolist()
+        for (first, after, score), (start, end) in zip(chosen, times, strict=True):
             so_far = rows[: after - forgotten]
             summary = frames.summary(so_far, after - first, self.assets.projection, window)
-            times = round(seconds(first), 6), round(seconds(after), 6)
             retrieved = self.wording.retrieve(retriever, summary, after - first)
-            spans.append(Span(*times, score, summary, retrieved))
+            spans.append(
+                Span(round(start, 6), round(end, 6), score, range(first, after), summary, retrieved)
+            )
         return spans
-
-    def _encoder(self) -> VisionEncoder:
-        if self.encoder is None:
-            raise AiemError("this model was trained on feature files, and cannot read videos")
-        return self.encoder

@@ -1,9 +1,9 @@
 """Words the chosen spans: the decoder and retrieval offer sentences, and a consensus picks one."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import numpy as np
@@ -20,6 +20,7 @@ from aiem_jax.systems.spans.assets import Assets
 from aiem_jax.systems.spans.retrieval import Retrieved, Retriever
 from aiem_jax.systems.spans.writer import Prompt, SentenceWriter
 
+T = TypeVar("T")
 SHOWN_PHRASES = 5
 DECODER_TRUST = 0.5  # beside retrieval's 1: a decoder of few sentences is too sure of itself
 
@@ -28,8 +29,25 @@ class Span(NamedTuple):
     start: float
     end: float
     score: float
+    frames: range
     summary: np.ndarray  # [3, P]
     retrieved: Retrieved | None
+
+
+class Offer(NamedTuple):
+    """Sentences for one span. See `Consensus.best`."""
+
+    sentences: list[str]
+    votes: np.ndarray
+    exact: np.ndarray
+
+
+def in_rows(items: Sequence[T], live: bool) -> Iterator[tuple[LocalDevices, list[T], np.ndarray]]:
+    """Batches of one size, each with its devices and with which rows are more than padding."""
+    devices = LocalDevices(1 if live else None)
+    size = len(devices) * (1 if live else 8 if jax.default_backend() == "cpu" else 64)
+    for group in chunks(items, size):
+        yield devices, group + group[-1:] * (size - len(group)), np.arange(size) < len(group)
 
 
 @dataclass(frozen=True)
@@ -68,7 +86,7 @@ class Wording:
 
     @functools.cached_property
     def consensus(self) -> Consensus:
-        return Consensus(self.texts)
+        return Consensus(self.texts if self.retrieval else [])
 
     def retriever(self) -> Retriever | None:
         """A new one, for a video's start."""
@@ -82,21 +100,22 @@ class Wording:
             return None
         return retriever.retrieve(self.keys @ own.map.queries(own.tuning.looks(summary)), length)
 
-    def events(self, spans: Sequence[Span], devices: LocalDevices, rows: int) -> list[Event]:
-        """One for each span. Each device takes `rows` of them at a time."""
-        events, size = [], rows * len(devices)
-        for group in chunks(spans, size):
-            prompts = [self._prompt(span) for span in group]
-            prompts += prompts[-1:] * (size - len(group))
-            prompt = Prompt(*map(np.stack, zip(*prompts, strict=True)))
-            active = np.arange(size) < len(group)
+    def events(self, spans: Sequence[Span], live: bool = False) -> list[Event]:
+        """One for each span. Unless they are `live`, all devices take many at a time."""
+        return list(map(self.event, spans, self.offers(spans, live)))
+
+    def event(self, span: Span, offer: Offer) -> Event:
+        best = self.consensus.best(*offer) if len(offer.sentences) > 1 else 0
+        rows = span.retrieved.rows[:SHOWN_PHRASES] if span.retrieved else ()
+        phrases = tuple(self.texts[row] for row in rows)
+        return Event(span.start, span.end, offer.sentences[best], span.score, phrases)
+
+    def offers(self, spans: Sequence[Span], live: bool = False) -> Iterator[Offer]:
+        for devices, group, active in in_rows(spans, live):
+            prompt = Prompt(*map(np.stack, zip(*map(self._prompt, group), strict=True)))
             found = devices.map(self.search, self.weights(len(devices)), prompt, active)
-            for span, *beams in zip(group, *jax.device_get(found), strict=False):
-                sentence, phrases = self._sentence(Beams(*beams), span.retrieved), ()
-                if span.retrieved:
-                    phrases = tuple(self.texts[row] for row in span.retrieved.rows[:SHOWN_PHRASES])
-                events.append(Event(span.start, span.end, sentence, span.score, phrases))
-        return events
+            for span, *beams in zip(group[: active.sum()], *jax.device_get(found), strict=False):
+                yield self._offer(Beams(*beams), span.retrieved)
 
     def _prompt(self, span: Span) -> tuple[np.ndarray, np.ndarray]:
         meaning = np.zeros(self.assets.meaning_width, np.float32)
@@ -104,15 +123,14 @@ class Wording:
             meaning[:] = span.retrieved.meaning(own.table.embeddings, own.map.text_centre)
         return span.summary, meaning
 
-    def _sentence(self, beams: Beams, retrieved: Retrieved | None) -> str:
+    def _offer(self, beams: Beams, retrieved: Retrieved | None) -> Offer:
         vocabulary, used = self.assets.vocabulary, np.asarray(beams.scores) > IMPOSSIBLE / 2
         rows = [row[row != vocabulary.ids.eos] for row in np.asarray(beams.tokens)[used]]
         written = [vocabulary.decode(row.tolist()) for row in rows]
         if not (retrieved and self.retrieval and self.retrieval.quotes):
-            return written[0]
+            return Offer(written[:1], np.ones(1), np.ones(1))
         quoted = [self.texts[row] for row in retrieved.rows]
         probabilities = DECODER_TRUST * np.exp(np.asarray(beams.scores)[used])
         votes = np.r_[probabilities, retrieved.weights]
         exact = np.r_[probabilities, self.recurrence * retrieved.weights]
-        sentences = written + quoted
-        return sentences[self.consensus.best(sentences, votes, exact)]
+        return Offer(written + quoted, votes, exact)
