@@ -1,7 +1,9 @@
-"""The shape and the first weights of the text decoder that `decoder.*` describes."""
+"""The vocabulary, shape and first weights of the text decoder that `decoder.*` describes."""
 
 import dataclasses
+from collections.abc import Sequence
 
+import jax
 import numpy as np
 
 from aiem_jax.backbones import pretrained
@@ -10,6 +12,32 @@ from aiem_jax.nn.layers import Params, StackSpec
 from aiem_jax.nn.text import TextSpec
 from aiem_jax.settings import Settings
 from aiem_jax.text.tokens import TokenIds
+from aiem_jax.text.vocabulary import Vocabulary
+from aiem_jax.train.mesh import place
+
+
+def fetch_text_models(settings: Settings) -> None:
+    """The decoder's tower and the phrases' embedder, so that a wrong name stops a run at once."""
+    embedder = settings.retrieval.embedder if settings.for_stage().retrieval.k else ""
+    for name in filter(None, (embedder, settings.decoder.name)):
+        pretrained.text_spec(name)
+        pretrained.fetch(name)
+        tokenizer_of(name)
+
+
+def tokenizer_of(name: str) -> str:
+    return pretrained.model_file(name, "tokenizer.json").read_bytes().decode()
+
+
+def vocabulary_for(
+    settings: Settings, texts: Sequence[str], bins: int, tokenizer: str | None
+) -> Vocabulary:
+    """With an earlier stage's `tokenizer`, or the tower's, or one that is learned from `texts`."""
+    if tokenizer is None and settings.decoder.name:
+        tokenizer = tokenizer_of(settings.decoder.name)
+    if tokenizer is None:
+        return Vocabulary.learn(texts, settings.decoder.vocabulary_size, bins)
+    return Vocabulary(tokenizer, bins)
 
 
 def decoder_spec(settings: Settings, ids: TokenIds, target_length: int) -> TextSpec:
@@ -44,3 +72,12 @@ def pretrained_decoder(settings: Settings, spec: TextSpec) -> Params:
         "stack": {f"block_{n}": text["stack"][f"block_{n}"] for n in range(spec.stack.layers)},
         "norm": text["norm"],
     }
+
+
+def with_pretrained_decoder(fresh: Params, settings: Settings, spec: TextSpec) -> Params:
+    """With the tower that `decoder.name` names, if any, where the fresh "decoder/text" lay."""
+    if not settings.decoder.name:
+        return fresh
+    layout = jax.tree.map(lambda array: array.sharding, fresh["decoder"]["text"])
+    tower = place(pretrained_decoder(settings, spec), layout)
+    return {**fresh, "decoder": {**fresh["decoder"], "text": tower}}

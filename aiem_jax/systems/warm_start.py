@@ -11,12 +11,11 @@ import jax.numpy as jnp
 import numpy as np
 from etils import epath
 
-from aiem_jax.backbones import pretrained
 from aiem_jax.errors import AiemError
 from aiem_jax.nn.text import TextSpec
 from aiem_jax.platform import files, hosts
 from aiem_jax.settings import Settings
-from aiem_jax.systems.text_decoder import decoder_spec
+from aiem_jax.systems.text_decoder import decoder_spec, tokenizer_of
 from aiem_jax.text.tokens import TokenIds
 from aiem_jax.train import model_folder, workdir
 from aiem_jax.train.mesh import place
@@ -55,16 +54,12 @@ def require_same_decoder(
     if (
         now.family != was.family
         or dataclasses.replace(now.stack, layers=was.stack.layers) != was.stack
-        or (name and _tokenizer_of(name) != stored.tokenizer)
+        or (name and tokenizer_of(name) != stored.tokenizer)
     ):
         raise AiemError(
             f"start.model has another decoder: {folder} has {_decoder(stored.settings)}, and this "
             f"run has {_decoder(settings)}"
         )
-
-
-def _tokenizer_of(name: str) -> str:
-    return pretrained.model_file(name, "tokenizer.json").read_bytes().decode()
 
 
 def _decoder(settings: Settings) -> str:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 
-import jax
 from jax.sharding import Mesh
 
 from aiem_jax.backbones.pretrained import load_vit
@@ -17,7 +16,7 @@ from aiem_jax.systems.aiem.prepare import Prepared
 from aiem_jax.systems.aiem.prepare_images import PreparedImages
 from aiem_jax.systems.aiem.validation import Validation
 from aiem_jax.systems.aiem.warm_start import WarmStart
-from aiem_jax.systems.text_decoder import pretrained_decoder
+from aiem_jax.systems.text_decoder import with_pretrained_decoder
 from aiem_jax.train import logs
 from aiem_jax.train.mesh import place
 
@@ -38,10 +37,7 @@ class ModelJob:
         return place(*self.objective.arrange(frozen, mesh))
 
     def starting_params(self, fresh: Params) -> Params:
-        if self.settings.decoder.name:
-            tower = pretrained_decoder(self.settings, self.assets.sizes.decoder)
-            layout = jax.tree.map(lambda array: array.sharding, fresh["decoder"]["text"])
-            fresh = {**fresh, "decoder": {**fresh["decoder"], "text": place(tower, layout)}}
+        fresh = with_pretrained_decoder(fresh, self.settings, self.assets.sizes.decoder)
         return self.start.load(fresh, self.assets) if self.start else fresh
 
     def flops(self, tokens: float) -> float:

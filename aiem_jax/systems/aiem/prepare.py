@@ -7,7 +7,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from aiem_jax.backbones import pretrained
 from aiem_jax.data import phrase_store
 from aiem_jax.data.order import Positions
 from aiem_jax.data.prepare import Gathered
@@ -24,6 +23,7 @@ from aiem_jax.systems.aiem.batch import Batch
 from aiem_jax.systems.aiem.batches import batches
 from aiem_jax.systems.aiem.examples import Examples
 from aiem_jax.systems.aiem.sampler import Sampler
+from aiem_jax.systems.text_decoder import vocabulary_for
 from aiem_jax.text.time_tokens import time_format
 from aiem_jax.text.vocabulary import Vocabulary
 
@@ -127,18 +127,10 @@ def _fit_window(settings: Settings, items: Sequence[Item]) -> Settings:
 def _vocabulary(
     settings: Settings, items: Sequence[Item], table: PhraseTable | None, tokenizer: str | None
 ) -> Vocabulary:
-    bins = time_format(settings.time).bins
-    if tokenizer is not None:
-        return Vocabulary(tokenizer, bins)
-    if settings.decoder.name:
-        return Vocabulary(
-            pretrained.model_file(settings.decoder.name, "tokenizer.json").read_bytes().decode(),
-            bins,
-        )
     texts = [event.sentence for item in items for event in item.events]
     texts += [
         phrase.text
         for phrase in (table.phrases if table else ())
         for _ in range(min(phrase.count, 2))
     ]
-    return Vocabulary.learn(texts, settings.decoder.vocabulary_size, bins)
+    return vocabulary_for(settings, texts, time_format(settings.time).bins, tokenizer)

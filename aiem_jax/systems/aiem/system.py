@@ -4,7 +4,6 @@ import dataclasses
 import logging
 from collections.abc import Mapping, Sequence
 
-from aiem_jax.backbones import pretrained
 from aiem_jax.backbones.towers import VisionEncoder
 from aiem_jax.data.prepare import Dataset, Gathered, Images
 from aiem_jax.data.splits import Item
@@ -20,6 +19,7 @@ from aiem_jax.systems.aiem.prepare import prepare
 from aiem_jax.systems.aiem.prepare_images import prepare_images
 from aiem_jax.systems.aiem.trained import TrainedModel
 from aiem_jax.systems.aiem.warm_start import WarmStart
+from aiem_jax.systems.text_decoder import fetch_text_models
 from aiem_jax.text.tokens import TokenIds
 from aiem_jax.train import workdir
 from aiem_jax.train.model_folder import Export, StoredAssets
@@ -49,11 +49,7 @@ class AiemSystem(System):
         elif settings.start.model and trains:
             self.start = WarmStart(settings, self.folder)
             self.tokenizer = self.start.tokenizer
-        embedder = settings.retrieval.embedder if settings.for_stage().retrieval.k else ""
-        for name in filter(None, (embedder, settings.decoder.name)):
-            pretrained.text_spec(name)
-            pretrained.fetch(name)
-            pretrained.model_file(name, "tokenizer.json")
+        fetch_text_models(settings)
 
     def fit_before_encoding(self, items: Sequence[Item]) -> Values:
         """Long events get long segments, where a longer window would make each step dearer."""
@@ -107,12 +103,8 @@ class AiemSystem(System):
         assets = Assets.of(export.assets)
         retrieves = retrieve and assets.settings.retrieval.chance > 0
         if phrases is not None:
-            if assets.table is None or not retrieves:
-                raise AiemError(
-                    f"{export.assets.source} is run without retrieval, so phrases would change "
-                    "nothing"
-                )
-            assets = dataclasses.replace(assets, table=table_for(phrases, assets.table))
+            table = table_for(phrases, assets.table if retrieves else None, export.assets.source)
+            assets = dataclasses.replace(assets, table=table)
         encoder = VisionEncoder(*export.vit, assets.settings.compute) if export.vit else None
         return TrainedModel(assets, export.params, encoder, retrieves)
 

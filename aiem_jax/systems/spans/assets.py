@@ -33,6 +33,21 @@ class Retrieval(NamedTuple):
     topics: Topics
     topic_basis: np.ndarray  # [E, Q]
 
+    def arrays(self) -> dict[str, np.ndarray]:
+        named = _named(self.map) | _named(self.order) | _named(self.topics)
+        return named | {"topic_basis": self.topic_basis}
+
+    @classmethod
+    def of(
+        cls,
+        table: PhraseTable,
+        quotes: bool,
+        tuning: Mapping[str, float],
+        arrays: Mapping[str, np.ndarray],
+    ) -> "Retrieval":
+        groups = _group(SentenceMap, arrays), _group(Order, arrays), _group(Topics, arrays)
+        return cls(table, quotes, Tuning(**tuning), *groups, arrays["topic_basis"])
+
 
 @dataclass(frozen=True, eq=False)
 class Assets:
@@ -61,8 +76,7 @@ class Assets:
         arrays, table = _named(self.projection), None
         if own := self.retrieval:
             facts |= {"quotes": own.quotes, "tuning": dataclasses.asdict(own.tuning)}
-            arrays |= _named(own.map) | _named(own.order) | _named(own.topics)
-            arrays["topic_basis"], table = own.topic_basis, own.table
+            arrays, table = arrays | own.arrays(), own.table
         return StoredAssets(self.settings, self.reads, self.vocabulary.json, facts, table, arrays)
 
     @classmethod
@@ -71,15 +85,7 @@ class Assets:
         assert isinstance(stored.settings, SpansSettings)
         with parsing(stored.source):
             if stored.table is not None:
-                retrieval = Retrieval(
-                    stored.table,
-                    facts["quotes"],
-                    Tuning(**facts["tuning"]),
-                    _group(SentenceMap, arrays),
-                    _group(Order, arrays),
-                    _group(Topics, arrays),
-                    arrays["topic_basis"],
-                )
+                retrieval = Retrieval.of(stored.table, facts["quotes"], facts["tuning"], arrays)
             return cls(
                 stored.settings,
                 stored.reads,

@@ -20,7 +20,7 @@ from aiem_jax.systems.spans.objective import Batch, Frozen, SpansObjective
 from aiem_jax.systems.spans.prepare import Prepared
 from aiem_jax.systems.spans.trained import SpanModel
 from aiem_jax.systems.spans.warm_start import WarmStart
-from aiem_jax.systems.text_decoder import pretrained_decoder
+from aiem_jax.systems.text_decoder import with_pretrained_decoder
 from aiem_jax.train.logs import Validation
 from aiem_jax.train.mesh import place
 
@@ -50,10 +50,7 @@ class SpansJob:
         return place(frozen, jax.tree.map(lambda _: NamedSharding(mesh, PartitionSpec()), frozen))
 
     def starting_params(self, fresh: Params) -> Params:
-        if self.settings.decoder.name:
-            tower = pretrained_decoder(self.settings, self.assets.decoder)
-            layout = jax.tree.map(lambda array: array.sharding, fresh["decoder"]["text"])
-            fresh = {**fresh, "decoder": {**fresh["decoder"], "text": place(tower, layout)}}
+        fresh = with_pretrained_decoder(fresh, self.settings, self.assets.decoder)
         return self.start.load(fresh, self.assets) if self.start else fresh
 
     def batches(self, positions: Positions) -> Iterator[Batch]:
@@ -85,8 +82,9 @@ class SpansJob:
         def spans_at(settings: Settings) -> dict[str, np.ndarray]:
             found = {}
             for (name, encoded), scores in scored:
-                chosen = [span[:2] for span in model.chooser(settings.decode).add(scores)]
-                found[name] = model.edges(encoded)[np.array(chosen, int).reshape(-1, 2)]
+                chosen = model.chooser(settings.decode).add(scores)
+                count = len(encoded.visual_tokens.pooled)
+                found[name] = model.seconds(chosen, count, encoded.duration)
             return found
 
         point = calibrate(self.settings, OPERATING_POINTS, spans_at, data.references)

@@ -10,20 +10,19 @@ from dataclasses import dataclass
 import numpy as np
 
 from aiem_jax.annotations.ids import bare_id
-from aiem_jax.backbones import pretrained
 from aiem_jax.data import phrase_store
 from aiem_jax.data.prepare import Gathered
 from aiem_jax.data.splits import Item
 from aiem_jax.events import Event, spans_of
 from aiem_jax.phrases.corpus import Phrase
-from aiem_jax.systems.spans import frames, retrieval_fit
+from aiem_jax.systems.spans import frames, retrieval_fit, retrieval_store
 from aiem_jax.systems.spans.assets import Assets, Retrieval
 from aiem_jax.systems.spans.frames import Projection
 from aiem_jax.systems.spans.retrieval import Tuning
 from aiem_jax.systems.spans.settings import SpansSettings
 from aiem_jax.systems.spans.writer import Prompt
-from aiem_jax.systems.text_decoder import decoder_spec
-from aiem_jax.text.vocabulary import Vocabulary, one_line
+from aiem_jax.systems.text_decoder import decoder_spec, vocabulary_for
+from aiem_jax.text.vocabulary import one_line
 
 SAMPLED_ROWS = 10_000  # that the projection is fitted on
 WHOLE_SENTENCES = 0.95  # this share fits; the decoder learns only the beginning of the others
@@ -69,7 +68,7 @@ def prepare(
             settings, data, items, events, summaries, folds, earlier, rehearsal
         )
 
-    vocabulary = _vocabulary(settings, sentences, tokenizer)
+    vocabulary = vocabulary_for(settings, sentences, 0, tokenizer)
     words = [[*vocabulary.encode(sentence), vocabulary.ids.eos] for sentence in sentences]
     length = math.ceil(np.quantile([len(own) for own in words], WHOLE_SENTENCES))
     length = min(length + -length % 8, settings.decoder.max_tokens)
@@ -105,18 +104,24 @@ def _summaries(
     settings: SpansSettings,
 ) -> np.ndarray:
     """[events, 3, P]"""
-    rows, time = data.tokens.array(item.entry, "pooled"), settings.time
+    rows, window = data.tokens.array(item.entry, "pooled"), settings.time.window_frames
     found = np.zeros((len(events), 3, projection.basis.shape[1]), np.float32)
-    if len(rows):
-        edges = frames.frame_edges(
-            len(rows), item.entry.duration, time.frame_seconds, data.reads.features
-        )
-        spans = np.searchsorted((edges[1:] + edges[:-1]) / 2, spans_of(events))
-        for number, (first, after) in enumerate(spans):
-            after = min(max(after, first + 1), len(rows))
-            length = max(1, after - first)
-            found[number] = frames.summary(rows[:after], length, projection, time.window_frames)
+    for number, span in enumerate(frames_of_events(item, events, data)):
+        found[number] = frames.summary(rows[: span.stop], len(span), projection, window)
     return found
+
+
+def frames_of_events(item: Item, events: Sequence[Event], data: Gathered) -> list[range]:
+    """At least one frame for each, or an empty list for a video that is too short to have any."""
+    if not (count := len(data.tokens.array(item.entry, "pooled"))):
+        return []
+    step = data.tokens.settings.time.frame_seconds
+    edges = frames.frame_edges(count, item.entry.duration, step, data.reads.features)
+    spans = np.searchsorted((edges[1:] + edges[:-1]) / 2, spans_of(events)).tolist()
+    firsts = [min(first, count - 1) for first, _ in spans]
+    return [
+        range(first, max(span[1], first + 1)) for first, span in zip(firsts, spans, strict=True)
+    ]
 
 
 def _retrieval(
@@ -157,20 +162,10 @@ def _retrieval(
     corpus = retrieval_fit.Corpus(
         videos, every.embeddings, table.embeddings, owners, keys.folds, keys.k
     )
-    tuning = Tuning() if rehearsal else corpus.tuned()
-    fitted = [corpus.fit(tuning, fold) for fold in range(keys.folds + 1)]
-    meanings = [
-        corpus.meanings(fitted[v.fold], tuning, v, retrieval_fit.cosines(fitted[v.fold], tuning, v))
-        for v in videos
-    ]
-    if earlier and earlier.retrieval:
-        basis = earlier.retrieval.topic_basis
-    else:
-        centred = every.embeddings[:SAMPLED_ROWS] - fitted[-1].map.text_centre
-        basis = frames.half_whitened(*frames.main_directions(centred, frames.TOPIC_WIDTH))
-    topics, whole = corpus.topics(fitted, tuning, basis), fitted[-1]
-    retrieval = Retrieval(table, not keys.table, tuning, whole.map, whole.order, topics, basis)
-    return retrieval, np.concatenate(meanings)
+    basis = earlier.retrieval.topic_basis if earlier and earlier.retrieval else None
+    if rehearsal:
+        return retrieval_store.fit(corpus, Tuning(), table, not keys.table, basis)
+    return retrieval_store.tuned(corpus, table, not keys.table, basis, data.store)
 
 
 def _counted(items: Sequence[Item], texts: Sequence[Sequence[str]]) -> list[Phrase]:
@@ -181,15 +176,3 @@ def _counted(items: Sequence[Item], texts: Sequence[Sequence[str]]) -> list[Phra
             videos[text].add(item.id)
     ranked = sorted(counts, key=lambda text: (-counts[text], zlib.crc32(text.encode()), text))
     return [Phrase(t, counts[t], None if len(videos[t]) > 1 else min(videos[t])) for t in ranked]
-
-
-def _vocabulary(
-    settings: SpansSettings, sentences: Sequence[str], tokenizer: str | None
-) -> Vocabulary:
-    if tokenizer is None and settings.decoder.name:
-        tokenizer = pretrained.model_file(settings.decoder.name, "tokenizer.json").read_text(
-            "utf-8"
-        )
-    if tokenizer is None:
-        return Vocabulary.learn(sentences, settings.decoder.vocabulary_size, 0)
-    return Vocabulary(tokenizer, 0)

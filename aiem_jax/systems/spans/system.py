@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from aiem_jax.backbones import pretrained
 from aiem_jax.backbones.towers import VisionEncoder
 from aiem_jax.data.prepare import Gathered, Images
 from aiem_jax.data.splits import Item
@@ -23,6 +22,7 @@ from aiem_jax.systems.spans.retrieval import Order
 from aiem_jax.systems.spans.settings import SpansSettings
 from aiem_jax.systems.spans.trained import SpanModel
 from aiem_jax.systems.spans.warm_start import WarmStart
+from aiem_jax.systems.text_decoder import fetch_text_models
 from aiem_jax.train import workdir
 from aiem_jax.train.model_folder import Export
 from aiem_jax.train.system import Prepared, System, Values
@@ -42,11 +42,7 @@ class SpansSystem(System):
         super().check(trains)
         if settings.start.model and trains and not self.resumes:
             self.start = WarmStart(settings, self.folder)
-        embedder = settings.retrieval.embedder if settings.retrieval.k else ""
-        for name in filter(None, (embedder, settings.decoder.name)):
-            pretrained.text_spec(name)
-            pretrained.identity(name)  # fetches the weights
-            pretrained.model_file(name, "tokenizer.json")
+        fetch_text_models(settings)
 
     def fit_before_encoding(self, items: Sequence[Item]) -> Values:
         values = fitted(self.settings, items)
@@ -94,12 +90,11 @@ class SpansSystem(System):
         assets = Assets.of(export.assets)
         retrieves = retrieve and assets.settings.retrieval.chance > 0
         if phrases is not None:
-            if (own := assets.retrieval) is None or not retrieves:
-                raise AiemError(
-                    f"{export.assets.source} is run without retrieval, so phrases would change "
-                    "nothing"
-                )
-            table = table_for(phrases, own.table)
+            own = assets.retrieval
+            table = table_for(
+                phrases, own.table if own and retrieves else None, export.assets.source
+            )
+            assert own is not None
             order = Order.fit([], np.zeros(0), len(table.phrases))
             own = own._replace(table=table, quotes=False, order=order)
             assets = dataclasses.replace(assets, retrieval=own)
