@@ -22,6 +22,7 @@ ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
     "gelu": lambda x: 0.5 * x * (1 + jax.lax.erf(x * 0.5**0.5)),
     "gelu_pytorch_tanh": functools.partial(jax.nn.gelu, approximate=True),
     "quick_gelu": lambda x: x * jax.nn.sigmoid(1.702 * x),
+    "silu": jax.nn.silu,
 }
 
 
@@ -64,20 +65,30 @@ def _noise(key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
 
 
 class Dense(nn.Module):
-    """[..., N] -> [..., width], computed in the input's type."""
+    """[..., N] -> [..., width], computed in the input's type.
+
+    If `apply` is given "adapters" with an entry for this layer, it adds x @ down @ up.
+    """
 
     width: int
     axes: tuple[str | None, str | None] = (None, "embed")
+    use_bias: bool = True
 
     @nn.compact
     def weights(self, fan_in: int) -> tuple[jax.Array, jax.Array]:
         kernel = weight(self, "kernel", (fan_in, self.width), self.axes, (3 * fan_in) ** -0.5)
+        if not self.use_bias:
+            return kernel, jnp.zeros(self.width)
         return kernel, weight(self, "bias", (self.width,), std=0)
 
     def __call__(self, x: jax.Array) -> jax.Array:
         fan_in = x.shape[-1]
         kernel, bias = self.weights(fan_in)
-        flat = product("ni,io->no", x.reshape(-1, fan_in), kernel, x.dtype) + bias
+        rows = x.reshape(-1, fan_in)
+        flat = product("ni,io->no", rows, kernel, x.dtype) + bias
+        if self.has_variable("adapters", "down"):
+            narrow = product("ni,ir->nr", rows, self.get_variable("adapters", "down"), x.dtype)
+            flat += product("nr,ro->no", narrow, self.get_variable("adapters", "up"), x.dtype)
         return flat.astype(x.dtype).reshape(*x.shape[:-1], self.width)
 
 
@@ -85,18 +96,34 @@ class Norm(nn.Module):
     """Layer normalisation with float32 statistics."""
 
     eps: float = 1e-6
+    rms: bool = False  # RMSNorm: no centring and no bias
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
         scale = self.param("scale", nn.initializers.ones, x.shape[-1:], jnp.float32)
-        bias = weight(self, "bias", x.shape[-1:], std=0)
         flat = x.reshape(-1, x.shape[-1])  # with an axis of 1, a CPU sums 5 times slower
+        if self.rms:
+            return (_unit_rms(flat, self.eps) * scale).astype(x.dtype).reshape(x.shape)
+        bias = weight(self, "bias", x.shape[-1:], std=0)
         return (standardize(flat, self.eps) * scale + bias).astype(x.dtype).reshape(x.shape)
 
 
 def standardize(x: jax.Array, eps: float = 1e-6) -> jax.Array:
-    centred = x.astype(jnp.float32) - x.mean(-1, jnp.float32, keepdims=True)
-    return centred * jax.lax.rsqrt(jnp.square(centred).mean(-1, keepdims=True) + eps)
+    return _unit_rms(x.astype(jnp.float32) - x.mean(-1, jnp.float32, keepdims=True), eps)
+
+
+def _unit_rms(x: jax.Array, eps: float) -> jax.Array:
+    x = x.astype(jnp.float32)
+    return x * jax.lax.rsqrt(jnp.square(x).mean(-1, keepdims=True) + eps)
+
+
+def rotated(x: jax.Array, positions: jax.Array, base: float) -> jax.Array:
+    """Rotary positions [B, T] for x [B, H, T, d]. Entry i turns with entry i + d / 2."""
+    half = x.shape[-1] // 2
+    angles = positions[:, None, :, None] * (base ** -(np.arange(half) / half)).astype(np.float32)
+    cos, sin, first, second = jnp.cos(angles), jnp.sin(angles), x[..., :half], x[..., half:]
+    turned = [first * cos - second * sin, second * cos + first * sin]
+    return jnp.concatenate(turned, -1).astype(x.dtype)
 
 
 def log_probs_of(tokens: jax.Array, logits: jax.Array) -> jax.Array:
@@ -110,10 +137,14 @@ class Attention(nn.Module):
     """Self-attention, or cross-attention when it is given a context.
 
     Fused projections are laid out head by head, so that a shard of columns holds whole heads.
+    With fewer `key_heads`, each has its group of queries, then its key and its value.
     """
 
     heads: int = 8
     implementation: str = "plain"
+    key_heads: int = 0  # of self-attention; 0 is one for each head
+    rotary_base: float = 0.0  # 0 is no rotary positions
+    use_bias: bool = True
 
     @nn.compact
     def __call__(
@@ -125,29 +156,39 @@ class Attention(nn.Module):
         mask: Mask | PrefixMask | None = None,
         bias: jax.Array | None = None,
         skip: int = 0,
+        positions: jax.Array | None = None,
     ) -> tuple[jax.Array, KeyValues]:
         """x [B, Q, D] -> [B, Q - skip, D], and all the keys and values that it could attend to.
 
         New keys follow `past`, or overwrite its slots from `write_at` on. A context is seen whole,
-        and takes none of the arguments after it.
+        and takes none of the arguments after it. `positions` [B, Q] are the rotary ones.
         """
         batch, length, width = x.shape
+        key_heads, depth = self.key_heads or self.heads, width // self.heads
+        group = self.heads // key_heads
+        if group > 1 and (isinstance(mask, PrefixMask) or bias is not None or context is not None):
+            raise ValueError("grouped keys take no context, bias or PrefixMask")
 
         def fused(name: str, parts: int) -> Dense:
-            return Dense(parts * width, ("embed", "heads"), name=name)
+            return Dense(parts * key_heads * depth, ("embed", "heads"), self.use_bias, name=name)
 
         def project(name: str, source: jax.Array, parts: int) -> list[jax.Array]:
             all_heads = fused(name, parts)(source)
-            all_heads = all_heads.reshape(batch, -1, self.heads, parts, width // self.heads)
+            all_heads = all_heads.reshape(batch, -1, key_heads, parts, depth)
             all_heads = constrain(all_heads, "batch", None, "heads")
             return list(jnp.unstack(all_heads.transpose(3, 0, 2, 1, 4)))
 
         def joined(heads: jax.Array) -> jax.Array:
             flat = heads.swapaxes(1, 2).reshape(batch, -1, width)
-            return Dense(width, ("heads", "embed"), name="out")(flat)
+            return Dense(width, ("heads", "embed"), self.use_bias, name="out")(flat)
 
         if context is None:
-            query, *new = project("qkv", x, 3)
+            *queries, key, value = project("qkv", x, group + 2)
+            query = jnp.stack(queries, 2).reshape(batch, self.heads, length, depth)
+            if self.rotary_base:
+                at = jnp.arange(length)[None] if positions is None else positions
+                query, key = (rotated(part, at, self.rotary_base) for part in (query, key))
+            new = [key, value]
         else:
             [query] = project("q", x, 1)
             if self.implementation == "plain" and self.heads * length <= width:
@@ -163,8 +204,13 @@ class Attention(nn.Module):
             seen = jax.tree.map(write, past, seen)
         elif past is not None:
             seen = jax.tree.map(lambda old, now: jnp.concatenate([old, now], 2), past, seen)
-        out = attend(query[:, :, skip:], seen.keys, seen.values, mask, bias, self.implementation)
-        return joined(out), seen
+        # A group's queries go in as one long row, so that its keys need no copies.
+        query = query[:, :, skip:]
+        if (group > 1 or skip) and isinstance(mask, Mask) and mask.shape[1] > 1:
+            mask = mask[:, np.tile(np.arange(skip, length), group)]
+        rows = query.reshape(batch, key_heads, -1, depth)
+        out = attend(rows, seen.keys, seen.values, mask, bias, self.implementation)
+        return joined(out.reshape(query.shape)), seen
 
 
 class Mlp(nn.Module):
@@ -172,13 +218,19 @@ class Mlp(nn.Module):
 
     mlp_width: int = 2816
     activation: str = "gelu"
+    gated: bool = False  # with silu, this is SwiGLU
+    use_bias: bool = True
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
-        hidden = Dense(self.mlp_width, ("embed", "mlp"), name="up")(x)
-        hidden = constrain(hidden, "batch", None, "mlp")
-        hidden = ACTIVATIONS[self.activation](hidden.astype(jnp.float32)).astype(x.dtype)
-        return Dense(x.shape[-1], ("mlp", "embed"), name="down")(hidden)
+        def widened(name: str) -> jax.Array:
+            hidden = Dense(self.mlp_width, ("embed", "mlp"), self.use_bias, name=name)(x)
+            return constrain(hidden, "batch", None, "mlp").astype(jnp.float32)
+
+        activation, up = ACTIVATIONS[self.activation], widened("up")
+        hidden = activation(widened("gate")) * up if self.gated else activation(up)
+        down = Dense(x.shape[-1], ("mlp", "embed"), self.use_bias, name="down")
+        return down(hidden.astype(x.dtype))
 
 
 class Block(nn.Module):
@@ -191,13 +243,25 @@ class Block(nn.Module):
     post_norm: bool = False  # BERT normalises after each sum, the others before each branch
     dropout: float = 0.0  # acts only when `apply` is given a "dropout" key
     attention: str = "plain"
+    key_heads: int = 0
+    rotary_base: float = 0.0
+    rms_norm: bool = False
+    gated: bool = False
+    use_bias: bool = True
 
     @nn.compact
     def __call__(self, x: jax.Array, **attention_inputs: Any) -> tuple[jax.Array, KeyValues]:
         """x [B, Q, D]. The other arguments and the results are those of `Attention`."""
-        attention = Attention(self.heads, self.attention, name="attention")
-        mlp = Mlp(self.mlp_width, self.activation, name="mlp")
-        first, second = Norm(self.norm_eps, name="norm_1"), Norm(self.norm_eps, name="norm_2")
+        attention = Attention(
+            self.heads,
+            self.attention,
+            self.key_heads,
+            self.rotary_base,
+            self.use_bias,
+            name="attention",
+        )
+        mlp = Mlp(self.mlp_width, self.activation, self.gated, self.use_bias, name="mlp")
+        first, second = (Norm(self.norm_eps, self.rms_norm, name=f"norm_{n}") for n in (1, 2))
         x = constrain(x, "batch")
         attended, key_values = attention(x if self.post_norm else first(x), **attention_inputs)
         x = x[:, -attended.shape[1] :] + dropout(self, attended, self.dropout)
@@ -219,6 +283,11 @@ class Transformer(nn.Module):
     post_norm: bool = False
     dropout: float = 0.0
     runtime: Runtime = Runtime()
+    key_heads: int = 0  # fewer than `heads` are each shared by a group; 0 is one for each head
+    rotary_base: float = 0.0  # 0 is no rotary positions
+    rms_norm: bool = False
+    gated: bool = False  # the MLP; with silu, this is SwiGLU
+    use_bias: bool = True
 
     @nn.compact
     def __call__(
@@ -230,8 +299,8 @@ class Transformer(nn.Module):
     ) -> tuple[jax.Array, list[KeyValues]]:
         """x [B, Q, width] -> [B, Q - skip, width], and each layer's keys and values.
 
-        `past` has an entry for each layer. `context`, `mask`, `bias` and `write_at` go to each
-        layer's `Attention`.
+        `past` has an entry for each layer. `context`, `mask`, `bias`, `write_at` and `positions`
+        go to each layer's `Attention`.
         """
         if x.shape[-1] != self.width:
             raise ValueError(f"a transformer of width {self.width} was given {x.shape}")
@@ -252,6 +321,11 @@ class Transformer(nn.Module):
                 self.post_norm,
                 self.dropout,
                 self.runtime.attention,
+                self.key_heads,
+                self.rotary_base,
+                self.rms_norm,
+                self.gated,
+                self.use_bias,
                 name=f"block_{index}",
             )
             x, of_layer = layer(block, x, None if past is None else past[index])
@@ -273,3 +347,15 @@ class StackSpec:
 
     def build(self, runtime: Runtime, dropout: float = 0.0, name: str | None = None) -> Transformer:
         return Transformer(**asdict(self), dropout=dropout, runtime=runtime, name=name)
+
+
+@dataclass(frozen=True)
+class LlamaStackSpec(StackSpec):
+    """With the further choices that Llama makes, which stored `StackSpec`s do not have."""
+
+    activation: str = "silu"
+    key_heads: int = 0
+    rotary_base: float = 10_000.0
+    rms_norm: bool = True
+    gated: bool = True
+    use_bias: bool = False

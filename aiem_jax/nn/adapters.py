@@ -1,0 +1,31 @@
+"""Low-rank adapters (LoRA): a small trained change to each frozen `Dense`.
+
+Give them to `apply` as the collection "adapters", beside "params". A layer with no entry is left
+as it is, so any part of the tree may be dropped.
+"""
+
+import jax
+import jax.numpy as jnp
+from flax import traverse_util
+
+from aiem_jax.nn.layers import Params
+from aiem_jax.nn.products import matmul
+
+
+def new_adapters(key: jax.Array, params: Params, rank: int) -> Params:
+    """In float32, for each kernel of `params`, which may be shapes. At first they add nothing."""
+    adapters = {}
+    for number, (path, kernel) in enumerate(sorted(traverse_util.flatten_dict(params).items())):
+        if path[-1] == "kernel":
+            fan_in, width = kernel.shape
+            down = jax.random.normal(jax.random.fold_in(key, number), (fan_in, rank))
+            adapters[path[:-1]] = {"down": down * fan_in**-0.5, "up": jnp.zeros((rank, width))}
+    return traverse_util.unflatten_dict(adapters)
+
+
+def merged(params: Params, adapters: Params) -> Params:
+    """Parameters that need no adapters. Each kernel keeps its type, and so is rounded again."""
+    if "kernel" in params:
+        kernel = params["kernel"] + matmul(adapters["down"], adapters["up"])
+        return params | {"kernel": kernel.astype(params["kernel"].dtype)}
+    return params | {name: merged(params[name], own) for name, own in adapters.items()}
