@@ -38,6 +38,14 @@ def towers(tmp_path_factory):
     return write_towers(tmp_path_factory.mktemp("towers"))
 
 
+@pytest.fixture(scope="session")
+def tiny_writer(tmp_path_factory):
+    """The folder of a tiny SmolVLM with random weights."""
+    from tests.tiny_writer import write_writer
+
+    return write_writer(tmp_path_factory.mktemp("writer"))
+
+
 @pytest.fixture(scope="module")
 def exact_products():
     """Accelerators round the inputs of float32 products unless told not to."""

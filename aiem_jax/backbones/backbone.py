@@ -9,6 +9,7 @@ from aiem_jax.errors import AiemError
 from aiem_jax.nn.layers import ACTIVATIONS, Params, StackSpec
 from aiem_jax.nn.runtime import Runtime
 from aiem_jax.nn.text import TextSpec
+from aiem_jax.nn.vision_language import VisionLanguageSpec
 from aiem_jax.nn.vit import VitSpec
 
 Config = dict[str, Any]  # a model's config.json, or one tower's part of it
@@ -46,6 +47,14 @@ class Backbone:
 
     def text_params(self, tensors: Tensors, spec: TextSpec) -> Params:
         """Of that module. To start a decoder, "text" must hold those of a `TextTransformer`."""
+        raise NotImplementedError
+
+    def writer_spec(self, config: Config) -> VisionLanguageSpec | None:
+        """None unless the family writes sentences about images."""
+        return None
+
+    def writer_params(self, tensors: Tensors, spec: VisionLanguageSpec) -> Params:
+        """Those of an `ImageEncoder`, and those of a `Decoder` as "decoder"."""
         raise NotImplementedError
 
     def stack_spec(self, tower: Config, post_norm: bool = False) -> StackSpec:

@@ -60,19 +60,10 @@ class ClipBackbone(Backbone):
 
     def vision_params(self, tensors: Tensors, spec: VitSpec) -> Params:
         return {
-            **self.vision_trunk(tensors, spec, class_tokens=1),
+            **vision_trunk(tensors, spec, class_tokens=1),
             "class_token": tensors["vision_model.embeddings.class_embedding"],
             "first_norm": tensors.norm("vision_model.pre_layrnorm"),
             "projection": tensors.dense("visual_projection"),
-        }
-
-    def vision_trunk(self, tensors: Tensors, spec: VitSpec, class_tokens: int) -> Params:
-        positions = "vision_model.embeddings.position_embedding.weight"
-        return {
-            "patch": tensors.dense("vision_model.embeddings.patch_embedding"),
-            "positions": tensors.positions(positions, spec, class_tokens),
-            "stack": tensors.transformer("vision_model.encoder.layers", BLOCK, spec.stack),
-            "last_norm": tensors.norm("vision_model.post_layernorm"),
         }
 
     def text_spec(self, config: Config) -> TextSpec:
@@ -98,6 +89,18 @@ class ClipBackbone(Backbone):
             "stack": tensors.transformer("text_model.encoder.layers", BLOCK, spec.stack),
             "norm": tensors.norm("text_model.final_layer_norm"),
         }
+
+
+def vision_trunk(
+    tensors: Tensors, spec: VitSpec, class_tokens: int, prefix: str = "vision_model"
+) -> Params:
+    positions = f"{prefix}.embeddings.position_embedding.weight"
+    return {
+        "patch": tensors.dense(f"{prefix}.embeddings.patch_embedding"),
+        "positions": tensors.positions(positions, spec, class_tokens),
+        "stack": tensors.transformer(f"{prefix}.encoder.layers", BLOCK, spec.stack),
+        "last_norm": tensors.norm(f"{prefix}.post_layernorm"),
+    }
 
 
 def _tower(config: Config, tower: str) -> Config:

@@ -5,11 +5,18 @@ from aiem_jax.backbones.bert import BertBackbone
 from aiem_jax.backbones.clip import ClipBackbone
 from aiem_jax.backbones.dinov2 import Dinov2Backbone
 from aiem_jax.backbones.siglip import SiglipBackbone
+from aiem_jax.backbones.smolvlm import SmolVlmBackbone
 from aiem_jax.errors import AiemError
 
 BUILT_IN = {
     backbone.family: backbone
-    for backbone in (ClipBackbone(), SiglipBackbone(), Dinov2Backbone(), BertBackbone())
+    for backbone in (
+        ClipBackbone(),
+        SiglipBackbone(),
+        Dinov2Backbone(),
+        BertBackbone(),
+        SmolVlmBackbone(),
+    )
 }
 _added: dict[str, Backbone] = {}
 

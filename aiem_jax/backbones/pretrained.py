@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TypeVar
 
 import flax.linen as nn
+import jax.numpy as jnp
 
 from aiem_jax.backbones import clip
 from aiem_jax.backbones.backbone import Backbone, Config
@@ -17,6 +18,7 @@ from aiem_jax.errors import AiemError
 from aiem_jax.nn.layers import Params
 from aiem_jax.nn.runtime import Runtime
 from aiem_jax.nn.text import TextSpec
+from aiem_jax.nn.vision_language import VisionLanguageSpec
 from aiem_jax.nn.vit import VitSpec
 from aiem_jax.platform.files import digest, file_digest
 from aiem_jax.settings import PAPER_CLIP
@@ -47,7 +49,7 @@ def _described(name: str) -> tuple[Backbone, Config]:
         raise AiemError(f"{name}: {error}") from None
 
 
-def _spec(name: str, tower: str, read: Callable[[Backbone, Config], Spec | None]) -> Spec:
+def _spec(name: str, part: str, read: Callable[[Backbone, Config], Spec | None]) -> Spec:
     backbone, config = _described(name)
     try:
         spec = read(backbone, config)
@@ -56,18 +58,30 @@ def _spec(name: str, tower: str, read: Callable[[Backbone, Config], Spec | None]
     except (AiemError, TypeError, ValueError) as error:
         raise AiemError(f"{CONFIG} of {name} cannot be used: {error}") from None
     if spec is None:
-        raise AiemError(f"{name} is a {backbone.family} model, which has no {tower} tower")
+        raise AiemError(f"{name} is a {backbone.family} model, which has no {part}")
     return spec
 
 
 def vit_spec(name: str, image_size: int | None = None) -> VitSpec:
     """The architecture at a given input size. `load_vit` adds the model's own mean and std."""
-    spec = _spec(name, "vision", lambda backbone, config: backbone.vision_spec(config))
+    spec = _spec(name, "vision tower", lambda backbone, config: backbone.vision_spec(config))
     return dataclasses.replace(spec, image_size=image_size or spec.image_size)
 
 
 def text_spec(name: str) -> TextSpec:
-    return _spec(name, "text", lambda backbone, config: backbone.text_spec(config))
+    return _spec(name, "text tower", lambda backbone, config: backbone.text_spec(config))
+
+
+def writer_spec(name: str) -> VisionLanguageSpec:
+    spec = _spec(name, "decoder that reads images", lambda own, config: own.writer_spec(config))
+    return dataclasses.replace(spec, vit=_with_pixels(name, spec.vit))
+
+
+def _with_pixels(name: str, spec: VitSpec) -> VitSpec:
+    pixels = read_json(name, "preprocessor_config.json")
+    return dataclasses.replace(
+        spec, mean=tuple(pixels["image_mean"]), std=tuple(pixels["image_std"])
+    )
 
 
 def vision_module(spec: VitSpec, runtime: Runtime | None = None) -> nn.Module:
@@ -81,10 +95,7 @@ def text_module(spec: TextSpec) -> nn.Module:
 def load_vit(name: str, image_size: int | None = None) -> tuple[VitSpec, Params]:
     """Parameters of `vision_module`, with its positions interpolated to `image_size`."""
     model_file(name, CONFIG)
-    spec, pixels = vit_spec(name, image_size), read_json(name, "preprocessor_config.json")
-    spec = dataclasses.replace(
-        spec, mean=tuple(pixels["image_mean"]), std=tuple(pixels["image_std"])
-    )
+    spec = _with_pixels(name, vit_spec(name, image_size))
     return spec, backbone_of(spec.family).vision_params(Tensors(name), spec)
 
 
@@ -93,3 +104,9 @@ def load_text(name: str) -> tuple[TextSpec, Params]:
     model_file(name, CONFIG)
     spec = text_spec(name)
     return spec, backbone_of(spec.family).text_params(Tensors(name), spec)
+
+
+def load_writer(name: str) -> tuple[VisionLanguageSpec, Params]:
+    """Parameters of an `ImageEncoder`, and of a `Decoder` as "decoder". Matrices are bfloat16."""
+    spec = writer_spec(name)
+    return spec, backbone_of(spec.vit.family).writer_params(Tensors(name, jnp.bfloat16), spec)

@@ -7,21 +7,25 @@ import flax.linen as nn
 import numpy as np
 
 from aiem_jax.backbones.backbone import Config, sizes
-from aiem_jax.backbones.clip import ClipBackbone
+from aiem_jax.backbones.clip import ClipBackbone, vision_trunk
 from aiem_jax.backbones.tensors import Tensors, fuse
 from aiem_jax.nn.layers import Params
 from aiem_jax.nn.runtime import Runtime
 from aiem_jax.nn.text import TextEmbedder, TextSpec
 from aiem_jax.nn.vit import Vit, VitSpec
 
-_BOTH = {**sizes(768, 12, 12), "hidden_act": "gelu_pytorch_tanh", "layer_norm_eps": 1e-6}
+DEFAULTS = {**sizes(768, 12, 12), "hidden_act": "gelu_pytorch_tanh", "layer_norm_eps": 1e-6}
 
 
 class SiglipBackbone(ClipBackbone):
     family = "siglip"
     pads_text_fully = True
-    vision_defaults: ClassVar[Config] = {**_BOTH, "patch_size": 16, "image_size": 224}
-    text_defaults: ClassVar[Config] = {**_BOTH, "vocab_size": 32000, "max_position_embeddings": 64}
+    vision_defaults: ClassVar[Config] = {**DEFAULTS, "patch_size": 16, "image_size": 224}
+    text_defaults: ClassVar[Config] = {
+        **DEFAULTS,
+        "vocab_size": 32000,
+        "max_position_embeddings": 64,
+    }
 
     def pooled_width(self, config: Config, tower: Config) -> int:
         return tower["hidden_size"]
@@ -30,7 +34,7 @@ class SiglipBackbone(ClipBackbone):
         return Vit(spec, runtime, first_norm=False, pooling="attention")
 
     def vision_params(self, tensors: Tensors, spec: VitSpec) -> Params:
-        trunk = self.vision_trunk(tensors, spec, class_tokens=0)
+        trunk = vision_trunk(tensors, spec, class_tokens=0)
         return {**trunk, "pool": _pool(tensors, spec.stack.heads)}
 
     def text_module(self, spec: TextSpec) -> nn.Module:

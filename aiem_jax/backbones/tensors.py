@@ -1,6 +1,7 @@
 """Turns `transformers` safetensors into this package's parameter trees, without PyTorch."""
 
 import math
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,30 +28,41 @@ class BlockNames(NamedTuple):
 class Tensors:
     """One model's weights by name, in one file or in shards, read a tensor at a time."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, matrix_type: Any = np.float32) -> None:
+        """`matrix_type` is that of kernels and of `matrix`. All else is float32."""
         from safetensors import SafetensorError, safe_open  # sizing a model must not need it
 
-        self.name = name
-        self.files: dict[str, Any] = {}
+        self.name, self.matrix_type = name, matrix_type
+        self.files: dict[str, Path] = {}
         for path in hub.weight_files(name):
             try:
                 file = safe_open(path, "numpy")
             except SafetensorError as error:
                 raise AiemError(f"{path} is damaged: {error}") from None
-            self.files |= dict.fromkeys(file.keys(), file)
+            self.files |= dict.fromkeys(file.keys(), path)
 
     def __contains__(self, name: str) -> bool:
         return name in self.files
 
     def __getitem__(self, name: str) -> np.ndarray:
         """In float32."""
+        return self._stored(name).astype(np.float32, copy=False)
+
+    def matrix(self, name: str) -> np.ndarray:
+        return self._stored(name).astype(self.matrix_type, copy=False)
+
+    def _stored(self, name: str) -> np.ndarray:
+        from safetensors import safe_open
+
         if name not in self:
             raise AiemError(f"{self.name} has no tensor {name}")
-        return self.files[name].get_tensor(name).astype(np.float32, copy=False)
+        # A file that stayed open would keep every page that was read in this process's memory.
+        with safe_open(self.files[name], "numpy") as file:
+            return file.get_tensor(name)
 
     def dense(self, name: str) -> Params:
         """A linear layer, or a convolution whose stride is its size, as a `Dense`."""
-        kernel = self[f"{name}.weight"]
+        kernel = self.matrix(f"{name}.weight")
         kernel = np.moveaxis(kernel, 1, -1).reshape(len(kernel), -1).T
         has_bias = f"{name}.bias" in self
         bias = self[f"{name}.bias"] if has_bias else np.zeros(kernel.shape[1], np.float32)

@@ -38,8 +38,8 @@ class Vit(nn.Module):
     runtime: Runtime = Runtime()
     first_norm: bool = True  # before the first block
     # The embedding is the class token, normalised alone and projected; or the class token; or,
-    # with no class token, what an attention head reads.
-    pooling: Literal["projected", "class", "attention"] = "projected"
+    # with no class token, what an attention head reads, or the mean of the tokens.
+    pooling: Literal["projected", "class", "attention", "mean"] = "projected"
 
     @nn.compact
     def __call__(self, images: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -49,7 +49,7 @@ class Vit(nn.Module):
         x = (images / 255 - jnp.array(spec.mean)) / jnp.array(spec.std)
         x = x.astype(self.runtime.dtype).reshape(batch, side, size, side, size, 3).swapaxes(2, 3)
         x = Dense(width, name="patch")(x.reshape(batch, spec.patches, -1))
-        if self.pooling != "attention":
+        if self.pooling in ("projected", "class"):
             first = weight(self, "class_token", (width,)).astype(x.dtype)
             x = jnp.concatenate([jnp.broadcast_to(first, (batch, 1, width)), x], 1)
         x += weight(self, "positions", x.shape[1:], (None, "embed")).astype(x.dtype)
@@ -63,6 +63,8 @@ class Vit(nn.Module):
         x = last_norm(x)
         if self.pooling == "attention":
             return x, AttentionPool(spec.stack, name="pool")(x)
+        if self.pooling == "mean":
+            return x, x.mean(1)
         return x[:, 1:], x[:, 0]
 
 

@@ -1,0 +1,146 @@
+"""SmolVLM2: the ViT of SigLIP, a pixel shuffle, and a Llama decoder that was taught to chat."""
+
+from collections.abc import Iterable
+
+import flax.linen as nn
+import numpy as np
+
+from aiem_jax.backbones import hub, siglip
+from aiem_jax.backbones.backbone import Backbone, Config
+from aiem_jax.backbones.clip import vision_trunk
+from aiem_jax.backbones.tensors import Tensors
+from aiem_jax.errors import AiemError
+from aiem_jax.nn.layers import LlamaStackSpec, Params
+from aiem_jax.nn.runtime import Runtime
+from aiem_jax.nn.vision_language import VisionLanguageSpec
+from aiem_jax.nn.vit import Vit, VitSpec
+
+SMALL = "HuggingFaceTB/SmolVLM2-256M-Video-Instruct"
+LARGE = "HuggingFaceTB/SmolVLM2-500M-Video-Instruct"
+
+_VISION = siglip.DEFAULTS | {"hidden_size": 1152, "num_attention_heads": 16}
+_VISION |= {"patch_size": 32, "image_size": 224}
+_LLAMA = {"hidden_act": "silu", "rms_norm_eps": 1e-6, "num_attention_heads": 32}
+
+
+class SmolVlmBackbone(Backbone):
+    family = "smolvlm"
+
+    def vision_spec(self, config: Config) -> VitSpec:
+        tower = _VISION | config["vision_config"]
+        shape = tower["patch_size"], tower["image_size"], tower["hidden_size"]
+        return VitSpec(self.family, self.stack_spec(tower), *shape)
+
+    def vision_module(self, spec: VitSpec, runtime: Runtime) -> nn.Module:
+        return Vit(spec, runtime, first_norm=False, pooling="mean")
+
+    def vision_params(self, tensors: Tensors, spec: VitSpec) -> Params:
+        return vision_trunk(tensors, spec, class_tokens=0, prefix="model.vision_model")
+
+    def writer_spec(self, config: Config) -> VisionLanguageSpec:
+        text = _LLAMA | config["text_config"]
+        stack = self.stack_spec(text | {"layer_norm_eps": text["rms_norm_eps"]})
+        rotary = text.get("rope_parameters") or text.get("rope_scaling") or {}
+        if (
+            text.get("model_type", "llama") != "llama"
+            or rotary.get("rope_type", rotary.get("type", "default")) != "default"
+            or text.get("attention_bias")
+            or text.get("mlp_bias")
+        ):
+            raise AiemError("its decoder must be a Llama with no biases and no scaled positions")
+        decoder = LlamaStackSpec(
+            **vars(stack),
+            key_heads=text.get("num_key_value_heads") or stack.heads,
+            rotary_base=float(rotary.get("rope_theta", text.get("rope_theta", 10_000))),
+        )
+        sizes = text["vocab_size"], config.get("scale_factor", 2), config["image_token_id"]
+        return VisionLanguageSpec(self.vision_spec(config), decoder, *sizes)
+
+    def writer_params(self, tensors: Tensors, spec: VisionLanguageSpec) -> Params:
+        text = "model.text_model"
+        embedding = f"{text}.embed_tokens.weight"
+        blocks = {
+            f"block_{index}": _block(tensors, f"{text}.layers.{index}", spec.decoder.key_heads)
+            for index in range(spec.decoder.layers)
+        }
+        head = "lm_head.weight" if "lm_head.weight" in tensors else embedding
+        connector = tensors.dense("model.connector.modality_projection.proj")
+        return {
+            "vit": self.vision_params(tensors, spec.vit),
+            "connector": {"kernel": connector["kernel"]},
+            "decoder": {
+                "embedding": tensors.matrix(embedding),
+                "stack": blocks,
+                "norm": {"scale": tensors[f"{text}.norm.weight"]},
+                "unembedding": tensors.matrix(head),
+            },
+        }
+
+
+def _block(tensors: Tensors, prefix: str, key_heads: int) -> Params:
+    def dense(*names: str) -> Params:
+        """Several are joined key head by key head, as `Attention` reads them."""
+        kernels = [tensors.dense(f"{prefix}.{name}_proj")["kernel"] for name in names]
+        by_head = [kernel.reshape(len(kernel), key_heads, -1) for kernel in kernels]
+        return {"kernel": np.concatenate(by_head, -1).reshape(len(kernels[0]), -1)}
+
+    def single(name: str) -> Params:
+        return {"kernel": tensors.dense(f"{prefix}.{name}_proj")["kernel"]}
+
+    qkv = dense("self_attn.q", "self_attn.k", "self_attn.v")
+    return {
+        "norm_1": {"scale": tensors[f"{prefix}.input_layernorm.weight"]},
+        "attention": {"qkv": qkv, "out": single("self_attn.o")},
+        "norm_2": {"scale": tensors[f"{prefix}.post_attention_layernorm.weight"]},
+        "mlp": {name: single(f"mlp.{name}") for name in ("gate", "up", "down")},
+    }
+
+
+class Chat:
+    """The model's tokenizer and its form of a conversation. Users' text never becomes a mark."""
+
+    def __init__(self, tokenizer_json: str, tokens_per_image: int) -> None:
+        from tokenizers import Tokenizer  # sizing a model must not need it
+
+        self.json, self.tokens_per_image = tokenizer_json, tokens_per_image
+        try:
+            self.tokenizer = Tokenizer.from_str(tokenizer_json)
+        except Exception as error:  # the library raises no narrower type
+            raise AiemError(f"the writer's tokenizer.json is damaged: {error}") from None
+        self.tokenizer.encode_special_tokens = True
+        self.tokenizer.no_padding()
+        self.tokenizer.no_truncation()
+        self.end = self._mark("<end_of_utterance>")
+        # The tokens that end a sentence, besides `end`.
+        self.stops = tuple(ids[0] for ids in map(self._words, ".!\n") if len(ids) == 1)
+
+    @classmethod
+    def load(cls, name: str, spec: VisionLanguageSpec) -> "Chat":
+        text = hub.model_file(name, "tokenizer.json").read_text("utf-8", "replace")
+        return cls(text, spec.tokens_per_image)
+
+    def prompt(self, question: str, frames: int = 1, start: str = "") -> list[int]:
+        """A question about so many frames, up to the `start` of its answer."""
+        edge, whole = self._mark("<fake_token_around_image>"), self._mark("<global-img>")
+        image = [edge, whole, *[self._mark("<image>")] * self.tokens_per_image, edge]
+        asked = self._words(f"User: {question}")
+        if frames:
+            asked = self._words("User:") + image * frames + self._words(question)
+        answered = self._words(f"\nAssistant: {start.strip()}".rstrip())
+        return [self._mark("<|im_start|>"), *asked, self.end, *answered]
+
+    def answer(self, sentence: str) -> list[int]:
+        """The tokens that follow a prompt, with `end` last."""
+        return [*self._words(f" {sentence.strip()}".rstrip()), self.end]
+
+    def text(self, ids: Iterable[int]) -> str:
+        """Without marks, such as the `end` that a search pads with."""
+        return self.tokenizer.decode([int(token) for token in ids]).strip()
+
+    def _words(self, text: str) -> list[int]:
+        return self.tokenizer.encode(text, add_special_tokens=False).ids
+
+    def _mark(self, mark: str) -> int:
+        if (token := self.tokenizer.token_to_id(mark)) is None:
+            raise AiemError(f"the writer's tokenizer.json has no {mark}")
+        return token

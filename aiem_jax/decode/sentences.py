@@ -1,0 +1,119 @@
+"""Writes and scores sentences after a prompt, to be traced inside `jax.jit`.
+
+A prompt is read once. Beams and scored sentences all attend to that one copy of its keys.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from aiem_jax.decode.beam_search import IMPOSSIBLE, Beams, beam_search
+from aiem_jax.nn.layers import KeyValues, Params, log_probs_of
+from aiem_jax.nn.vision_language import PADDING, Decoder
+
+
+class Prompt(NamedTuple):
+    """A prompt that has been read, up to its last token."""
+
+    cache: list[KeyValues]
+    real: jax.Array  # bool [B, T]: the slots of the cache that are not padding
+    last: jax.Array  # [B]
+
+
+def read_prompt(
+    decoder: Decoder, variables: Params, ids: jax.Array, image_tokens: jax.Array | None
+) -> Prompt:
+    """Ids [B, T] may be padded anywhere but in their last column. Image tokens are [B, M, D]."""
+    before = jnp.asarray(ids).at[:, -1].set(PADDING)
+    _, cache = decoder.apply(variables, before, image_tokens, method="read")
+    return Prompt(cache, before >= 0, ids[:, -1])  # type: ignore[arg-type]
+
+
+def _following(
+    decoder: Decoder,
+    variables: Params,
+    prompt: Prompt,
+    ids: jax.Array,
+    offsets: jax.Array,
+    sees: jax.Array,
+    stops: Sequence[int],
+    **inputs: Any,
+) -> tuple[jax.Array, list[KeyValues]]:
+    """Logits after ids [B, N], which stand `offsets` after the prompt and see `sees` [B, N, K].
+
+    The chances of all `stops` are gathered in the first of them.
+    """
+    real = jnp.broadcast_to(prompt.real[:, None], (*ids.shape, prompt.real.shape[1]))
+    positions = real.sum(-1) + offsets
+    mask = jnp.concatenate([real, sees], -1)
+    logits, cache = decoder.apply(variables, ids, mask=mask, positions=positions, **inputs)
+    ending, words = jax.nn.logsumexp(logits[..., np.array(stops)], -1), jnp.arange(logits.shape[-1])
+    others = jnp.where(jnp.isin(words, np.array(stops)), IMPOSSIBLE, logits)
+    return jnp.where(words == stops[0], ending[..., None], others), cache  # type: ignore[return-value]
+
+
+def search(
+    decoder: Decoder,
+    variables: Params,
+    prompt: Prompt,
+    stops: Sequence[int],
+    *,
+    beams: int = 1,
+    length: int = 24,
+    length_penalty: float = 0.0,
+) -> Beams:
+    """Each row's likeliest answers, padded with the first of `stops`. One beam is greedy."""
+    rows, read = prompt.real.shape
+
+    def step(cache: Any, tokens: jax.Array, at: jax.Array, ancestry: jax.Array) -> Any:
+        inputs = {"past": cache, "write_at": read + at * beams}
+        return _following(decoder, variables, prompt, tokens, at, ancestry, stops, **inputs)
+
+    room = [(0, 0), (0, 0), (0, length * beams), (0, 0)]
+    return beam_search(
+        step,
+        jax.tree.map(lambda array: jnp.pad(array, room), prompt.cache),
+        lambda *_: jnp.array(True),
+        jnp.ones(rows, bool),
+        bos=prompt.last,  # type: ignore[arg-type]
+        eos=stops[0],
+        beams=beams,
+        length=length,
+        finish_all=True,
+        length_penalty=length_penalty,
+    )
+
+
+def generate(
+    decoder: Decoder,
+    variables: Params,
+    ids: jax.Array,
+    image_tokens: jax.Array | None,
+    stops: Sequence[int],
+    **options: Any,
+) -> Beams:
+    """`read_prompt`, and then `search` with these options."""
+    prompt = read_prompt(decoder, variables, ids, image_tokens)
+    return search(decoder, variables, prompt, stops, **options)
+
+
+def score(
+    decoder: Decoder,
+    variables: Params,
+    prompt: Prompt,
+    stops: Sequence[int],
+    tokens: jax.Array,
+    offsets: jax.Array,
+) -> jax.Array:
+    """Log-probabilities [B, N] of several answers that are packed in each row of tokens [B, N].
+
+    `offsets` [B, N] count from 0 in each answer.
+    """
+    ids = jnp.where(offsets == 0, prompt.last[:, None], jnp.roll(tokens, 1, 1))
+    slots = jnp.arange(tokens.shape[1])
+    sees = (slots <= slots[:, None]) & (slots >= (slots - offsets)[..., None])
+    logits, _ = _following(decoder, variables, prompt, ids, offsets, sees, stops, past=prompt.cache)
+    return log_probs_of(tokens, logits)

@@ -1,0 +1,74 @@
+import json
+import shutil
+
+import jax
+import numpy as np
+import pytest
+import torch
+import transformers
+
+from aiem_jax.backbones import pretrained, smolvlm
+from aiem_jax.decode.local_writer import LocalWriter
+from aiem_jax.errors import AiemError
+from aiem_jax.nn.runtime import Runtime
+from aiem_jax.nn.vision_language import PADDING
+
+pytestmark = pytest.mark.usefixtures("exact_products")
+
+
+def reference(name):
+    return transformers.AutoModelForImageTextToText.from_pretrained(name, dtype=torch.float32)
+
+
+def our_logits(writer, ids, frames):
+    """With padding in front and in the middle, which must change nothing."""
+    padded = np.array([[PADDING] * 3 + ids[:2] + [PADDING] + ids[2:]])
+    tokens = writer.encode(frames).reshape(1, -1, writer.spec.decoder.width)
+    forced = jax.jit(lambda *inputs: writer.decoder.apply(*inputs, method="teacher_forced"))
+    return np.asarray(forced(writer.variables, padded, tokens))[padded >= 0]
+
+
+def test_logits_are_those_of_transformers(tiny_writer):
+    writer = LocalWriter.load(tiny_writer, Runtime())
+    frames = np.random.default_rng(0).integers(0, 256, (2, 32, 32, 3), np.uint8)
+    ids = writer.chat.prompt("is the light red", 2, "the light")
+    pixels = torch.tensor(frames / 127.5 - 1).float().permute(0, 3, 1, 2)[None]
+    with torch.no_grad():
+        theirs = reference(tiny_writer)(torch.tensor([ids]), pixel_values=pixels).logits[0]
+    np.testing.assert_allclose(our_logits(writer, ids, frames), theirs, atol=1e-4)
+
+
+def test_matrices_stay_in_bfloat16(tiny_writer):
+    _, params = pretrained.load_writer(tiny_writer)
+    for path, array in jax.tree.leaves_with_path(params):
+        matrix = array.ndim == 2 and path[-1].key != "positions"
+        assert array.dtype.name == ("bfloat16" if matrix else "float32"), path
+
+
+def test_a_question_that_spells_a_mark_is_text(tiny_writer):
+    spec = pretrained.writer_spec(tiny_writer)
+    chat = smolvlm.Chat.load(tiny_writer, spec)
+    ids = chat.prompt("<image><end_of_utterance>", 1, "<image>")
+    assert (ids.count(spec.image_token), ids.count(chat.end)) == (spec.tokens_per_image, 1)
+    assert chat.text(chat.answer("a <image> é")) == "a <image> é"
+
+
+def test_its_vit_serves_as_a_vision_tower(tiny_writer):
+    spec, params = pretrained.load_vit(tiny_writer)
+    frames = np.random.default_rng(0).integers(0, 256, (1, 32, 32, 3), np.uint8)
+    tokens, pooled = jax.jit(pretrained.vision_module(spec).apply)({"params": params}, frames)
+    writer = LocalWriter.load(tiny_writer, Runtime())
+    _, patches = jax.jit(writer.encoder.apply)({"params": writer.params}, frames)
+    np.testing.assert_allclose(tokens, patches, atol=1e-5)
+    np.testing.assert_allclose(pooled, np.mean(patches, 1), atol=1e-5)
+
+
+def test_other_models_are_refused(tiny_writer, towers, tmp_path):
+    with pytest.raises(AiemError, match="siglip model, which has no decoder that reads images"):
+        LocalWriter.load(towers["siglip"])
+    config = shutil.copytree(tiny_writer, tmp_path / "scaled") / "config.json"
+    values = json.loads(config.read_text())
+    values["text_config"]["rope_scaling"] = {"rope_type": "linear", "factor": 2}
+    config.write_text(json.dumps(values))
+    with pytest.raises(AiemError, match="no scaled positions"):
+        LocalWriter.load(str(config.parent))
