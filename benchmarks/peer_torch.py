@@ -73,30 +73,30 @@ class Text(nn.Module):
         self.positions = nn.Parameter(0.02 * torch.randn(256, text.width))
         self.blocks = blocks(text.width, text.layers, text.heads, text.mlp_width)
 
-    def forward(self, x: torch.Tensor, last: int) -> torch.Tensor:
-        """Embedded [rows, T, D] -> the logits of the `last` positions."""
-        return self._read(x, last, [None] * len(self.blocks))[0]
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        """Embedded [rows, T, D] -> the last layer's outputs."""
+        return self._read(x, [None] * len(self.blocks))[0]
 
-    def _read(self, x: torch.Tensor, last: int, past: list[Any]) -> tuple[torch.Tensor, list[Any]]:
+    def _read(self, x: torch.Tensor, past: list[Any]) -> tuple[torch.Tensor, list[Any]]:
         start = 0 if past[0] is None else past[0].shape[1]
         x, cache = x + self.positions[start : start + x.shape[1]], []
         for block, before in zip(self.blocks, past, strict=True):
             x, after = block(x, past=before, is_causal=before is None)
             cache.append(after)
-        return self.norm(x[:, -last:]) @ self.embed.weight.T, cache
+        return self.norm(x), cache
 
     def search(self, prefix: torch.Tensor, lengths: torch.Tensor, beams: int) -> torch.Tensor:
         """Beam search with a cache: tokens [rows x beams, longest]. Finished rows are dropped."""
-        logits, cache = self._read(prefix, 1, [None] * len(self.blocks))
+        states, cache = self._read(prefix, [None] * len(self.blocks))
         found = lengths.new_full((len(prefix), beams, int(lengths.max())), IDS.eos)
         rows, scores = (
             torch.arange(len(prefix), device=prefix.device),
-            logits.new_zeros(len(prefix), 1).float(),
+            states.new_zeros(len(prefix), 1).float(),
         )
         for position in range(found.shape[2]):
             width = scores.shape[1]  # one hypothesis at first
             log_probs = with_forced_lengths(
-                logits[:, 0].float().log_softmax(-1),
+                (states[:, -1] @ self.embed.weight.T).float().log_softmax(-1),
                 position,
                 lengths[rows].repeat_interleave(width),
             )
@@ -112,7 +112,7 @@ class Text(nn.Module):
                     scores[going],
                     self.embed(tokens[going].reshape(-1, 1)),
                 )
-                logits, cache = self._read(x, 1, [layer[kept] for layer in cache])
+                states, cache = self._read(x, [layer[kept] for layer in cache])
         return found.flatten(0, 1)
 
 

@@ -59,9 +59,8 @@ class Text(nn.Module):
         )
         self.embed, self.blocks = self.model.transformer.wte, list(self.model.transformer.h)
 
-    def forward(self, x: torch.Tensor, last: int) -> torch.Tensor:
-        states = self.model.transformer(inputs_embeds=x, use_cache=False).last_hidden_state
-        return self.model.lm_head(states[:, -last:])
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return self.model.transformer(inputs_embeds=x, use_cache=False).last_hidden_state
 
     def search(self, prefix: torch.Tensor, lengths: torch.Tensor, beams: int) -> torch.Tensor:
         each = lengths.repeat_interleave(beams)

@@ -5,7 +5,7 @@ Its towers and beam search are those of `transformers`, where that is installed.
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -48,6 +48,22 @@ def tensor(array: Any) -> torch.Tensor:
     return torch.as_tensor(array, device=DEVICE)
 
 
+class Targets(NamedTuple):
+    """Padded to the batch's longest. Only the real positions get logits."""
+
+    inputs: torch.Tensor  # [segments, T]
+    places: torch.Tensor  # [N], in the flattened inputs
+    labels: torch.Tensor  # [N]
+
+    @classmethod
+    def of(cls, work: Workload) -> "Targets":
+        rows = [torch.tensor(target) for video in work.targets() for target in video]
+        labels = nn.utils.rnn.pad_sequence(rows, batch_first=True, padding_value=-1).to(DEVICE)
+        inputs = F.pad(labels[:, :-1].clamp(min=0), (1, 0), value=IDS.bos)
+        [places] = torch.where(labels.flatten() >= 0)
+        return cls(inputs, places, labels.flatten()[places])
+
+
 class Captioner(nn.Module):
     def __init__(self, work: Workload) -> None:
         super().__init__()
@@ -69,12 +85,17 @@ class Captioner(nn.Module):
         embeddings, tokens = work.phrases()
         self.table, self.phrases = tensor(embeddings), tensor(tokens).long()
 
+    def context(self, tokens: torch.Tensor) -> torch.Tensor:
+        normed = F.layer_norm(tokens.to(DTYPE), tokens.shape[-1:])
+        return self.context_norm(self.project(normed)).flatten(0, 1).to(DTYPE)
+
+    def loss(self, states: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+        return F.cross_entropy(states @ self.text.embed.weight.T, labels)
+
     def prefix(self, tokens: torch.Tensor, pooled: torch.Tensor, past: Any = None) -> torch.Tensor:
         """[B, S, M, D] and [B, S, E] -> [B x S, prefix, D]. `past` is a live video's cache."""
         videos, segments = pooled.shape[:2]
-        context = self.context_norm(self.project(F.layer_norm(tokens, tokens.shape[-1:]))).flatten(
-            0, 1
-        )
+        context = self.context(tokens)
         x = self.queries.expand(videos * segments, -1, -1)
         for block in self.reducer:
             x, _ = block(x, context)
@@ -89,11 +110,10 @@ class Captioner(nn.Module):
         visual = self.to_text(x).unflatten(1, (segments, -1)).flatten(0, 1)
         return torch.cat([visual, self.text.embed(self.phrases[rows[..., 0].flatten()])], 1)
 
-    def forward(
-        self, tokens: torch.Tensor, pooled: torch.Tensor, inputs: torch.Tensor, labels: torch.Tensor
-    ) -> torch.Tensor:
-        embedded = torch.cat([self.prefix(tokens, pooled), self.text.embed(inputs)], 1)
-        return F.cross_entropy(self.text(embedded, inputs.shape[1]).flatten(0, 1), labels.flatten())
+    def forward(self, tokens: torch.Tensor, pooled: torch.Tensor, targets: Targets) -> torch.Tensor:
+        embedded = torch.cat([self.prefix(tokens, pooled), self.text.embed(targets.inputs)], 1)
+        states = self.text(embedded)[:, -targets.inputs.shape[1] :]
+        return self.loss(states.flatten(0, 1)[targets.places], targets.labels)
 
 
 def encoder(
@@ -124,18 +144,17 @@ def train(work: Workload, compile: bool, with_vit: bool) -> Job:
     if compile:
         for block in (*model.reducer, *model.segments, *model.text.blocks):
             block.compile(dynamic=False)
+        for name in ("context", "loss"):
+            setattr(model, name, torch.compile(getattr(model, name), dynamic=False))
     optimizer = torch.optim.AdamW(model.parameters(), 1e-4, weight_decay=1e-5, fused=True)
-    targets = [torch.tensor(target) for video in work.targets() for target in video]
-    labels = nn.utils.rnn.pad_sequence(targets, batch_first=True, padding_value=-100).to(DEVICE)
-    inputs = F.pad(labels[:, :-1].clamp(min=0), (1, 0), value=IDS.bos)
-    stored = [tensor(array) for array in work.tokens()]
+    targets, stored = Targets.of(work), [tensor(array) for array in work.tokens()]
     vit, pixels = (encoder(work, compile), tensor(work.pixels())) if with_vit else (None, None)
 
     def step() -> torch.Tensor:
         tokens, pooled = vit(pixels) if vit else stored
-        tokens = tokens.reshape(work.videos, work.segments, *tokens.shape[-2:]).to(DTYPE)
+        tokens = tokens.reshape(work.videos, work.segments, *tokens.shape[-2:])
         with torch.autocast(DEVICE, torch.bfloat16, enabled=torch.bfloat16 == DTYPE):
-            loss = model(tokens, pooled.reshape(work.videos, work.segments, -1), inputs, labels)
+            loss = model(tokens, pooled.reshape(work.videos, work.segments, -1), targets)
         loss.backward()
         nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         optimizer.step()
@@ -156,7 +175,7 @@ def decode(work: Workload, lengths: np.ndarray) -> Job:
     @torch.inference_mode()
     def run() -> torch.Tensor:
         bos = model.text.embed.weight[IDS.bos].expand(len(lengths), 1, -1)
-        prefix = torch.cat([model.prefix(tokens.to(DTYPE), pooled, past), bos], 1)
+        prefix = torch.cat([model.prefix(tokens, pooled, past), bos], 1)
         made = model.text.search(prefix, tensor(lengths), beams).cpu()
         assert ((made[::beams] != IDS.eos).sum(-1).numpy() + 1 == lengths).all()
         return made
