@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 T = TypeVar("T")
-SECTION_TRAITS = ("invalidates", "pretraining")  # a section can give these for all of its keys
+SECTION_TRAITS = ("invalidates", "pretraining", "some_stages")  # given for all of a section's keys
 
 
 class Invalidates(enum.IntEnum):
@@ -30,6 +30,7 @@ class Key:
     fitted: bool = False  # training may set it from the data, unless the user has set it
     shared: str = ""  # for a folder that runs can share: its name in the folder of a sweep
     pretraining: str = ""  # the first stage of pretraining that a sweep's row passes it on to
+    some_stages: bool = False  # of a system that trains in stages, it does not shape them all
     choices: tuple[str, ...] = ()
     bounds: tuple[float, float] | None = None
 

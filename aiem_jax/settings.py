@@ -96,6 +96,7 @@ class Decoder:
     """The text decoder."""
 
     pretraining: ClassVar = "captions"
+    some_stages: ClassVar = True
 
     name: str = PAPER_CLIP  # the text tower to start from; "" for a fresh one of the model's width
     layers: int = within(12, 1)  # of a tower, the first ones are kept
@@ -182,7 +183,7 @@ class Train:
     writers: str = key("", invalidates=NOTHING)
     log_every: int = within(50, 1, invalidates=NOTHING)  # steps
     checkpoint_every: int = within(1000, 1, invalidates=NOTHING)  # steps
-    validate_every: int = within(2000, 1)  # steps; the last one is validated too
+    validate_every: int = within(2000, 1, some_stages=True)  # steps; the last one is validated too
     keep_checkpoints: int = within(2, 1, invalidates=NOTHING)  # the latest; the best is kept too
     # Traces five steps from here to WORKDIR/tensorboard
     profile_step: int = within(0, 0, invalidates=NOTHING)

@@ -14,13 +14,16 @@ from huggingface_hub import constants
 import aiem_jax
 from aiem_jax import AiemError, Captioner, Validation, extensions, load_settings
 from aiem_jax.cli.main import main
-from aiem_jax.data.token_store import TokenStore
+from aiem_jax.data.encoding import Encoding
 from aiem_jax.metrics import scorer
 from aiem_jax.systems.aiem.jobs import CaptioningJob
 from aiem_jax.systems.aiem.objective import Captioning
 from aiem_jax.systems.aiem.system import AiemSystem
 from aiem_jax.systems.registry import load_export
-from tests.tiny_data import paper_config, train_command, write_dataset
+from aiem_jax.systems.two_stage.training.jobs import Supervised
+from tests.systems.two_stage.tiny import TINY
+from tests.tiny_data import flags, paper_config, train_command, write_dataset
+from tests.tiny_images import write_folder
 from tests.train.processes import logged
 
 CONFIG = """
@@ -258,14 +261,24 @@ def test_settings_are_fitted_once_and_never_over_the_users(folder, monkeypatch, 
     assert fitted("run") == 0.5
 
 
-def test_a_step_that_cannot_run_fails_before_any_video_is_encoded(
-    tmp_path, towers, monkeypatch, capsys
+@pytest.mark.parametrize("preset", ["youcook2", "caption_pretrain", "two_stage_small"])
+def test_a_step_that_cannot_run_fails_before_anything_is_encoded(
+    tmp_path, towers, monkeypatch, capsys, preset
 ):
     def refuse(*_):
         raise AiemError("Unsupported sequence length")
 
     monkeypatch.setattr(Captioning, "loss", refuse)
-    monkeypatch.setattr(TokenStore, "fill", lambda *_: pytest.fail("videos were encoded"))
-    data = write_dataset(tmp_path, train=2, val=1)
-    assert main(train_command(data, tmp_path / "run", paper_config(towers), "youcook2")) == 1
+    monkeypatch.setattr(Supervised, "loss", refuse)
+    monkeypatch.setattr(Encoding, "run", lambda *_: pytest.fail("images were encoded"))
+    values = paper_config(towers)
+    if preset == "two_stage_small":
+        values = TINY | {"vision.name": towers["dinov2"]}
+    if preset == "caption_pretrain":
+        words = ["train", f"--config={preset}", f"--images={write_folder(tmp_path / 'photos', 4)}"]
+        words += [f"--workdir={tmp_path / 'run'}", *flags(values | {"data.store_tokens": True})]
+    else:
+        data = write_dataset(tmp_path, train=2, val=1)
+        words = train_command(data, tmp_path / "run", values, preset)
+    assert main(words) == 1
     assert "Unsupported sequence length" in capsys.readouterr().err

@@ -12,9 +12,11 @@ from aiem_jax.config import load_settings
 from aiem_jax.data.prepare import gather
 from aiem_jax.data.seqio_vocabulary import SeqioVocabulary
 from aiem_jax.data.splits import Inputs
-from aiem_jax.data.task_dataset import for_training, whole_passes
+from aiem_jax.data.task_records import whole_passes
 from aiem_jax.data.tensorflow_setup import seqio, tf, tfds
 from aiem_jax.metrics import scorer
+from aiem_jax.systems.aiem.examples import Examples, Timeline
+from aiem_jax.tasks import for_training
 from aiem_jax.text.vocabulary import Vocabulary
 from aiem_jax.train import spare_memory
 from tests.tiny_data import NO_RETRIEVAL, STREAM, flags, paper_config, write_dataset
@@ -38,9 +40,9 @@ def data(tmp_path):
     return write_dataset(tmp_path / "data", train=6, val=2, videos=False)
 
 
-def register(data, name="mine", settings=SETTINGS):
+def register(data, name="mine", settings=SETTINGS, **options):
     paths = {"train": data / "train.json", "val": data / "val.json", "features": data / "features"}
-    return tasks.register(name, settings, **paths)
+    return tasks.register(name, settings, **paths, **options)
 
 
 def ids(dataset):
@@ -209,22 +211,111 @@ def test_any_seqio_task_with_the_fields_trains_after_its_own_preprocessors(data)
         for_training("nope", SETTINGS, inputs)
 
 
-def test_training_has_the_tasks_own_targets(data, tmp_path):
-    from aiem_jax.systems.aiem.examples import Examples, Timeline
+@seqio.map_over_dataset
+def shout(record):
+    return {**record, "sentences": tf.strings.upper(record["sentences"])}
 
+
+def drop_one(dataset):
+    return dataset.filter(lambda record: record["id"] != "train_1")
+
+
+def derive(task, preprocessors):
+    seqio.TaskRegistry.remove("derived")
+    derived = task.replace(name="derived", preprocessors=preprocessors)
+    seqio.TaskRegistry.add_provider("derived", derived)
+    return derived
+
+
+@pytest.mark.parametrize("name", ["derived", "both"])
+def test_a_stream_has_the_order_and_the_targets_of_training(data, tmp_path, name):
+    (data / "features/train_4.npy").unlink()
     values = {"time.format": "video", "model.point_at_frames": False, "data.speed_change": 1.0}
-    task = register(data, settings=(settings := SETTINGS.override(values)))
-    gathered = gather(*for_training("mine", settings, None), epath.Path(tmp_path / "run"))
-    examples = Examples(settings, task.output_features["targets"].vocabulary.load())
-    read = task.get_dataset(None, shuffle=False).as_numpy_iterator()
-    for item, example in zip(gathered.sources[0], read, strict=True):
+    task = register(data, settings=(settings := SETTINGS.override(values | {"seed": 5})))
+    derived = derive(task, [drop_one, shout, *task.preprocessors])
+    tasks.register_mixture("both", {"mine": 1, "derived": 1.6})
+    gathered = gather(*for_training(name, settings), epath.Path(tmp_path / "run"))
+    examples = Examples(settings, derived.output_features["targets"].vocabulary.load())
+    stream = seqio.get_mixture_or_task(name).get_dataset(None, num_epochs=None).take(26)
+    shouted = []
+    for position, example in enumerate(stream.as_numpy_iterator()):
+        item = gathered.item_at(position)
+        assert item.id == example["id"].decode()
         video, length = Timeline(item.events, item.entry.duration), len(example["targets"])
         trained = examples.make(video, length, np.random.default_rng()).targets
         np.testing.assert_array_equal(trained.labels, example["targets"])
         np.testing.assert_array_equal(trained.segments, example["segments"])
-        np.testing.assert_array_equal(
-            gathered.tokens.array(item.entry, "pooled"), example["pooled"]
-        )
+        stored = gathered.tokens.array(item.entry, "pooled")
+        np.testing.assert_array_equal(stored, example["pooled"])
+        shouted += [item.id] * item.events[0].sentence.isupper()
+    assert len(shouted) == {"derived": 26, "both": 16}[name]
+    assert set(shouted) == {"train_0", "train_2", "train_3", "train_5"}
+
+
+def test_a_filter_sees_the_durations_that_no_annotation_gives(data):
+    (data / "train.csv").write_text(
+        "video,start,end,sentence\n" + "".join(f"train_{n},0,2,a light\n" for n in range(6))
+    )
+    for n in range(6):
+        np.save(data / f"features/train_{n}.npy", np.ones((20 + 10 * n, 8)))
+    settings = SETTINGS.override({"data.features_per_second": 2.0})
+    short = [lambda dataset: dataset.filter(lambda record: record["duration"] < 18)]
+    paths = {"train": data / "train.csv", "features": data / "features"}
+    task = tasks.register("short", settings, **paths, preprocessors=short)
+    [file], _ = for_training("short", settings)[1].annotations()
+    assert file.ids == sorted(ids(task.get_dataset(None))) == ["train_0", "train_1"]
+
+
+@seqio.map_over_dataset(num_seeds=1)
+def jitter(record, seed):
+    shift = tf.random.stateless_uniform((), seed, dtype=tf.float64)
+    return {**record, "spans": record["spans"] + shift}
+
+
+def changing(**fields):
+    return lambda dataset: dataset.map(lambda record: {**record, **fields})
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "cause"),
+    [
+        ([], [drop_one], "drop_one of derived comes after the targets"),
+        ([jitter], [], "is random"),
+        ([changing(targets=[1])], [], "makes its own targets"),
+        ([changing(duration=np.float64(9))], [], "changes the id or the duration"),
+        ([lambda dataset: dataset.take(0)], [], "has no examples"),
+    ],
+)
+def test_what_training_cannot_follow_is_refused(data, before, after, cause):
+    task = register(data)
+    derive(task, [*before, *task.preprocessors, *after])
+    with pytest.raises(AiemError, match=cause):
+        for_training("derived", SETTINGS)
+
+
+def test_a_random_preprocessor_draws_anew_in_each_epoch_of_a_stream(data):
+    stream = register(data, preprocessors=[jitter]).get_dataset(None, seed=0, num_epochs=2)
+    assert len({example["spans"][0, 0] for example in stream.as_numpy_iterator()}) == 12
+
+
+def test_a_sampler_or_a_tokenizer_that_training_would_not_use_is_refused(data):
+    register(data)
+    seqio.MixtureRegistry.remove("sampled")
+    seqio.MixtureRegistry.add("sampled", ["mine"], 1, sample_fn=lambda datasets, *_: datasets[0])
+    with pytest.raises(AiemError, match="sampled has its own sample_fn"):
+        for_training("sampled", SETTINGS)
+    (data / "tokenizer.json").write_text(LETTERS.load().json)
+    register(data, tokenizer=data / "tokenizer.json")
+    with pytest.raises(AiemError, match="this run would use another"):
+        for_training("mine", SETTINGS)
+
+
+def test_a_task_brings_its_config_and_says_where_another_replaces_it(data, caplog):
+    register(data)
+    assert tasks.own_settings("mine") == SETTINGS
+    with caplog.at_level("WARNING", "aiem_jax"):
+        for_training("mine", SETTINGS.override({"time.bins": 9}))
+    assert "replaces the task's in time.bins=9" in caplog.text
 
 
 @pytest.mark.slow

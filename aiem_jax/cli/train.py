@@ -9,7 +9,7 @@ __all__ = ["add_arguments", "run"]
 
 
 def run(args: argparse.Namespace, prepare_only: bool = False) -> int:
-    from aiem_jax.config import load_settings
+    from aiem_jax.config import load_settings, parse_overrides, with_values
 
     has_pictures = bool(args.videos or args.features)
     if args.images and (args.train or args.val or args.task):
@@ -23,9 +23,12 @@ def run(args: argparse.Namespace, prepare_only: bool = False) -> int:
     if args.task:
         from aiem_jax import tasks  # imports TensorFlow, which takes a while
 
-    if not (config := args.config or (args.task and tasks.PRESETS.get(args.task))):
-        raise AiemError("--config is required, except with the benchmarks' own tasks")
-    settings = load_settings(config, args.overrides)
+    if args.config:
+        settings = load_settings(args.config, args.overrides)
+    elif args.task:
+        settings = with_values(tasks.own_settings(args.task), parse_overrides(args.overrides))
+    else:
+        raise AiemError("--config is required, except with --task")
 
     from aiem_jax.data.prepare import Dataset, Images
     from aiem_jax.data.splits import Inputs

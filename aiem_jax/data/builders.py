@@ -39,16 +39,26 @@ def events_of(record: Record) -> tuple[Event, ...]:
     )
 
 
-def sets_of(records: Iterable[Record]) -> Sets:
-    """Undoes `to_record`. A video that comes again with no new annotator goes to the next set."""
-    sets: dict[int, dict[str, AnnotatedVideo]] = collections.defaultdict(dict)
+def by_annotator(records: Iterable[Record]) -> list[dict[str, Record]]:
+    """Each annotator's records by id. A video that comes again goes to the next annotator."""
+    sets: dict[int, dict[str, Record]] = collections.defaultdict(dict)
     for record in records:
         name, annotator = record["id"].decode(), int(record.get("annotator", 0))
         while name in sets[annotator]:
             annotator += 1
-        duration = float(record.get("duration", 0)) or None
-        sets[annotator][name] = AnnotatedVideo(name, duration, events_of(record))
+        sets[annotator][name] = record
     return [sets[annotator] for annotator in sorted(sets)]
+
+
+def sets_of(records: Iterable[Record]) -> Sets:
+    """Undoes `to_record`."""
+    return [
+        {
+            name: AnnotatedVideo(name, float(record.get("duration", 0)) or None, events_of(record))
+            for name, record in own.items()
+        }
+        for own in by_annotator(records)
+    ]
 
 
 class TimedSentences(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type: ignore[call-arg]

@@ -65,6 +65,10 @@ class Order:
         source = bisect.bisect_right(ends, index)
         return source, (ends[source] - 1 - index) % self.sizes[source]
 
+    def __iter__(self) -> Iterator[tuple[int, int]]:
+        """`locate` of every position, without end."""
+        return map(self.locate, itertools.count())
+
     def records(self, positions: int) -> np.ndarray:
         """[positions]: `locate` of the first ones, with all sources' records numbered in turn."""
         starts = itertools.accumulate(self.sizes, initial=0)

@@ -86,7 +86,7 @@ def gather(
 ) -> Gathered:
     """`before_encoding` sees the training videos, and gives the settings to encode them with.
 
-    `rehearse` then sees all of the result but the tokens, which are not stored yet.
+    If any must be encoded, `rehearse` first sees all of the result but the tokens.
     """
     store = files.absolute(settings.data.store or workdir / "store")
     from_features = dataset.inputs.videos is None
@@ -114,9 +114,8 @@ def gather(
         reads = feature_rows.reads_of(stream_names, tokens.layouts, list(entries.values()))
     else:
         reads = InputSpec(pretrained.identity(settings.vision.name))
-    if rehearse:
-        rehearse(Gathered(store, tokens, entries, sources, references, reads))
-    problems |= tokens.fill(entries)
+    unencoded = Gathered(store, tokens, entries, sources, references, reads)
+    problems |= tokens.fill(entries, functools.partial(rehearse, unencoded) if rehearse else None)
     splits.require_most(annotations, problems, inputs)
     _report_left_out(problems, len(splits.durations(annotations)), workdir)
     entries = {name: entry for name, entry in entries.items() if name not in problems}

@@ -2,11 +2,12 @@
 
 import functools
 import io
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import redirect_stdout
 from typing import Any
 
 import numpy as np
+from etils import epath
 
 from aiem_jax.data.builders import Benchmark, Record, Sets, TimedSentences, sets_of
 from aiem_jax.data.prepare import inspect_videos
@@ -28,9 +29,12 @@ class VideoSource(seqio.DataSource):
         splits: Sequence[str],
         settings: Callable[[], Settings],
         inputs: Inputs | None = None,
+        tokenizer: epath.Path | None = None,
     ) -> None:
+        """`tokenizer` is a file that takes the place of the one that the settings imply."""
         super().__init__(splits, caching_permitted=False, performs_internal_shuffling=True)
         self.name, self._builder, self.settings, self._inputs = name, builder, settings, inputs
+        self.tokenizer = tokenizer
         self._durations: dict[str, dict[str, float]] = {}  # of each split's usable videos
         self._stored: dict[str, tuple[TokenStore, Entry]] = {}  # by id
 
@@ -83,42 +87,51 @@ class VideoSource(seqio.DataSource):
         """The records of the videos that can be read, with those videos' own durations."""
         if split not in self._durations:
             self._durations[split] = self._prepare(split)
-        known = self._durations[split]
-        pairs = list(known), np.array(list(known.values()), np.float64)
-        table = tf.lookup.StaticHashTable(tf.lookup.KeyValueTensorInitializer(*pairs), 0.0)
-        dataset = self.records(split).map(lambda r: {**r, "duration": table.lookup(r["id"])})
-        dataset = dataset.filter(lambda record: record["duration"] > 0)
+        dataset = self.timed(split, self._durations[split])
         if shard_info:
             dataset = dataset.shard(shard_info.num_shards, shard_info.index)
         return dataset.shuffle(self.num_input_examples(split), seed) if shuffle else dataset
+
+    def timed(self, split: str, durations: Mapping[str, float]) -> tf.data.Dataset:
+        """The records of just these videos, with these durations."""
+        pairs = list(durations), np.array(list(durations.values()), np.float64)
+        table = tf.lookup.StaticHashTable(tf.lookup.KeyValueTensorInitializer(*pairs), 0.0)
+        dataset = self.records(split).map(lambda r: {**r, "duration": table.lookup(r["id"])})
+        return dataset.filter(lambda record: record["duration"] > 0)
+
+    def readable(
+        self, split: str, inputs: Inputs, settings: Settings, encodes: bool = False
+    ) -> dict[str, Entry]:
+        """A split's videos. The others are named in the log. All hosts must call this."""
+        annotations, from_features = [self._file(split)], inputs.videos is None
+        if from_features and split != self.splits[0]:  # so that all splits' arrays are read alike
+            annotations.append(self._file(self.splits[0]))
+        root = files.absolute(settings.data.store or files.cache_folder() / "store")
+        tokens = TokenStore(
+            root, settings.for_features() if from_features else settings, from_features
+        )
+        entries, problems, _ = inspect_videos(annotations, inputs, tokens)
+        if encodes:
+            problems |= tokens.fill(entries)
+            self._stored |= {name: (tokens, entry) for name, entry in entries.items()}
+        own = annotations[0].ids
+        report_left_out({name: problems[name] for name in own if name in problems}, len(own))
+        return {name: entries[name] for name in own if name not in problems}
 
     def _file(self, split: str) -> AnnotationFile:
         return AnnotationFile(f"{self.name} ({split})", self.sets(split))
 
     def _prepare(self, split: str) -> dict[str, float]:
-        annotations = [self._file(split)]
-        if (inputs := self.inputs) is None:
-            annotated = durations(annotations)
-            if unknown := [name for name, duration in annotated.items() if not duration]:
-                raise AiemError(
-                    f"{self.name} needs its videos, since it annotates no duration for "
-                    + some_of(unknown)
-                )
-            return {name: duration for name, duration in annotated.items() if duration}
-        settings = self.settings()
-        root = files.absolute(settings.data.store or files.cache_folder() / "store")
-        from_features = inputs.videos is None
-        if from_features and split != self.splits[0]:  # so that all splits' arrays are read alike
-            annotations.append(self._file(self.splits[0]))
-        tokens = TokenStore(
-            root, settings.for_features() if from_features else settings, from_features
-        )
-        entries, problems, _ = inspect_videos(annotations, inputs, tokens)
-        problems |= tokens.fill(entries)
-        report_left_out(problems, len(durations(annotations)))
-        entries = {name: entry for name, entry in entries.items() if name not in problems}
-        self._stored |= {name: (tokens, entry) for name, entry in entries.items()}
-        return {name: entry.duration for name, entry in entries.items()}
+        if inputs := self.inputs:
+            entries = self.readable(split, inputs, self.settings(), encodes=True)
+            return {name: entry.duration for name, entry in entries.items()}
+        annotated = durations([self._file(split)])
+        if unknown := [name for name, duration in annotated.items() if not duration]:
+            raise AiemError(
+                f"{self.name} needs its videos, since it annotates no duration for "
+                + some_of(unknown)
+            )
+        return {name: duration for name, duration in annotated.items() if duration}
 
     def add_pictures(self, dataset: tf.data.Dataset) -> tf.data.Dataset:
         """The preprocessor that adds "pooled" and "tokens". Either may be empty."""

@@ -1,112 +1,124 @@
-"""A seqio task of dense captions: events to Vid2Seq targets, back again, and their scores."""
+"""seqio tasks and mixtures of dense captions. They shuffle and mix by training's own `Order`."""
 
-import collections
-import html
-import re
-from collections.abc import Callable, Iterable, Sequence
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar
 
-import numpy as np
-
-from aiem_jax.data.annotations import AnnotatedVideo
-from aiem_jax.data.builders import Record, events_of
+from aiem_jax.data import task_records
+from aiem_jax.data.builders import Record
+from aiem_jax.data.order import Order
 from aiem_jax.data.seqio_source import VideoSource
-from aiem_jax.data.seqio_vocabulary import EOS, SeqioVocabulary
+from aiem_jax.data.seqio_targets import Vid2Seq, scores
+from aiem_jax.data.seqio_vocabulary import SeqioVocabulary
+from aiem_jax.data.task_records import MADE, Preprocessor
 from aiem_jax.data.tensorflow_setup import seqio, tf
 from aiem_jax.events import Event
-from aiem_jax.metrics.scorer import score
-from aiem_jax.settings import Settings
-from aiem_jax.text.targets import segment_targets, tokenized, usable
-from aiem_jax.text.time_tokens import time_format
 
-FIELDS = ("id", "annotator", "duration", "spans", "sentences", "segments", "pooled", "tokens")
-
-
-class Reference(list[Event]):
-    """One annotator's events, which know their video."""
-
-    def __init__(self, example: Record) -> None:
-        self.id, self.annotator = example["id"].decode(), int(example["annotator"])
-        video = AnnotatedVideo(self.id, None, events_of(example))
-        super().__init__(video.events_within(float(example["duration"])))
-
-
-class Vid2Seq:
-    """The preprocessor that adds "targets", and in "segments" the segment of each of its tokens."""
-
-    def __init__(self, settings: Callable[[], Settings], vocabulary: SeqioVocabulary) -> None:
-        self.settings, self.vocabulary = settings, vocabulary
-
-    def by_segment(self, events: Iterable[Event], duration: float) -> list[list[int]]:
-        settings, vocabulary = self.settings(), self.vocabulary.load()
-        spans, times = tokenized(usable(events, duration), vocabulary), time_format(settings.time)
-        most = settings.decoder.max_tokens
-        return segment_targets(spans, duration, times, vocabulary.ids, most)[0]
-
-    def __call__(self, dataset: tf.data.Dataset) -> tf.data.Dataset:
-        self.vocabulary.load()  # here its errors are short; TensorFlow would bury them
-
-        def make(duration: float, spans: np.ndarray, sentences: np.ndarray) -> list[np.ndarray]:
-            events = events_of({"spans": spans, "sentences": sentences})
-            targets = self.by_segment(events, float(duration))
-            segments = np.repeat(np.arange(len(targets)), [len(target) for target in targets])
-            return [np.concatenate(targets, dtype=np.int32), segments.astype(np.int32)]
-
-        def add(record: Record) -> Record:
-            given = [record[name] for name in ("duration", "spans", "sentences")]
-            made = tf.numpy_function(make, given, [tf.int32, tf.int32])
-            targets, segments = (tf.ensure_shape(array, [None]) for array in made)
-            return {**record, "targets": targets, "segments": segments}
-
-        return dataset.map(add)
-
-    def postprocess(self, text: str, example: Record, is_target: bool = False) -> list[Event]:
-        """The events that a decoded text spells. Whatever is not `start end words` is passed over.
-
-        For a target they are the annotated ones, whose times are not rounded.
-        """
-        if is_target:
-            return Reference(example)
-        times, duration = time_format(self.settings().time), float(example["duration"])
-        events = []
-        for segment, target in enumerate(text.split(EOS)[: times.segment_count(duration)]):
-            for first, last, words in re.findall(r"<(\d+)> <(\d+)> ([^<]+)", target):
-                start, end = times.decode(int(first), int(last), segment, duration)
-                if int(first) <= int(last) and words.strip():
-                    events.append(Event(start, end, html.unescape(words.strip())))
-        return events
-
-
-def scores(targets: Sequence[Reference], predictions: Sequence[list[Event]]) -> dict[str, float]:
-    """Those of `aiem score`. A video with several annotators counts once, by its first example."""
-    references: dict[int, dict[str, Sequence[Event]]] = collections.defaultdict(dict)
-    predicted: dict[str, Sequence[Event]] = {}
-    for target, events in zip(targets, predictions, strict=True):
-        references[target.annotator][target.id] = target
-        predicted.setdefault(target.id, events)
-    return score(predicted, [references[annotator] for annotator in sorted(references)]).overall
+FIELDS = ("id", "annotator", "duration", "spans", "sentences", *MADE)
+Lengths = Mapping[str, int] | None
 
 
 class VideoTask(seqio.Task):
-    def __init__(self, name: str, source: VideoSource, vocabulary: SeqioVocabulary) -> None:
+    def __init__(
+        self,
+        name: str,
+        source: VideoSource,
+        vocabulary: SeqioVocabulary,
+        preprocessors: Sequence[Preprocessor] = (),
+    ) -> None:
         self.vid2seq = Vid2Seq(source.settings, vocabulary)
         super().__init__(
             name,
             source,
             {"targets": seqio.Feature(vocabulary, add_eos=False)},
-            [self.vid2seq, source.add_pictures],
+            [*preprocessors, self.vid2seq, source.add_pictures],
             self.vid2seq.postprocess,
             [scores],
-            shuffle_buffer_size=None,  # the source shuffles whole splits, before pictures are added
+            shuffle_buffer_size=None,  # whole splits are shuffled, before pictures are added
         )
 
-    def get_dataset(self, *args: Any, **options: Any) -> tf.data.Dataset:
+    def replace(self, **changes: Any) -> "VideoTask":
+        """As `seqio.Task.replace`, whose plain task would repeat one order in every epoch."""
+        derived = super().replace(**changes)
+        derived.__class__, derived.vid2seq = type(self), self.vid2seq
+        return derived
+
+    def get_dataset(
+        self,
+        sequence_length: Lengths = None,
+        split: str = "train",
+        use_cached: bool = False,
+        shuffle: bool = True,
+        shuffle_buffer_size: int | None = None,
+        seed: int | None = None,
+        shard_info: seqio.ShardInfo | None = None,
+        num_epochs: int | None = 1,
+        trim_output_features: bool = True,
+        try_in_mem_cache: bool = False,
+    ) -> tf.data.Dataset:
+        """Shuffled, it has the order of a run with this `seed`. Its config's is the default."""
+        if shuffle and (records := _fixed_records(self, split)):
+            own = _shard(records, shard_info)
+            order = Order([len(own)], [1], self.source.settings().seed if seed is None else seed)
+            count = None if num_epochs is None and own else len(own) * (num_epochs or 0)
+            return _examples(
+                self,
+                split,
+                lambda: (own[index] for _, index in itertools.islice(order, count)),
+                sequence_length,
+                order.seed,
+                trim_output_features,
+            )
         # seqio would cache a small split after its shuffle, and every epoch would have one order.
-        return super().get_dataset(*args, **{**options, "try_in_mem_cache": False})
+        options = shuffle, shuffle_buffer_size, seed, shard_info, num_epochs, trim_output_features
+        return super().get_dataset(sequence_length, split, use_cached, *options, False)
 
     def targets(self, events: Iterable[Event], duration: float) -> list[int]:
         """The ids that spell these events, such as a captioner's for `seqio.Evaluator`."""
         return [token for target in self.vid2seq.by_segment(events, duration) for token in target]
+
+
+class VideoMixture(seqio.Mixture):
+    def __init__(self, name: str, rates: Mapping[str, float] | Sequence[str]) -> None:
+        tasks = list(rates.items()) if isinstance(rates, Mapping) else list(rates)
+        super().__init__(name, tasks, task_records.by_size)
+
+    def get_dataset(
+        self,
+        sequence_length: Lengths = None,
+        split: str = "train",
+        use_cached: bool = False,
+        shuffle: bool = True,
+        seed: int | None = None,
+        shard_info: seqio.ShardInfo | None = None,
+        num_epochs: int | None = None,
+        **options: Any,
+    ) -> tf.data.Dataset:
+        """Shuffled and endless, as it is by default, it has the order of a run with this `seed`."""
+        fields = options.setdefault("passthrough_features", FIELDS)  # else only "targets" is kept
+        tasks = [task for task in self.tasks if split in task.splits and self.get_rate(task) > 0]
+        records = [_fixed_records(task, split) for task in tasks if shuffle and num_epochs is None]
+        shards = [_shard(own, shard_info) for own in records]
+        if not (shards and all(shards)):
+            given = sequence_length, split, use_cached, shuffle, seed, shard_info, num_epochs
+            return super().get_dataset(*given, **options)
+        self._check_compatible_features()
+        repeats = task_records.repeats(self, dict(zip(tasks, map(len, records), strict=True)))
+        seed = tasks[0].source.settings().seed if seed is None else seed
+        order = Order([len(own) for own in shards], repeats, seed)
+        kept, trims = {*self.output_features, *(fields or ())}, options.get("trim_output_features")
+
+        def examples(number: int) -> tf.data.Dataset:
+            def own() -> Iterator[Record]:
+                return (shards[number][index] for source, index in order if source == number)
+
+            made = _examples(tasks[number], split, own, sequence_length, seed, trims is not False)
+            return made.map(lambda example: {k: v for k, v in example.items() if k in kept})
+
+        turns = tf.data.Dataset.from_generator(
+            lambda: (source for source, _ in order), output_signature=tf.TensorSpec((), tf.int64)
+        )
+        return tf.data.Dataset.choose_from_datasets([*map(examples, range(len(tasks)))], turns)
 
 
 class PassThrough(seqio.PassThroughFeatureConverter):
@@ -116,7 +128,30 @@ class PassThrough(seqio.PassThroughFeatureConverter):
     pack = False
 
 
-class VideoMixture(seqio.Mixture):
-    def get_dataset(self, *args: Any, **options: Any) -> tf.data.Dataset:
-        # seqio would keep only the output features.
-        return super().get_dataset(*args, **{"passthrough_features": FIELDS, **options})
+def _fixed_records(task: seqio.Task, split: str) -> list[Record]:
+    """None where training could not have them either. seqio then does the shuffling."""
+    if not isinstance(task.source, VideoSource):
+        return []
+    return task_records.fixed(task, task.source.get_dataset(split, shuffle=False)) or []
+
+
+def _shard(records: list[Record], shard: seqio.ShardInfo | None) -> list[Record]:
+    return records[shard.index :: shard.num_shards] if shard else records
+
+
+def _examples(
+    task: seqio.Task,
+    split: str,
+    records: Callable[[], Iterator[Record]],
+    sequence_length: Lengths,
+    seed: int,
+    trims: bool,
+) -> tf.data.Dataset:
+    """Takes preprocessed records through the rest of their task."""
+    spec = task_records.preprocessed(task, task.source.records(split)).element_spec
+    dataset = tf.data.Dataset.from_generator(records, output_signature=spec)
+    source = seqio.FunctionDataSource(lambda split, shuffle_files, seed=None: dataset, [split])
+    rest = seqio.Task(task.name, source, task.output_features, task_records.steps(task)[1])
+    return rest.get_dataset(
+        sequence_length, split, shuffle=False, seed=seed, trim_output_features=trims
+    )

@@ -62,11 +62,15 @@ class Store:
             checksums.read_rows(self.path(name, part), int(rows[0]), into)
 
     def fill(
-        self, wanted: Mapping[str, Shapes], make: Callable[[Sequence[str]], Made], unit: str
+        self,
+        wanted: Mapping[str, Shapes],
+        make: Callable[[Sequence[str]], Made],
+        unit: str,
+        before: Callable[[], None] | None = None,
     ) -> dict[str, str]:
         """Stores what is absent or damaged, and says why the rest could not be made.
 
-        Hosts share the work, and all of them must call this.
+        Hosts share the work, and all of them must call this. If any has work, all call `before`.
         """
         mine = hosts.share(sorted(wanted))
         pool = ThreadPoolExecutor(CHECKING_THREADS)
@@ -81,6 +85,8 @@ class Store:
         count, damaged, size = totals
         if not count:
             return {}
+        if before:
+            before()
         if damaged:
             log.warning(
                 "The stored tokens of %d %ss are damaged, and are made again", damaged, unit

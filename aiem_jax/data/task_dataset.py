@@ -1,23 +1,25 @@
 """What training takes from a seqio task or mixture: its records, its pictures' place, its rates.
 
 From there a task and `--train` files are one and the same `Dataset`. Examples are then drawn by
-position, since a resumed run would have to read its way back through seqio's own stream.
+position, since a resumed run would have to read its way back through seqio's own stream. What a
+task does that cannot be done by position is refused.
 """
 
 import collections
 import dataclasses
+import inspect
 import itertools
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
+from aiem_jax.data import task_records
 from aiem_jax.data.builders import Benchmark, Sets, sets_of
 from aiem_jax.data.prepare import Dataset
 from aiem_jax.data.seqio_source import VideoSource
-from aiem_jax.data.seqio_task import Vid2Seq
-from aiem_jax.data.splits import AnnotationFile, Inputs
+from aiem_jax.data.seqio_targets import scores
+from aiem_jax.data.seqio_task import VideoMixture, VideoTask
+from aiem_jax.data.splits import AnnotationFile, Inputs, durations
 from aiem_jax.data.tensorflow_setup import seqio
 from aiem_jax.errors import AiemError
 from aiem_jax.media.library import Found
@@ -25,9 +27,9 @@ from aiem_jax.platform import hosts
 from aiem_jax.settings import Settings
 
 SPLITS = ("train", "validation")
-NEEDED = ("id", "spans", "sentences")
-MOST_RECORDS = 5_000_000  # of a split; a source that repeats itself would never end
-RATE_ERROR = 0.01  # how far whole numbers of passes may be from a mixture's rates
+FIELDS_READ = (*task_records.NEEDED, "annotator", "duration")
+STREAMS = [cls.get_dataset for cls in (seqio.Task, seqio.Mixture, VideoTask, VideoMixture)]
+SAMPLER = inspect.signature(seqio.Mixture).parameters["sample_fn"].default
 log = logging.getLogger(__name__)
 
 
@@ -70,69 +72,101 @@ class MixedInputs(Inputs):
         return " or ".join(str(inputs) for inputs, _ in self.parts)
 
 
-def for_training(
-    name: str, settings: Settings, given: Inputs | None = None
-) -> tuple[Settings, Dataset]:
-    """The settings with what the task implies, and its data. All hosts must call this.
-
-    `given` takes the place of the tasks' own videos or feature files.
-    """
+def registered(name: str) -> seqio.Task | seqio.Mixture:
     known = sorted({*seqio.TaskRegistry.names(), *seqio.MixtureRegistry.names()})
     if name not in known:
         raise AiemError(
             f"no task or mixture is called {name}: choose from {', '.join(known)}, or call "
-            "tasks.register in the config file"
+            "tasks.register in the file of --config or --code"
         )
-    provider = seqio.get_mixture_or_task(name)
-    tasks = seqio.get_subtasks(provider)
-    sources = [task.source for task in tasks if isinstance(task.source, VideoSource)]
+    return seqio.get_mixture_or_task(name)
+
+
+def sources_of(name: str) -> list[VideoSource]:
+    tasks = seqio.get_subtasks(registered(name))
+    return [task.source for task in tasks if isinstance(task.source, VideoSource)]
+
+
+def dataset_of(name: str, settings: Settings, given: Inputs | None) -> tuple[Settings, Dataset]:
+    provider, sources = registered(name), sources_of(name)
+    tasks, mixes = seqio.get_subtasks(provider), isinstance(provider, seqio.Mixture)
+    for each in dict.fromkeys([provider, *tasks]):
+        _require_trainable(each)
     hosts.on_first(lambda: [source.builder for source in sources])  # TFDS's folder may be shared
-    mixes = isinstance(provider, seqio.Mixture)
-    rates = {task: provider.get_rate(task) if mixes else 1.0 for task in tasks}
-    read = {
-        (task, split): _read(task, split)
+    wanted = [
+        (task, split)
         for task, split in itertools.product(tasks, SPLITS)
-        if split in task.splits and (rates[task] > 0 or split != "train")
-    }
-    trained = [task for task, split in read if split == "train"]
-    if not trained:
+        if split in task.splits and (split != "train" or not mixes or provider.get_rate(task) > 0)
+    ]
+    if not (trained := [task for task, split in wanted if split == "train"]):
         raise AiemError(f"{name} has no split called train")
+    places = {task: given or _inputs(task) for task, _ in wanted}
+    rated = task_records.has_rates(provider)
+    read = {(t, split): _read(t, split, places[t], settings, rated) for t, split in wanted}
     if mixes and not settings.data.repeats:
-        sizes = [sum(map(len, read[task, "train"])) for task in trained]
-        passes = np.array([rates[task] for task in trained]) / sizes
-        settings = settings.override({"data.repeats": whole_passes(passes)})
-    inputs = _join({task: given or _inputs(task) for task, _ in read}, read)
+        sizes = {task: sum(map(len, read[task, "train"])) for task in trained}
+        settings = settings.override({"data.repeats": task_records.repeats(provider, sizes)})
+    elif mixes:
+        log.warning("data.repeats takes the place of the rates of %s", name)
+    inputs = _join(places, read)
     named = {f"{task.name} ({split})": sets for (task, split), sets in read.items()}
     train, validation = ([key for key in named if key.endswith(f"({s})")] for s in SPLITS)
     return _with_targets_of(sources, settings), TaskDataset(inputs, train, validation, read=named)
 
 
-def whole_passes(passes: np.ndarray) -> tuple[int, ...]:
-    """The smallest whole numbers that are in about these proportions."""
-    scaled = (passes * least / passes.min() for least in itertools.count(1))
-    near = next(own for own in scaled if np.allclose(own.round(), own, RATE_ERROR, 0))
-    return tuple(near.round().astype(int).tolist())
-
-
-def _read(task: seqio.Task, split: str) -> Sets:
-    """After any preprocessors that come before the targets are made, such as a user's filter."""
-    source = task.source
-    ours = isinstance(source, VideoSource)
-    dataset = source.records(split) if ours else source.get_dataset(split, shuffle=False, seed=0)
-    with seqio.map_seed_manager(0):
-        for step in itertools.takewhile(lambda p: not isinstance(p, Vid2Seq), task.preprocessors):
-            dataset = seqio.utils.add_kwargs_to_transform(
-                step, sequence_length=None, output_features=task.output_features
-            )(dataset)
-    if lacking := [field for field in NEEDED if field not in dataset.element_spec]:
+def _require_trainable(provider: seqio.Task | seqio.Mixture) -> None:
+    own_sampler = getattr(provider, "_sample_fn", SAMPLER) is not SAMPLER
+    if own_sampler or type(provider).get_dataset not in STREAMS:
         raise AiemError(
-            f"the examples of {task.name} lack {', '.join(lacking)}: training reads id, spans "
-            "[events, 2] in seconds, sentences [events], and duration if it is there"
+            f"{provider.name} has its own {'sample_fn' if own_sampler else 'get_dataset'}, which "
+            "training would not call: it draws examples by position, at a mixture's rates"
         )
-    sets = sets_of(dataset.take(MOST_RECORDS + 1).as_numpy_iterator())
-    if not 0 < sum(map(len, sets)) <= MOST_RECORDS:
-        raise AiemError(f"{task.name} ({split}) must have from 1 to {MOST_RECORDS:,} examples")
-    return sets
+    if isinstance(provider, seqio.Mixture):
+        return
+    if late := [step for step in task_records.steps(provider)[1] if not task_records.is_ours(step)]:
+        raise AiemError(
+            f"the preprocessor {seqio.utils.function_name(late[0])} of {provider.name} comes after "
+            "the targets or the pictures, which training makes itself. Put it first, and have it "
+            "change or filter spans and sentences"
+        )
+    if any(metric is not scores for metric in provider.metric_fns):
+        log.warning("Validation gives the usual scores, and not the metrics of %s", provider.name)
+
+
+def _read(task: seqio.Task, split: str, inputs: Inputs, settings: Settings, rated: bool) -> Sets:
+    """After the task's own preprocessors. They, and any rates, go by the readable videos."""
+    source, measured = task.source, {}
+    if not isinstance(source, VideoSource):
+        dataset = source.get_dataset(split, shuffle=False, seed=0)
+    elif rated or task_records.steps(task)[0]:
+        measured = {n: e.duration for n, e in source.readable(split, inputs, settings).items()}
+        dataset = source.timed(split, measured)
+    else:
+        dataset = source.records(split)
+    fields = task_records.preprocessed(task, dataset).element_spec
+    if made := sorted(fields.keys() & {*task_records.MADE, *task.output_features} - {*FIELDS_READ}):
+        raise AiemError(
+            f"{task.name} makes its own {', '.join(made)}, which training would not use: it makes "
+            "targets of spans and sentences, and reads pictures from --videos or --features"
+        )
+    if (records := task_records.fixed(task, dataset)) is None:
+        raise AiemError(
+            f"a preprocessor of {task.name} is random, and training would keep one draw for the "
+            "whole run. Have it give each variant as an example of its own"
+        )
+    if not records:
+        raise AiemError(f"{task.name} ({split}) has no examples")
+    if measured:  # the store knows feature files by their annotated durations
+        annotated = durations([AnnotationFile(task.name, source.sets(split))])
+        for record in records:
+            name = record["id"].decode()
+            if name not in measured or record.get("duration") != measured[name]:
+                raise AiemError(
+                    f"a preprocessor of {task.name} changes the id or the duration of {name}, "
+                    "which come from its file"
+                )
+        records = [{**r, "duration": annotated[r["id"].decode()] or 0} for r in records]
+    return sets_of(records)
 
 
 def _inputs(task: seqio.Task) -> Inputs:

@@ -4,7 +4,7 @@ import dataclasses
 import logging
 import math
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -154,7 +154,9 @@ class TokenStore:
         content = files.digest(list(map(contents.digest, paths)), duration, *corrections)
         return [content, duration, rows]
 
-    def fill(self, entries: Mapping[str, Entry]) -> dict[str, str]:
+    def fill(
+        self, entries: Mapping[str, Entry], before: Callable[[], None] | None = None
+    ) -> dict[str, str]:
         """Stores what is absent or damaged, and says which videos turned out to be unreadable."""
         if not self.has_pooled:
             return {}
@@ -163,6 +165,7 @@ class TokenStore:
             {content: self._shapes(entry) for content, entry in by_content.items()},
             lambda missing: self._make([by_content[content] for content in missing]),
             "video",
+            before,
         )
         return {name: problems[e.content] for name, e in entries.items() if e.content in problems}
 

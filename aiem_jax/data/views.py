@@ -39,10 +39,26 @@ class Pixels:
         return lambda random: {"pixels": images.augmented(image, self.size, random)}
 
 
+class Blank:
+    """Tokens of a pool's shapes that are all zero."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.shapes = Encoding(settings, settings.vision.tokens == "patches").shapes()
+
+    def of(self, index: int, sample: Sample) -> Camera:
+        return lambda _: {part: np.zeros(shape, np.float16) for part, shape in self.shapes.items()}
+
+
 class Pool:
     """A few frames of each image. They do not depend on the seed, so runs and stages share them."""
 
-    def __init__(self, source: ImageText, settings: Settings, store: epath.Path) -> None:
+    def __init__(
+        self,
+        source: ImageText,
+        settings: Settings,
+        store: epath.Path,
+        before_encoding: Callable[[], None] | None = None,
+    ) -> None:
         """Stores what is absent or damaged. Hosts share the work, so all must call this."""
         if len(source) > MOST_POOL_IMAGES:
             raise AiemError(
@@ -55,7 +71,7 @@ class Pool:
         self.store = Store(store / "pools", key | self.encoding.key)
         names = map(str, range(-(-len(source) // IMAGES_A_FILE)))
         wanted = {name: self.encoding.shapes(len(self._held(name)), self.count) for name in names}
-        for problem in self.store.fill(wanted, self._make, "file").values():
+        for problem in self.store.fill(wanted, self._make, "file", before_encoding).values():
             raise AiemError(problem)
 
     def of(self, index: int, sample: Sample) -> Camera:

@@ -46,6 +46,18 @@ UPGRADES: dict[tuple[str, int], Callable[[Manifest], Manifest]] = {
 }
 
 
+def stage_values(settings: Manifest) -> list[Any]:
+    """The values by which earlier releases named a stage's folder, from the flat settings."""
+    keys = (
+        *("seed", "vision.frame_size", "data.repeats", "data.features_per_second"),
+        *("time.segment_seconds", "time.frames_per_segment", "time.segments"),
+        *("train.steps", "train.learning_rate", "train.batch_size", "train.warmup_steps"),
+        *("train.schedule", "train.weight_decay", "train.clip_norm"),
+        *("two_stage.split", "two_stage.object_streams", "two_stage.dropout"),
+    )
+    return [settings[key] for key in keys]
+
+
 def kind_of(manifest: Manifest) -> str:
     name = str(manifest.get("format"))
     return FORMER_NAMES.get(name, name)

@@ -183,7 +183,7 @@ def _on_host(array: Any) -> np.ndarray:
 def _prepare(system: System, trains: bool) -> Run:
     dataset = system.dataset
     if isinstance(dataset, Images):
-        return Run(system, system.prepare_images(dataset), None)
+        return Run(system, system.prepare_images(dataset, trains), None)
 
     def before_encoding(items: Sequence[Item]) -> Settings:
         verdict.warn_if_few(items)
@@ -192,7 +192,8 @@ def _prepare(system: System, trains: bool) -> Run:
         return for_store(system.settings)
 
     def rehearse(data: Gathered) -> None:
-        if trains and not (system.resumes or data.reads.features):  # features need no encoding
+        if trains and not data.reads.features:  # features need no encoding
+            log.info("Compiling the step")
             system.rehearse(blank(data))
 
     def for_store(settings: Settings) -> Settings:

@@ -122,7 +122,7 @@ class System(abc.ABC):
     def prepare(self, data: Gathered) -> Prepared:
         """Makes the vocabulary and whatever else follows from the encoded videos."""
 
-    def prepare_images(self, images: Images) -> Prepared:
+    def prepare_images(self, images: Images, trains: bool) -> Prepared:
         """In place of all from `fit_before_encoding` to `prepare`, for pretraining."""
         raise AiemError(f"system={self.settings.system} has no pretraining, and reads no --images")
 
@@ -150,7 +150,6 @@ class System(abc.ABC):
 
     def compile_step(self, job: Job) -> None:
         """The loop's own compiling then finds the result in JAX's cache, if it took long."""
-        log.info("Compiling the step")
         devices, size = self.make_mesh(), job.settings.train.batch_size
         train_step = TrainStep(job.objective, job.settings, devices)
         [rows] = job.batches(Positions(range(1), size, mesh.local_slots(devices, size)))

@@ -1,7 +1,9 @@
 """Every shipped step, with the type and the kernels that CUDA and TPU get. Nothing is compiled."""
 
 import dataclasses
+import math
 import re
+from types import SimpleNamespace
 
 import jax
 import numpy as np
@@ -9,24 +11,38 @@ import pytest
 from etils import epath
 
 from aiem_jax.config import load_settings, preset_names
-from aiem_jax.data.prepare import Dataset, Images
+from aiem_jax.data.order import Positions
+from aiem_jax.data.prepare import Dataset, Images, gather
 from aiem_jax.data.splits import Inputs
 from aiem_jax.decode.grammar import Rules
 from aiem_jax.nn.local_devices import LocalDevices, _mapped
-from aiem_jax.plan.estimate import Plan
+from aiem_jax.plan.estimate import Plan, assumed_sizes
 from aiem_jax.plan.spans import SpansPlan
 from aiem_jax.plan.targets import tracing_for
 from aiem_jax.plan.topology import parse_topology
 from aiem_jax.settings import Settings
 from aiem_jax.sweep import plan as sweeps
 from aiem_jax.sweep.file import load_sweep, sweep_names
+from aiem_jax.systems.aiem.configured import ConfiguredModel
 from aiem_jax.systems.aiem.decoding import Decoding, Weights
-from aiem_jax.train.mesh import mesh_shape
+from aiem_jax.systems.aiem.objective import Captioning
+from aiem_jax.systems.aiem.settings import AiemSettings
+from aiem_jax.systems.registry import system_class
+from aiem_jax.systems.spans.settings import SpansSettings
+from aiem_jax.systems.two_stage.settings import TwoStageSettings
+from aiem_jax.systems.two_stage.training import corpus, stages
+from aiem_jax.systems.two_stage.training.jobs import StageJob
+from aiem_jax.train.mesh import make_mesh, mesh_shape, place_batch
 from aiem_jax.train.step import TrainStep
+from tests.tiny_data import write_dataset
 
 SHAPING = ("vision.", "time.", "model.", "decoder.", "compute.", "mesh.", "data.store_tokens")
 SHAPING += ("retrieval.prefix_k", "retrieval.fusion_k", "retrieval.phrase_tokens")
 SHAPING += ("retrieval.embedder", "train.batch_size", "train.accumulate", "pretrain.stage")
+
+
+def presets_of(kind):
+    return [name for name in preset_names() if isinstance(load_settings(name), kind)]
 
 
 def shallow(settings):
@@ -95,9 +111,14 @@ def test_in_float32_a_gpu_multiplies_at_full_precision():
 
 @pytest.mark.parametrize("devices", [1, 4, 8])
 @pytest.mark.parametrize("preset", preset_names())
-def test_every_presets_batch_divides_among_a_hosts_devices(preset, devices):
-    settings = load_settings(preset)
-    mesh_shape(settings, devices, [settings.model.width], [settings.model.heads])
+def test_every_preset_has_a_mesh_on_a_hosts_devices(preset, devices):
+    """By the sizes of the whole model, as a run checks them before its first step."""
+    settings = load_settings(preset).for_stage()
+    system = system_class(settings.system)(settings, None, None, None)
+    if settings.system == "aiem":
+        model = ConfiguredModel(settings, assumed_sizes(settings)[1])
+        system.job = SimpleNamespace(objective=Captioning(model))
+    assert math.prod(mesh_shape(settings, devices, *system.divided_sizes())) == devices
 
 
 @pytest.mark.slow
@@ -135,6 +156,34 @@ def test_every_preset_and_every_sweep_point_traces(topology, tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("topology", ["8xA100", "v5e-8"])
-def test_the_span_models_step_lowers_for_each_target(topology):
-    plan = SpansPlan(load_settings("small"), parse_topology(topology), here=True)
+@pytest.mark.parametrize("preset", presets_of(SpansSettings))
+def test_each_span_models_step_lowers_for_each_target(preset, topology):
+    plan = SpansPlan(load_settings(preset), parse_topology(topology), here=True)
     assert "bf16" in lowered(plan)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("preset", presets_of(TwoStageSettings))
+def test_each_stages_step_lowers_for_each_target(preset, tmp_path):
+    """These networks choose nothing by the device, so one trace serves both targets."""
+    data, folder = write_dataset(tmp_path, videos=False), epath.Path(tmp_path)
+    settings = load_settings(preset)
+    dataset = Dataset(Inputs(None, [str(data / "features")]), [str(data / "train.json")])
+    blank = corpus.prepare(settings, dataset, gather(settings, dataset, folder), rehearsal=True)
+    sizes = system_class(settings.system)(settings, dataset, folder, None).divided_sizes()
+    mesh, planned = (
+        make_mesh(mesh_shape(settings, 8, *sizes)),
+        stages.plan(blank.assets, {}, folder),
+    )
+    assert len({stage.kind for stage in planned}) == 7
+    for stage in planned:
+        job = StageJob(stage, blank, {}, SimpleNamespace(meteor=None, expect=list))
+        size, train_step = settings.train.batch_size, TrainStep(job.objective, job.settings, mesh)
+        [batch] = job.batches(Positions(range(1), size, range(size)))
+        traced = train_step.step.trace(train_step.abstract, None, place_batch(batch, mesh, size))
+        for platform in ("cuda", "tpu"):
+            assert "num_partitions = 8" in traced.lower(lowering_platforms=(platform,)).as_text()
+
+
+def test_no_preset_is_of_a_system_that_is_not_traced_here():
+    assert presets_of(AiemSettings | SpansSettings | TwoStageSettings) == preset_names()

@@ -1,6 +1,7 @@
 """From captioned images to all that a pretraining stage reads."""
 
 import logging
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
@@ -12,7 +13,7 @@ from aiem_jax.data.image_text import ImageText
 from aiem_jax.data.input_spec import InputSpec
 from aiem_jax.data.order import shuffled
 from aiem_jax.data.prepare import Images
-from aiem_jax.data.views import Pixels, Pool
+from aiem_jax.data.views import Blank, Pixels, Pool, Views
 from aiem_jax.errors import AiemError
 from aiem_jax.platform import files, hosts
 from aiem_jax.settings import Settings
@@ -20,8 +21,8 @@ from aiem_jax.systems.aiem import sizing
 from aiem_jax.systems.aiem.assets import Assets
 from aiem_jax.systems.aiem.examples import PACKED_MULTIPLE
 from aiem_jax.systems.aiem.simulated import SimulatedVideos
+from aiem_jax.systems.text_decoder import vocabulary_for
 from aiem_jax.text.time_tokens import time_format
-from aiem_jax.text.vocabulary import Vocabulary
 
 SURVEYED_IMAGES = 10_000  # whose captions give a fresh vocabulary, and the targets' length
 KEPT_CAPTIONS = 0.99  # every target is padded for the longest caption, so the rare long ones go
@@ -36,24 +37,24 @@ class PreparedImages:
 
 
 def prepare_images(
-    settings: Settings, images: Images, workdir: epath.Path, tokenizer: str | None = None
+    settings: Settings,
+    images: Images,
+    workdir: epath.Path,
+    tokenizer: str | None = None,
+    rehearse: Callable[[PreparedImages], None] = lambda _: None,
 ) -> PreparedImages:
-    """`tokenizer` is that of an earlier stage, as JSON."""
+    """`tokenizer` is that of an earlier stage, as JSON.
+
+    If any image must be encoded, `rehearse` first sees the result with tokens that are all zero.
+    """
     settings = settings.for_stage()
     store = files.absolute(settings.data.store or workdir / "store")
     sizing.vit_spec(settings)  # a wrong name stops the run now, and not after hours of indexing
     reads = InputSpec(pretrained.identity(settings.vision.name))
-    if settings.decoder.name:
-        tokenizer = (
-            pretrained.model_file(settings.decoder.name, "tokenizer.json").read_bytes().decode()
-        )
 
     source = ImageText(images.paths, settings, store)
     captions, bins = _survey(source, settings.data.readers), time_format(settings.time).bins
-    if tokenizer is None:
-        vocabulary = Vocabulary.learn(captions, settings.decoder.vocabulary_size, bins)
-    else:
-        vocabulary = Vocabulary(tokenizer, bins)
+    vocabulary = vocabulary_for(settings, captions, bins, tokenizer)
     lengths = [len(vocabulary.encode(caption)) for caption in captions]
     usual = int(np.quantile(lengths, KEPT_CAPTIONS, method="higher"))
     longest = min(usual, settings.pretrain.caption_tokens)
@@ -67,8 +68,12 @@ def prepare_images(
     )
     assets = Assets(settings, sizes, reads, vocabulary, None, None)
 
-    stored = settings.data.store_tokens
-    views = Pool(source, settings, store) if stored else Pixels(settings.vision.frame_size)
+    def before_encoding() -> None:
+        rehearse(PreparedImages(assets, SimulatedVideos(source, Blank(settings), assets), {}))
+
+    views: Views = Pixels(settings.vision.frame_size)
+    if stored := settings.data.store_tokens:
+        views = Pool(source, settings, store, before_encoding)
     log.info("Prepared %s images, with captions of up to %d tokens", f"{len(source):,}", longest)
     fingerprint = {
         "--images": source.fingerprint,

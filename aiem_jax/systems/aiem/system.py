@@ -16,7 +16,7 @@ from aiem_jax.systems import fitting, registry
 from aiem_jax.systems.aiem.assets import Assets
 from aiem_jax.systems.aiem.jobs import CaptioningJob, PretrainingJob
 from aiem_jax.systems.aiem.prepare import prepare
-from aiem_jax.systems.aiem.prepare_images import prepare_images
+from aiem_jax.systems.aiem.prepare_images import PreparedImages, prepare_images
 from aiem_jax.systems.aiem.trained import TrainedModel
 from aiem_jax.systems.aiem.warm_start import WarmStart
 from aiem_jax.systems.text_decoder import fetch_text_models
@@ -72,8 +72,14 @@ class AiemSystem(System):
         self.job = CaptioningJob(prepared, self.scorer, self.start)
         return Prepared(prepared.assets.stored(), prepared.fingerprint, prepared.references)
 
-    def prepare_images(self, images: Images) -> Prepared:
-        prepared = prepare_images(self.settings, images, self.folder, self.tokenizer)
+    def prepare_images(self, images: Images, trains: bool) -> Prepared:
+        def rehearse(blank: PreparedImages) -> None:
+            if trains:
+                log.info("Compiling the step")
+                self.job = PretrainingJob(blank)
+                self.compile_step(self.job)
+
+        prepared = prepare_images(self.settings, images, self.folder, self.tokenizer, rehearse)
         self.job = PretrainingJob(prepared, self.start)
         return Prepared(prepared.assets.stored(), prepared.fingerprint)
 

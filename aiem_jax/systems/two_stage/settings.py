@@ -15,7 +15,12 @@ CONTEXTS = ("location", "local", "global", "uni", "bi", "sentence")
 
 
 @dataclass(frozen=True)
-class Concepts:
+class StageKeys:
+    some_stages: ClassVar = True
+
+
+@dataclass(frozen=True)
+class Concepts(StageKeys):
     """The predictor of frequent nouns and verbs, which gives the semantic set."""
 
     count: int = within(1106, 1, 100_000)  # the most frequent ones are kept
@@ -26,7 +31,7 @@ class Concepts:
 
 
 @dataclass(frozen=True)
-class Context:
+class Context(StageKeys):
     """The concept-trained LSTM, whose states are the segment-level context."""
 
     width: int = within(1024, 8)  # of its hidden state
@@ -35,7 +40,7 @@ class Context:
 
 
 @dataclass(frozen=True)
-class Ranking:
+class Ranking(StageKeys):
     """The model that scores sliding windows."""
 
     width: int = within(512, 8)  # of its hidden state
@@ -47,7 +52,7 @@ class Ranking:
 
 
 @dataclass(frozen=True)
-class Pointer:
+class Pointer(StageKeys):
     """The network that picks one candidate after another (ESGN)."""
 
     width: int = within(512, 8)  # of its hidden state
@@ -57,7 +62,7 @@ class Pointer:
 
 
 @dataclass(frozen=True)
-class Captioner:
+class Captioner(StageKeys):
     """What all captioners share. Cross-entropy training takes `train.steps` steps."""
 
     width: int = within(1024, 8)  # the LSTM of an intra-event model
@@ -68,7 +73,7 @@ class Captioner:
 
 
 @dataclass(frozen=True)
-class Reinforce:
+class Reinforce(StageKeys):
     """Self-critical training on true events, and then with predicted proposals too."""
 
     meteor: float = within(10.0, 0)  # the rewards' weights; METEOR is from 0 to 1, CIDEr to 10
@@ -108,10 +113,11 @@ class TwoStage:
     invalidates: ClassVar = RESULT
 
     # The ensemble, with commas between. Each is FEATURE_SETS and CONTEXTS, joined by +.
-    captioners: str = (
+    captioners: str = key(
         "basic+segment+location+local,"
         "basic+object+semantic+segment+location+local,"
-        "basic+semantic+segment+location+local+global"
+        "basic+semantic+segment+location+local+global",
+        some_stages=True,
     )
     object_streams: str = ""  # names, with commas between; the other streams are the basic set
     split: str = one_of("official", "enlarged")  # enlarged trains on 80% of --val too

@@ -20,6 +20,7 @@ from aiem_jax.systems.two_stage.offline import OfflineModel
 from aiem_jax.systems.two_stage.pipeline import Pipeline
 from aiem_jax.systems.two_stage.settings import TwoStageSettings
 from aiem_jax.systems.two_stage.training import corpus, measures, stages
+from aiem_jax.systems.two_stage.training.jobs import StageJob
 from aiem_jax.systems.two_stage.training.trainer import Trainer
 from aiem_jax.text.tokens import SIZE_MULTIPLE
 from aiem_jax.train import logs, mesh, workdir
@@ -56,17 +57,23 @@ class TwoStageSystem(System):
         most = max(many, self.settings.two_stage.pointer.most_events)
         return {"two_stage.pointer.most_events": most, "two_stage.rerank.keep": max(1, many)}
 
+    def rehearse(self, blank: Gathered) -> None:
+        assert isinstance(self.dataset, Dataset)
+        settings = self.settings
+        settings = settings if self.resumes else settings.fit(self.fit_after_encoding(blank))
+        rehearsed = corpus.prepare(settings, self.dataset, blank, rehearsal=True)
+        for stage in self._stages(rehearsed, self.networks()):
+            self.compile_step(StageJob(stage, rehearsed, {}, self.scorer))
+
     def prepare(self, data: Gathered) -> Prepared:
         assert isinstance(self.dataset, Dataset)
         self.corpus = corpus.prepare(self.settings, self.dataset, data)
         return Prepared(self.corpus.assets.stored(), data.fingerprint, self.corpus.references)
 
     def train(self) -> None:
-        path, captioners = self.folder / logs.VALIDATION, self.settings.two_stage.ensemble
+        path = self.folder / logs.VALIDATION
         hosts.on_first(lambda: path.unlink(missing_ok=True))  # a key may have changed since
-        pipeline = self.trained(
-            ["concepts", "context", "ranking", "pointer", *map(captioner_name, captioners)]
-        )
+        pipeline = self.trained(self.networks())
         if self.corpus.references:
             validation = measures.whole_system(pipeline, self.corpus, self.scorer)
 
@@ -77,21 +84,32 @@ class TwoStageSystem(System):
             hosts.on_first(note)
 
     def measure(self) -> Mapping[str, float]:
-        own = self.settings.two_stage
+        pipeline, first = self.trained(self.networks()), self.settings.two_stage.ensemble[0]
         if self.part == "proposals":
-            networks = ["ranking"] if own.proposals.method == "ranking" else ["ranking", "pointer"]
-            return measures.proposals(self.trained(networks), self.corpus)
-        pipeline = self.trained([captioner_name(own.ensemble[0])])
-        return measures.true_proposals(pipeline, self.corpus, self.scorer, own.ensemble[0]) or {}
+            return measures.proposals(pipeline, self.corpus)
+        return measures.true_proposals(pipeline, self.corpus, self.scorer, first) or {}
+
+    def networks(self) -> list[str]:
+        """Those that the whole system needs, or else `self.part`."""
+        own = self.settings.two_stage
+        captioners = [captioner_name(switches) for switches in own.ensemble]
+        if self.part == "proposals":
+            return ["ranking"] if own.proposals.method == "ranking" else ["ranking", "pointer"]
+        if self.part == "captions":
+            return captioners[:1]
+        return ["concepts", "context", "ranking", "pointer", *captioners]
 
     def trained(self, networks: Iterable[str]) -> Pipeline:
         """Trains the stages that these networks need."""
-        assets, shape = self.corpus.assets, self.mesh_shape()
-        planned = stages.plan(assets, self.corpus.data.fingerprint, self.folder)
-        needed = stages.leading_to(planned, networks)
-        log.info("Training on %s, %s", jax.devices()[0].device_kind, mesh.describe(shape))
+        kind, shape = jax.devices()[0].device_kind, mesh.describe(self.mesh_shape())
+        log.info("Training on %s, %s", kind, shape)
+        needed = self._stages(self.corpus, networks)
         trainer = Trainer(needed, self.corpus, self.scorer, self.make_mesh(), self.folder)
-        return Pipeline(assets, trainer.run())
+        return Pipeline(self.corpus.assets, trainer.run())
+
+    def _stages(self, prepared: corpus.Corpus, networks: Iterable[str]) -> list[stages.Stage]:
+        planned = stages.plan(prepared.assets, prepared.data.fingerprint, self.folder)
+        return stages.leading_to(planned, networks)
 
     def divided_sizes(self) -> tuple[Sequence[int], Sequence[int]]:
         own, sizes = self.settings.two_stage, self.settings.two_stage.captioner

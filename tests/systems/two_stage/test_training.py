@@ -89,13 +89,19 @@ def test_the_enlarged_split_trains_on_four_fifths_of_validation(data):
         ({"two_stage.ranking.nms": 0.5}, ["ranking", "pointer", "augmented"]),
         ({"two_stage.context.width": 8}, ["context", *CAPTIONER]),
         ({"two_stage.captioners": "basic"}, CAPTIONER),
+        ({"train.validate_every": 5, "decoder.max_tokens": 9}, CAPTIONER),
+        ({"vision.name": "moved", "mesh.fsdp": 2}, []),
         ({"seed": 1}, ["concepts", "context", "ranking", "pointer", *CAPTIONER]),
+        (
+            {"data.feature_rows": "second"},
+            ["concepts", "context", "ranking", "pointer", *CAPTIONER],
+        ),
     ],
 )
 def test_a_key_renames_just_the_stages_that_it_reaches(prepared, values, retrained):
     def plan(values):
         assets = dataclasses.replace(prepared.assets, settings=tiny_settings(values))
-        return stages.plan(assets, {}, epath.Path("run"))
+        return stages.plan(assets, {"vision.name": "its content"}, epath.Path("run"))
 
     usual = {stage.folder for stage in plan({})}
     assert [stage.kind for stage in plan(values) if stage.folder not in usual] == retrained

@@ -16,8 +16,9 @@ from aiem_jax.errors import AiemError
 from aiem_jax.events import Event, spans_of
 from aiem_jax.media.features import read_streams
 from aiem_jax.platform import files
-from aiem_jax.systems.two_stage.assets import Assets, Facts
+from aiem_jax.systems.two_stage.assets import MAKERS, Assets, Facts
 from aiem_jax.systems.two_stage.concepts import frequent_concepts
+from aiem_jax.systems.two_stage.ranking import Candidates
 from aiem_jax.systems.two_stage.rerank import Priors
 from aiem_jax.systems.two_stage.segments import Segments
 from aiem_jax.systems.two_stage.settings import TwoStageSettings
@@ -71,20 +72,38 @@ class Corpus:
         """Where a stage's output for a video is."""
         return folder / "outputs" / f"{self.data.entries[name].content}.npy"
 
-    def reader(self, learned: Mapping[str, epath.Path]) -> Callable[[str], Segments]:
-        """Gives a training video with the learned sets that these stages have stored."""
+    def output(self, network: str, folder: epath.Path, name: str) -> np.ndarray:
+        """What that network's stage has stored of a video."""
+        return files.load_array(self.stored(folder, name))
+
+    def reader(self, folders: Mapping[str, epath.Path]) -> Callable[[str], Segments]:
+        """Gives a training video with the learned sets that these networks' stages have stored."""
+        learned = {key: by for key, by in MAKERS.items() if by in folders}
 
         def read(name: str) -> Segments:
-            sets = {
-                key: files.load_array(self.stored(learned[key], name)).copy() for key in learned
-            }
+            sets = {key: self.output(by, folders[by], name).copy() for key, by in learned.items()}
             return self.segments(name).adding(sets)
 
         width = sum(rows.shape[1] for rows in read(self.videos[0].id).sets.values())
         return functools.lru_cache(CACHE_BYTES // (6 * width * self.longest))(read)
 
 
-def prepare(settings: TwoStageSettings, dataset: Dataset, data: Gathered) -> Corpus:
+class BlankCorpus(Corpus):
+    """Its stages' outputs are zeros, so that a later stage's step can be compiled before them."""
+
+    def output(self, network: str, folder: epath.Path, name: str) -> np.ndarray:
+        own, video = self.assets.settings.two_stage, self.segments(name)
+        if network == "ranking":
+            whole = video.edges[None, [0, -1]]
+            return Candidates(whole, np.ones(1), np.zeros((1, own.ranking.width))).pack()
+        width = len(self.assets.facts.concepts) if network == "concepts" else own.context.width
+        return np.zeros((video.count, width), np.float16)
+
+
+def prepare(
+    settings: TwoStageSettings, dataset: Dataset, data: Gathered, rehearsal: bool = False
+) -> Corpus:
+    log.disabled = rehearsal  # it is all said when the data is prepared in earnest
     enlarged = settings.two_stage.split == "enlarged"
     widths, is_object = _streams(settings, dataset, data)
     items, references = data.sources, data.references
@@ -107,7 +126,8 @@ def prepare(settings: TwoStageSettings, dataset: Dataset, data: Gathered) -> Cor
     )
     facts = Facts(widths, is_object, concepts, Priors.fit(shares))
     vocabulary = Vocabulary.learn(sentences, settings.decoder.vocabulary_size, 0)
-    return Corpus(Assets(settings, data.reads, facts, vocabulary), data, sources, references)
+    assets = Assets(settings, data.reads, facts, vocabulary)
+    return (BlankCorpus if rehearsal else Corpus)(assets, data, sources, references)
 
 
 def names_in(references: References) -> list[str]:

@@ -9,8 +9,7 @@ from etils import epath
 
 from aiem_jax.data.order import Order, random_at
 from aiem_jax.events import tiou
-from aiem_jax.platform import files
-from aiem_jax.systems.two_stage.assets import MAKERS, Switches
+from aiem_jax.systems.two_stage.assets import Switches
 from aiem_jax.systems.two_stage.concepts import concepts_in
 from aiem_jax.systems.two_stage.pointer import Choices
 from aiem_jax.systems.two_stage.ranking import Candidates, sliding_windows
@@ -30,7 +29,7 @@ class Examples:
     def __init__(self, corpus: Corpus, outputs: Mapping[str, epath.Path]) -> None:
         self.corpus, self.outputs, self.settings = corpus, outputs, corpus.assets.settings
         self.own = self.settings.two_stage
-        self.read = corpus.reader({s: outputs[by] for s, by in MAKERS.items() if by in outputs})
+        self.read = corpus.reader(outputs)
         self.most_events = max(len(video.spans) for video in corpus.videos)
         self.columns = {concept: n for n, concept in enumerate(corpus.assets.facts.concepts)}
         self.columns_of = functools.cache(self._columns_of)
@@ -69,8 +68,7 @@ class Examples:
         return np.array(tokens[: self.settings.decoder.max_tokens], np.int32)
 
     def _candidates(self, video: Annotated) -> Candidates:
-        path = self.corpus.stored(self.outputs["ranking"], video.id)
-        return Candidates.unpack(files.load_array(path))
+        return Candidates.unpack(self.corpus.output("ranking", self.outputs["ranking"], video.id))
 
     def concepts(self, video: Annotated, event: int, _: np.random.Generator) -> Example:
         segments = self.read(video.id)

@@ -10,21 +10,14 @@ from typing import Any
 
 from etils import epath
 
-from aiem_jax.platform import files
+from aiem_jax.platform import files, migrations
+from aiem_jax.settings import RESULT
 from aiem_jax.systems.two_stage.assets import MAKERS, Assets, Switches, captioner_name
 from aiem_jax.systems.two_stage.settings import TwoStageSettings
 from aiem_jax.train import logs, workdir
 from aiem_jax.train.checkpoints import Checkpoints
 
 FORMAT, VERSION, DONE = "finished stage", 1, "stage.json"
-# These, in this order, are part of every stored stage's name, so a change would orphan them all.
-SHAPES_EVERY_STAGE = (
-    *("seed", "vision.frame_size", "data.repeats", "data.features_per_second"),
-    *("time.segment_seconds", "time.frames_per_segment", "time.segments"),
-    *("train.steps", "train.learning_rate", "train.batch_size", "train.warmup_steps"),
-    *("train.schedule", "train.weight_decay", "train.clip_norm"),
-    *("two_stage.split", "two_stage.object_streams", "two_stage.dropout"),
-)
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,10 +76,12 @@ def plan(assets: Assets, fingerprint: Mapping[str, str], run: epath.Path) -> lis
         paced = settings.override(
             {"train.steps": steps, "train.learning_rate": rate, "train.warmup_steps": warmup}
         )
-        flat, parents = paced.flat(), [stage.folder.name for stage in after]
-        common = [flat[key] for key in SHAPES_EVERY_STAGE]
-        name = f"{kind}-{files.digest(fingerprint, common, shape, parents, switches)[:12]}"
-        stage = Stage(kind, paced, root / name, after, switches)
+        parents = [stage.folder.name for stage in after]
+        folder, former = (
+            root / f"{kind}-{files.digest(fingerprint, common, shape, parents, switches)[:12]}"
+            for common in (_common(paced, fingerprint), migrations.stage_values(paced.flat()))
+        )
+        stage = Stage(kind, paced, former if former.exists() else folder, after, switches)
         stages[stage.label] = stage
         return stage
 
@@ -110,6 +105,16 @@ def plan(assets: Assets, fingerprint: Mapping[str, str], run: epath.Path) -> lis
             shares, after = (keys.augmented_share, keys.rate_share), [*learned, last]
             add("augmented", shares, [reward, keys.tiou], [*after, stages["ranking"]], switches)
     return list(stages.values())
+
+
+def _common(settings: TwoStageSettings, fingerprint: Mapping[str, str]) -> dict[str, Any]:
+    """The keys that shape every stage. Defaults are left out, so that a new key renames nothing."""
+    return {
+        name: key.value
+        for name, key in settings.described().items()
+        if key.invalidates >= RESULT and key.value != key.default
+        if not (key.some_stages or name in fingerprint)
+    }
 
 
 def leading_to(stages: Sequence[Stage], networks: Iterable[str]) -> list[Stage]:
