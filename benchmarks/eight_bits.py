@@ -1,6 +1,6 @@
 """What storing patch tokens in 8 bits would lose, on a real ViT and real videos.
 
-    python benchmarks/eight_bits.py VIDEO... [--config base]
+    python benchmarks/eight_bits.py VIDEO... [--config aiem_base]
 
 The model standardises each token first, so the error is measured after that, and int8 needs no
 stored scale. bfloat16, which accelerators compute in, is given for comparison.
@@ -25,7 +25,7 @@ IMAGES_A_VIDEO = 4
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("videos", nargs="+")
-    parser.add_argument("--config", default="base")
+    parser.add_argument("--config", default="aiem_base")
     args = parser.parse_args()
     settings = load_settings(args.config)
     images = {

@@ -120,11 +120,12 @@ def _keep(run: Run, inputs: str, scores: Scores) -> None:
 
 def _score(system: System, run: Run, measure: str) -> Scores:
     """At the last step. The best one was chosen on these videos, so its score would flatter."""
-    last = hosts.from_first(lambda: logs.read_rows(run.folder / logs.VALIDATION)[-1])
+    folder = system.last_stage
+    last = hosts.from_first(lambda: logs.read_rows(folder / logs.VALIDATION)[-1])
     retrieval = run.settings.retrieval
     mode = measure or (WITH if retrieval.k and retrieval.chance else WITHOUT)
     scores = {mode: dict(logs.Validation.of(last).scores)}
     if run.modes - scores.keys():
-        params = Checkpoints(run.folder / workdir.CHECKPOINTS).read_params(last["step"])
+        params = Checkpoints(folder / workdir.CHECKPOINTS).read_params(last["step"])
         scores[WITHOUT] = dict(system.score_without_retrieval(params))
     return scores

@@ -20,6 +20,7 @@ if TYPE_CHECKING:  # reading a config imports no JAX
 PACKAGES = {
     "aiem": "aiem_jax.systems.aiem",
     "spans": "aiem_jax.systems.spans",
+    "spans_vlm": "aiem_jax.systems.spans_vlm",
     "two_stage": "aiem_jax.systems.two_stage",
 }
 DEFAULT = next(iter(PACKAGES))

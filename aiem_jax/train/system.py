@@ -93,10 +93,14 @@ class System(abc.ABC):
         self.mesh_shape()
         named_writers(self.settings)
         extensions.require_registered(self.settings, trains)
-        reached = max(Checkpoints(self.folder / workdir.CHECKPOINTS).steps(), default=0)
-        if self.resumes and reached > (steps := self.settings.train.steps):
+        self.require_not_past(self.folder, "train.steps")
+
+    def require_not_past(self, folder: epath.Path, key: str) -> None:
+        """Of a loop's folder, and the key that holds its number of steps."""
+        reached = max(Checkpoints(folder / workdir.CHECKPOINTS).steps(), default=0)
+        if self.resumes and reached > (steps := self.settings.flat()[key]):
             raise AiemError(
-                f"{self.folder} has reached step {reached}, and train.steps is {steps}: raise it, "
+                f"{folder} has reached step {reached}, and {key} is {steps}: raise it, "
                 "or export an earlier checkpoint with `aiem export --step`"
             )
 
@@ -157,9 +161,14 @@ class System(abc.ABC):
         votes = StopRequest(devices).votes()
         train_step.step.lower(train_step.abstract, *inputs, votes, job.settings.seed).compile()
 
-    def run_job(self, job: Job) -> Loop:
-        """All of `train`, for a system that has one loop."""
-        loop = Loop(job, self.make_mesh(), self.folder)
+    @property
+    def last_stage(self) -> epath.Path:
+        """The folder whose validations are those of the whole system."""
+        return self.folder
+
+    def run_job(self, job: Job, folder: epath.Path | None = None) -> Loop:
+        """All of `train`, for a system that has one loop. A further loop needs its own `folder`."""
+        loop = Loop(job, self.make_mesh(), folder or self.folder)
         count = sum(array.size for array in jax.tree.leaves(loop.train_step.abstract.params))
         kind, shape = jax.devices()[0].device_kind, mesh.describe(self.mesh_shape())
         log.info("Training %.1fM parameters on %s, %s", count / 1e6, kind, shape)

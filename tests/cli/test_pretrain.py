@@ -90,13 +90,13 @@ def test_small_learns_from_a_pool_and_then_captions_a_real_video(tmp_path, tower
 
 
 @pytest.mark.slow
-def test_base_retrieves_with_no_fitted_map_and_starts_from_the_text_tower(tmp_path, towers):
+def test_aiem_base_retrieves_with_no_fitted_map_and_starts_from_the_text_tower(tmp_path, towers):
     values = dict.fromkeys(["vision.name", "retrieval.embedder", "decoder.name"], towers["siglip"])
     values |= {"vision.frame_size": 8, "time.segments": 4, "decoder.layers": 1}
     values |= {"model.width": 32, "model.reducer_layers": 1, "model.segment_layers": 1}
     values |= {"train.steps": 1, "train.batch_size": 8, "train.learning_rate": 0}
     data = write_dataset(tmp_path / "data")
-    assert main(train_command(data, tmp_path / "run", values, "base", val=False)) == 0
+    assert main(train_command(data, tmp_path / "run", values, "aiem_base", val=False)) == 0
     stored, params, _ = load_export(tmp_path / "run/model")
     assets = Assets.of(stored)
     assert assets.table is not None and assets.maps is None

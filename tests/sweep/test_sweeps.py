@@ -73,7 +73,7 @@ def test_every_point_of_every_sweep_builds(plan):
         assert ("fuse" in params) == (settings.retrieval.fusion_k > 0)
 
 
-@pytest.mark.parametrize("preset", [None, "small", "base"])
+@pytest.mark.parametrize("preset", [None, "small", "base", "aiem_base"])
 def test_rows_differ_and_apply_to_other_presets(plan, towers, preset):
     overrides = {"vision.name": towers["siglip"]} if preset else {}
     for name in AIEM_SWEEPS:

@@ -1,6 +1,7 @@
 """Training a span model, as a job for the loop."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Iterator
 
 import jax
@@ -8,6 +9,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from aiem_jax.data.order import Positions
+from aiem_jax.data.prepare import Gathered
 from aiem_jax.decode.calibration import calibrate
 from aiem_jax.metrics.scorer import Scorer
 from aiem_jax.nn.layers import Params
@@ -29,6 +31,10 @@ OPERATING_POINTS = {
     "decode.nms": (0.15, 0.4, 0.65),
 }
 CALIBRATION_FRAMES = 20_000
+
+
+def from_store(data: Gathered, name: str) -> Encoded:
+    return Encoded(data.tokens.visual_tokens(data.entries[name]), data.entries[name].duration)
 
 
 class SpansJob:
@@ -64,12 +70,7 @@ class SpansJob:
     ) -> Validation | None:
         data = self.prepared.data
         names = sorted({name for videos in data.references for name in videos})
-
-        def stored(name: str) -> Encoded:
-            return Encoded(
-                data.tokens.visual_tokens(data.entries[name]), data.entries[name].duration
-            )
-
+        stored = functools.partial(from_store, data)
         frames = (
             sum(data.entries[name].duration for name in names) / self.settings.time.frame_seconds
         )

@@ -70,8 +70,7 @@ def prepare(
 
     vocabulary = vocabulary_for(settings, sentences, 0, tokenizer)
     words = [[*vocabulary.encode(sentence), vocabulary.ids.eos] for sentence in sentences]
-    length = math.ceil(np.quantile([len(own) for own in words], WHOLE_SENTENCES))
-    length = min(length + -length % 8, settings.decoder.max_tokens)
+    length = sentence_length(words, settings)
     tokens = np.array([own[:length] + [-1] * (length - len(own)) for own in words], np.int32)
     decoder = decoder_spec(settings, vocabulary.ids, settings.decoder.max_tokens)
 
@@ -87,6 +86,12 @@ def prepare(
     assets = Assets(settings, data.reads, vocabulary, decoder, length, projection, retrieval)
     prompts = Prompt(np.concatenate(summaries), meanings)
     return Prepared(assets, data, folds, prompts, tokens, draws)
+
+
+def sentence_length(sentences: Sequence[Sequence[int]], settings: SpansSettings) -> int:
+    """The tokens that a decoder learns of each sentence, and the most that it writes."""
+    length = math.ceil(np.quantile([len(own) for own in sentences], WHOLE_SENTENCES))
+    return min(length + -length % 8, settings.decoder.max_tokens)
 
 
 def _sampled_rows(items: Sequence[Item], data: Gathered) -> np.ndarray:

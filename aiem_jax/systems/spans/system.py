@@ -25,7 +25,7 @@ from aiem_jax.systems.spans.warm_start import WarmStart
 from aiem_jax.systems.text_decoder import fetch_text_models
 from aiem_jax.train import workdir
 from aiem_jax.train.model_folder import Export
-from aiem_jax.train.system import Prepared, System, Values
+from aiem_jax.train.system import Model, Prepared, System, Values
 
 
 class SpansSystem(System):
@@ -51,10 +51,13 @@ class SpansSystem(System):
         return values
 
     def rehearse(self, blank: Gathered) -> None:
-        self.prepare(blank, rehearsal=True)
+        self.prepare_spans(blank, rehearsal=True)
         self.compile_step(self.job)
 
-    def prepare(self, data: Gathered, rehearsal: bool = False) -> Prepared:
+    def prepare(self, data: Gathered) -> Prepared:
+        return self.prepare_spans(data, rehearsal=False)
+
+    def prepare_spans(self, data: Gathered, rehearsal: bool) -> Prepared:
         tokenizer, earlier = None, None
         if self.resumes:
             earlier = Assets.of(registry.load_assets(self.folder / workdir.ASSETS))
@@ -86,7 +89,11 @@ class SpansSystem(System):
         return networks.divided_sizes(self.settings)
 
     @classmethod
-    def load(cls, export: Export, phrases: files.PathLike | None, retrieve: bool) -> SpanModel:
+    def load(cls, export: Export, phrases: files.PathLike | None, retrieve: bool) -> Model:
+        return cls.load_spans(export, phrases, retrieve)
+
+    @staticmethod
+    def load_spans(export: Export, phrases: files.PathLike | None, retrieve: bool) -> SpanModel:
         assets = Assets.of(export.assets)
         retrieves = retrieve and assets.settings.retrieval.chance > 0
         if phrases is not None:

@@ -10,6 +10,7 @@ from aiem_jax.nn.layers import Params
 from aiem_jax.settings import Settings
 from aiem_jax.systems import registry, warm_start
 from aiem_jax.systems.spans.assets import Assets
+from aiem_jax.systems.spans.settings import SpansSettings
 from aiem_jax.systems.warm_start import LOADED, TEXT, Rows
 from aiem_jax.text.tokens import TokenIds
 from aiem_jax.train.mesh import place
@@ -20,7 +21,7 @@ class WarmStart:
         self.folder, self.run = warm_start.exported(settings.start.model), run
         stored = registry.load_assets(self.folder)
         self.tokenizer, self.earlier = stored.tokenizer, None
-        if stored.settings.system == settings.system:
+        if isinstance(stored.settings, SpansSettings):
             own = Assets.of(stored)
             self.ids, decoder = own.vocabulary.ids, own.decoder
             self.earlier = own if settings.start.parts == "all" else None

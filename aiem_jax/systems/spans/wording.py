@@ -1,7 +1,7 @@
 """Words the chosen spans: the decoder and retrieval offer sentences, and a consensus picks one."""
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
@@ -42,7 +42,7 @@ class Offer(NamedTuple):
     exact: np.ndarray
 
 
-def in_rows(items: Sequence[T], live: bool) -> Iterator[tuple[LocalDevices, list[T], np.ndarray]]:
+def in_rows(items: Iterable[T], live: bool) -> Iterator[tuple[LocalDevices, list[T], np.ndarray]]:
     """Batches of one size, each with its devices and with which rows are more than padding."""
     devices = LocalDevices(1 if live else None)
     size = len(devices) * (1 if live else 8 if jax.default_backend() == "cpu" else 64)
