@@ -37,7 +37,7 @@ def run(args: argparse.Namespace) -> int:
     from aiem_jax.plan.topology import parse_topology
 
     settings = load_settings(args.config, args.overrides).for_stage()
-    if settings.system not in ("aiem", "spans"):
+    if settings.system not in ("aiem", "spans", "spans_vlm"):
         raise AiemError(f"aiem plan has no figures for system={settings.system}")
     topology = parse_topology(args.topology)
     for name, most in LIMITS.items():
@@ -49,11 +49,12 @@ def run(args: argparse.Namespace) -> int:
     from aiem_jax.plan import store
     from aiem_jax.plan.estimate import Plan
     from aiem_jax.plan.spans import SpansPlan
+    from aiem_jax.plan.spans_vlm import SpansVlmPlan
     from aiem_jax.platform.devices import peak_flops
 
-    plan = (SpansPlan if settings.system == "spans" else Plan)(
-        settings, topology, args.target_tokens or 0
-    )
+    kind = {"aiem": Plan, "spans": SpansPlan, "spans_vlm": SpansVlmPlan}[settings.system]
+    plan = kind(settings, topology, args.target_tokens or 0)
+    more_bytes, more_flops = plan.further_store(args.video_count * args.video_seconds)
     images = store.stored_images(settings, args.video_count, args.video_seconds)
     memory, peak = plan.memory(), peak_flops(topology.device.kind)
     fits = memory.total <= topology.usable
@@ -66,8 +67,8 @@ def run(args: argparse.Namespace) -> int:
         "frozen_parameters": plan.frozen_parameters,
         "step_flops": plan.step_flops,
         "step_seconds_at_peak": peak and plan.step_flops / (peak * topology.devices),
-        "store_bytes": store.store_bytes(settings, images),
-        "encoding_flops": store.encoding_flops(settings, images),
+        "store_bytes": store.store_bytes(settings, images) + more_bytes,
+        "encoding_flops": store.encoding_flops(settings, images) + more_flops,
         "memory_bytes": {**memory._asdict(), "total": memory.total},
         "usable_bytes": int(topology.usable),
         "fits": fits,
@@ -99,7 +100,7 @@ def _as_text(report: dict[str, Any], data: str) -> str:
     return "\n".join(
         [
             f"{report['devices']} x {report['device']}, {mesh}, batch of {report['batch_size']}",
-            *table("Parameters", {**counts, "frozen ViT": report["frozen_parameters"]}, ""),
+            *table("Parameters", {**counts, "frozen": report["frozen_parameters"]}, ""),
             *table("Estimated memory on each device", report["memory_bytes"], "B"),
             "",
             f"A step: {amount(report['step_flops'], 'FLOPs')}"

@@ -116,6 +116,10 @@ class Plan:
         tokens = self.settings.train.batch_size * self.sizes.packed_length
         return flops.step_flops(self.settings, self.sizes, tokens, self.objective.vit_spec)
 
+    def further_store(self, seconds: float) -> tuple[int, float]:
+        """The bytes and FLOPs of what is stored beside the ViT's tokens, for so much video."""
+        return 0, 0
+
     def batch(self, rows: int) -> Batch:
         return self.objective.model.batch_shapes(rows, not self.settings.data.store_tokens)
 

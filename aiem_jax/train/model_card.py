@@ -21,14 +21,20 @@ It was exported by aiem-jax {version}, and `model.json` has all of its settings.
 
 
 def model_card(
-    settings: Settings, reads: InputSpec, phrases: int, scores: Mapping[str, float] | None
+    settings: Settings,
+    reads: InputSpec,
+    phrases: int,
+    scores: Mapping[str, float] | None,
+    more: Mapping[str, str],
 ) -> str:
+    """`more` are the system's own lines, by their labels."""
     widths = ", ".join(map(str, reads.stream_widths))
     facts = {
         "System": f"`{settings.system}`",
         "Preset": f"`{settings.preset}`" if settings.preset else "",
         "Reads": f"feature streams of width {widths}" if reads.features else "video files",
         "Phrases": f"{phrases:,}" if phrases else "",
+        **more,
     }
     call = "caption_features(paths, duration)" if reads.features else 'caption("video.mp4")'
     parts = [

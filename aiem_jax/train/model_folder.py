@@ -188,7 +188,9 @@ def save(folder: epath.Path, export: Export, scores: Mapping[str, float] | None 
             spec, weights["vit"] = export.vit
             files.write_text(scratch / VIT, json.dumps(dataclasses.asdict(spec), indent=1) + "\n")
         phrases = 0 if assets.table is None else len(assets.table.phrases)
-        files.write_text(scratch / CARD, model_card(assets.settings, assets.reads, phrases, scores))
+        more = assets.facts.get("card", {})
+        text = model_card(assets.settings, assets.reads, phrases, scores, more)
+        files.write_text(scratch / CARD, text)
         card = files.file_digest(scratch / CARD)
         assets.save(scratch, weights_checksum=int(checksum(weights)), card_digest=card)
         try:

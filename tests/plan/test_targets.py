@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from etils import epath
 
+from aiem_jax.backbones import pretrained
 from aiem_jax.config import load_settings, preset_names
 from aiem_jax.data.order import Positions
 from aiem_jax.data.prepare import Dataset, Images, gather
@@ -18,6 +19,7 @@ from aiem_jax.decode.grammar import Rules
 from aiem_jax.nn.local_devices import LocalDevices, _mapped
 from aiem_jax.plan.estimate import Plan, assumed_sizes
 from aiem_jax.plan.spans import SpansPlan
+from aiem_jax.plan.spans_vlm import SpansVlmPlan
 from aiem_jax.plan.targets import tracing_for
 from aiem_jax.plan.topology import parse_topology
 from aiem_jax.settings import Settings
@@ -29,6 +31,7 @@ from aiem_jax.systems.aiem.objective import Captioning
 from aiem_jax.systems.aiem.settings import AiemSettings
 from aiem_jax.systems.registry import system_class
 from aiem_jax.systems.spans.settings import SpansSettings
+from aiem_jax.systems.spans_vlm.wording import Search
 from aiem_jax.systems.two_stage.settings import TwoStageSettings
 from aiem_jax.systems.two_stage.training import corpus, stages
 from aiem_jax.systems.two_stage.training.jobs import StageJob
@@ -160,6 +163,26 @@ def test_every_preset_and_every_sweep_point_traces(topology, tmp_path):
 def test_each_span_models_step_lowers_for_each_target(preset, topology):
     plan = SpansPlan(load_settings(preset), parse_topology(topology), here=True)
     assert "bf16" in lowered(plan)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("topology", ["8xA100", "v5e-8"])
+def test_the_writers_step_and_search_lower_for_each_target(topology, monkeypatch):
+    settings = load_settings("base", {"mesh.fsdp": 2})
+    spec = pretrained.writer_spec(settings.writer.name)
+    spec = dataclasses.replace(spec, decoder=dataclasses.replace(spec.decoder, layers=2))
+    monkeypatch.setattr(pretrained, "writer_spec", lambda _: spec)
+    plan, devices = SpansVlmPlan(settings, parse_topology(topology), here=True), LocalDevices()
+    platform, objective = plan.topology.device.platform, plan.objective
+    assert ("cudnn$fmha" if platform == "cuda" else "bf16") in lowered(plan)
+    assert plan.memory().total < plan.topology.usable
+
+    params, frozen = plan._unsharded()
+    search = Search(objective.decoder, objective.prompt, 0, 4, 24, 1.0)
+    rows = (plan.batch(len(devices)).image_tokens,)
+    with tracing_for(plan.topology.device):
+        traced = _mapped.trace(search, devices.mesh, {"params": frozen, **params}, rows)
+    assert "stablehlo.while" in traced.lower(lowering_platforms=(platform,)).as_text()
 
 
 @pytest.mark.slow

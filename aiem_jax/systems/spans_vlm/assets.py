@@ -32,9 +32,13 @@ class WriterAssets:
     identity: str  # of the pretrained weights
     sentence_length: int  # in tokens, with the one that ends it
 
-    def added_to(self, stored: StoredAssets) -> StoredAssets:
+    def added_to(self, stored: StoredAssets, name: str) -> StoredAssets:
         own = {"spec": dataclasses.asdict(self.spec), "identity": self.identity}
         facts = {**stored.facts, "writer": own | {"sentence_length": self.sentence_length}}
+        facts["card"] = {
+            "Writer": f"`{name}`. The weights hold a whole copy of it, to which its own licence "
+            "applies, beside the fine-tuned adapters and the model that finds the events."
+        }
         arrays = {**stored.arrays, TOKENIZER: np.frombuffer(self.chat.json.encode(), np.uint8)}
         return dataclasses.replace(stored, facts=facts, arrays=arrays)
 

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from aiem_jax.nn.adapters import new_adapters
 from aiem_jax.nn.layers import Params, log_probs_of
@@ -39,7 +38,7 @@ class AdapterObjective:
 
     def loss(self, params: Params, frozen: Params, batch: Batch, key: jax.Array) -> Loss:
         rows, length = batch.tokens.shape
-        ids = jnp.c_[np.tile(np.int32(self.prompt), (rows, 1)), batch.tokens[:, :-1]]
+        ids = jnp.c_[jnp.tile(jnp.array(self.prompt), (rows, 1)), batch.tokens[:, :-1]]
         variables = {"params": frozen, **params}
         logits: Any = self.decoder.apply(
             variables, ids, batch.image_tokens, length, method="teacher_forced"

@@ -40,7 +40,7 @@ class SpansVlmSystem(SpansSystem):
 
     @property
     def has_pixels(self) -> bool:
-        return isinstance(self.dataset, Dataset) and self.dataset.inputs.videos is not None
+        return not isinstance(self.dataset, Dataset) or self.dataset.inputs.videos is not None
 
     @property
     def last_stage(self) -> epath.Path:
@@ -81,7 +81,8 @@ class SpansVlmSystem(SpansSystem):
         self.adapter_job = job = AdapterJob(self.settings, data, self.scorer)
         job.store_training_frames()
         fingerprint = {**prepared.fingerprint, "writer.name": job.assets.identity}
-        return Prepared(job.assets.added_to(prepared.assets), fingerprint, prepared.references)
+        assets = job.assets.added_to(prepared.assets, self.settings.writer.name)
+        return Prepared(assets, fingerprint, prepared.references)
 
     def train(self) -> None:
         super().train()

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from aiem_jax.decode.beam_search import IMPOSSIBLE, Beams
@@ -29,7 +30,7 @@ class Search:
     length_penalty: float
 
     def __call__(self, variables: Params, image_tokens: jax.Array) -> Any:
-        ids = np.tile(np.int32(self.prompt), (len(image_tokens), 1))
+        ids = jnp.tile(jnp.array(self.prompt), (len(image_tokens), 1))
         options = {
             "beams": self.beams,
             "length": self.length,
