@@ -78,21 +78,18 @@ class SmolVlmBackbone(Backbone):
 
 
 def _block(tensors: Tensors, prefix: str, key_heads: int) -> Params:
-    def dense(*names: str) -> Params:
-        """Several are joined key head by key head, as `Attention` reads them."""
-        kernels = [tensors.dense(f"{prefix}.{name}_proj")["kernel"] for name in names]
-        by_head = [kernel.reshape(len(kernel), key_heads, -1) for kernel in kernels]
-        return {"kernel": np.concatenate(by_head, -1).reshape(len(kernels[0]), -1)}
+    def dense(name: str) -> Params:
+        return {"weight": tensors.matrix(f"{prefix}.{name}_proj.weight")}
 
-    def single(name: str) -> Params:
-        return {"kernel": tensors.dense(f"{prefix}.{name}_proj")["kernel"]}
-
-    qkv = dense("self_attn.q", "self_attn.k", "self_attn.v")
+    parts = [dense(f"self_attn.{name}")["weight"] for name in "qkv"]
+    width = parts[0].shape[1]
+    by_key_head = np.concatenate([part.reshape(key_heads, -1, width) for part in parts], 1)
+    qkv = {"weight": by_key_head.reshape(-1, width)}
     return {
         "norm_1": {"scale": tensors[f"{prefix}.input_layernorm.weight"]},
-        "attention": {"qkv": qkv, "out": single("self_attn.o")},
+        "attention": {"qkv": qkv, "out": dense("self_attn.o")},
         "norm_2": {"scale": tensors[f"{prefix}.post_attention_layernorm.weight"]},
-        "mlp": {name: single(f"mlp.{name}") for name in ("gate", "up", "down")},
+        "mlp": {name: dense(f"mlp.{name}") for name in ("gate", "up", "down")},
     }
 
 

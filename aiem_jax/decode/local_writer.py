@@ -1,7 +1,9 @@
 """A pretrained vision-language model on this machine, ready to call on NumPy arrays."""
 
 import dataclasses
+import functools
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import jax
 import numpy as np
@@ -20,13 +22,18 @@ PROMPT_STEP = 32  # prompts are padded to a multiple of it, so that few lengths 
 SCORED_AT_ONCE = 64  # tokens
 
 _read = jax.jit(sentences.read_prompt, static_argnums=0)
-_search = jax.jit(sentences.search, static_argnums=(0, 3), static_argnames=("beams", "length"))
 _score = jax.jit(sentences.score, static_argnums=(0, 3))
 
 
 @jax.jit(static_argnums=0)
 def _encode(encoder: ImageEncoder, params: Params, images: jax.Array) -> jax.Array:
     return encoder.apply({"params": params}, images)[0]
+
+
+@functools.cache
+def _search() -> Any:
+    options, static = sentences.compiler_options(), ("decoder", "stops", "beams", "length")
+    return jax.jit(sentences.search, static_argnames=static, compiler_options=options)
 
 
 def writing_runtime() -> Runtime:
@@ -95,7 +102,7 @@ class LocalWriter:
     ) -> list[list[Sentence]]:
         """`write` for each row of image tokens [B, F, M, D]."""
         prompt = self._prompt(tokens, question, start)
-        found = _search(
+        found = _search()(
             self.decoder, self.variables, prompt, self.stops, beams=candidates, length=max_tokens
         )
         rows = zip(*jax.device_get(found), strict=True)

@@ -23,6 +23,21 @@ class Prompt(NamedTuple):
     last: jax.Array  # [B]
 
 
+def compiler_options() -> dict[str, Any]:
+    """For the outermost `jax.jit` around a search.
+
+    A CPU then compiles each sum as one plain loop, which reads weights as fast as memory gives
+    them. By default it divides sums or hands them to a library, at a third of that speed.
+    """
+    if jax.default_backend() != "cpu":
+        return {}
+    return {
+        "xla_disable_hlo_passes": "tree_reduction_rewriter",
+        "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
+        "xla_cpu_prefer_vector_width": 512,
+    }
+
+
 def read_prompt(
     decoder: Decoder, variables: Params, ids: jax.Array, image_tokens: jax.Array | None
 ) -> Prompt:
@@ -70,7 +85,9 @@ def search(
 
     def step(cache: Any, tokens: jax.Array, at: jax.Array, ancestry: jax.Array) -> Any:
         inputs = {"past": cache, "write_at": read + at * beams}
-        return _following(decoder, variables, prompt, tokens, at, ancestry, stops, **inputs)
+        # Or a CPU would widen all weights to float32 once, before the loop, and keep that copy.
+        weights, tokens = jax.lax.optimization_barrier((variables, tokens))
+        return _following(decoder, weights, prompt, tokens, at, ancestry, stops, **inputs)
 
     room = [(0, 0), (0, 0), (0, length * beams), (0, 0)]
     return beam_search(

@@ -13,19 +13,20 @@ from aiem_jax.nn.products import matmul
 
 
 def new_adapters(key: jax.Array, params: Params, rank: int) -> Params:
-    """In float32, for each kernel of `params`, which may be shapes. At first they add nothing."""
+    """In float32, for each `Dense` of `params`, which may be shapes. At first they add nothing."""
     adapters = {}
-    for number, (path, kernel) in enumerate(sorted(traverse_util.flatten_dict(params).items())):
-        if path[-1] == "kernel":
-            fan_in, width = kernel.shape
+    for number, (path, matrix) in enumerate(sorted(traverse_util.flatten_dict(params).items())):
+        if path[-1] in ("kernel", "weight"):
+            fan_in, width = matrix.shape if path[-1] == "kernel" else matrix.shape[::-1]
             down = jax.random.normal(jax.random.fold_in(key, number), (fan_in, rank))
             adapters[path[:-1]] = {"down": down * fan_in**-0.5, "up": jnp.zeros((rank, width))}
     return traverse_util.unflatten_dict(adapters)
 
 
 def merged(params: Params, adapters: Params) -> Params:
-    """Parameters that need no adapters. Each kernel keeps its type, and so is rounded again."""
-    if "kernel" in params:
-        kernel = params["kernel"] + matmul(adapters["down"], adapters["up"])
-        return params | {"kernel": kernel.astype(params["kernel"].dtype)}
+    """Parameters that need no adapters. Each matrix keeps its type, and so is rounded again."""
+    for name in {"kernel", "weight"} & params.keys():
+        change = matmul(adapters["down"], adapters["up"])
+        matrix = params[name] + (change if name == "kernel" else change.T)
+        return params | {name: matrix.astype(params[name].dtype)}
     return params | {name: merged(params[name], own) for name, own in adapters.items()}

@@ -73,10 +73,13 @@ class Dense(nn.Module):
     width: int
     axes: tuple[str | None, str | None] = (None, "embed")
     use_bias: bool = True
+    transposed: bool = False  # a "weight" [width, N], in place of a "kernel" [N, width]
 
     @nn.compact
     def weights(self, fan_in: int) -> tuple[jax.Array, jax.Array]:
-        kernel = weight(self, "kernel", (fan_in, self.width), self.axes, (3 * fan_in) ** -0.5)
+        name, order = ("weight", -1) if self.transposed else ("kernel", 1)
+        shape, std = (fan_in, self.width), (3 * fan_in) ** -0.5
+        kernel = weight(self, name, shape[::order], self.axes[::order], std)
         if not self.use_bias:
             return kernel, jnp.zeros(self.width)
         return kernel, weight(self, "bias", (self.width,), std=0)
@@ -85,7 +88,8 @@ class Dense(nn.Module):
         fan_in = x.shape[-1]
         kernel, bias = self.weights(fan_in)
         rows = x.reshape(-1, fan_in)
-        flat = product("ni,io->no", rows, kernel, x.dtype) + bias
+        subscripts = "ni,oi->no" if self.transposed else "ni,io->no"
+        flat = product(subscripts, rows, kernel, x.dtype) + bias
         if self.has_variable("adapters", "down"):
             narrow = product("ni,ir->nr", rows, self.get_variable("adapters", "down"), x.dtype)
             flat += product("nr,ro->no", narrow, self.get_variable("adapters", "up"), x.dtype)
@@ -144,7 +148,7 @@ class Attention(nn.Module):
     implementation: str = "plain"
     key_heads: int = 0  # of self-attention; 0 is one for each head
     rotary_base: float = 0.0  # 0 is no rotary positions
-    use_bias: bool = True
+    dense: Callable[..., Dense] = Dense
 
     @nn.compact
     def __call__(
@@ -170,7 +174,7 @@ class Attention(nn.Module):
             raise ValueError("grouped keys take no context, bias or PrefixMask")
 
         def fused(name: str, parts: int) -> Dense:
-            return Dense(parts * key_heads * depth, ("embed", "heads"), self.use_bias, name=name)
+            return self.dense(parts * key_heads * depth, ("embed", "heads"), name=name)
 
         def project(name: str, source: jax.Array, parts: int) -> list[jax.Array]:
             all_heads = fused(name, parts)(source)
@@ -180,7 +184,7 @@ class Attention(nn.Module):
 
         def joined(heads: jax.Array) -> jax.Array:
             flat = heads.swapaxes(1, 2).reshape(batch, -1, width)
-            return Dense(width, ("heads", "embed"), self.use_bias, name="out")(flat)
+            return self.dense(width, ("heads", "embed"), name="out")(flat)
 
         if context is None:
             *queries, key, value = project("qkv", x, group + 2)
@@ -192,8 +196,10 @@ class Attention(nn.Module):
         else:
             [query] = project("q", x, 1)
             if self.implementation == "plain" and self.heads * length <= width:
-                weights = fused("kv", 2).weights(context.shape[-1])
-                out = attend_to_context(query, context, *weights)
+                layer = fused("kv", 2)
+                kernel, shift = layer.weights(context.shape[-1])
+                kernel = kernel.T if layer.transposed else kernel
+                out = attend_to_context(query, context, kernel, shift)
                 return joined(out), KeyValues(context, context)
             new = project("kv", context, 2)
         seen = KeyValues(*new)
@@ -219,18 +225,17 @@ class Mlp(nn.Module):
     mlp_width: int = 2816
     activation: str = "gelu"
     gated: bool = False  # with silu, this is SwiGLU
-    use_bias: bool = True
+    dense: Callable[..., Dense] = Dense
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
         def widened(name: str) -> jax.Array:
-            hidden = Dense(self.mlp_width, ("embed", "mlp"), self.use_bias, name=name)(x)
+            hidden = self.dense(self.mlp_width, ("embed", "mlp"), name=name)(x)
             return constrain(hidden, "batch", None, "mlp").astype(jnp.float32)
 
         activation, up = ACTIVATIONS[self.activation], widened("up")
         hidden = activation(widened("gate")) * up if self.gated else activation(up)
-        down = Dense(x.shape[-1], ("mlp", "embed"), self.use_bias, name="down")
-        return down(hidden.astype(x.dtype))
+        return self.dense(x.shape[-1], ("mlp", "embed"), name="down")(hidden.astype(x.dtype))
 
 
 class Block(nn.Module):
@@ -248,19 +253,16 @@ class Block(nn.Module):
     rms_norm: bool = False
     gated: bool = False
     use_bias: bool = True
+    transposed: bool = False
 
     @nn.compact
     def __call__(self, x: jax.Array, **attention_inputs: Any) -> tuple[jax.Array, KeyValues]:
         """x [B, Q, D]. The other arguments and the results are those of `Attention`."""
+        dense = functools.partial(Dense, use_bias=self.use_bias, transposed=self.transposed)
         attention = Attention(
-            self.heads,
-            self.attention,
-            self.key_heads,
-            self.rotary_base,
-            self.use_bias,
-            name="attention",
+            self.heads, self.attention, self.key_heads, self.rotary_base, dense, name="attention"
         )
-        mlp = Mlp(self.mlp_width, self.activation, self.gated, self.use_bias, name="mlp")
+        mlp = Mlp(self.mlp_width, self.activation, self.gated, dense, name="mlp")
         first, second = (Norm(self.norm_eps, self.rms_norm, name=f"norm_{n}") for n in (1, 2))
         x = constrain(x, "batch")
         attended, key_values = attention(x if self.post_norm else first(x), **attention_inputs)
@@ -288,6 +290,7 @@ class Transformer(nn.Module):
     rms_norm: bool = False
     gated: bool = False  # the MLP; with silu, this is SwiGLU
     use_bias: bool = True
+    transposed: bool = False  # matrices are [out, in], which a CPU reads faster for a lone token
 
     @nn.compact
     def __call__(
@@ -326,6 +329,7 @@ class Transformer(nn.Module):
                 self.rms_norm,
                 self.gated,
                 self.use_bias,
+                self.transposed,
                 name=f"block_{index}",
             )
             x, of_layer = layer(block, x, None if past is None else past[index])
@@ -359,3 +363,4 @@ class LlamaStackSpec(StackSpec):
     rms_norm: bool = True
     gated: bool = True
     use_bias: bool = False
+    transposed: bool = True

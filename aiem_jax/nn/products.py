@@ -52,6 +52,10 @@ def _einsum(x: jax.Array, y: jax.Array, axes: Axes, result: Any) -> jax.Array:
 def _einsum_on_cpu(x: jax.Array, y: jax.Array, axes: Axes, result: Any) -> jax.Array:
     """XLA uses a CPU's bfloat16 instructions only for a float32 result, and x not transposed."""
     of_x, of_y, of_result = axes
+    if x.shape[:-1] == (1,) and of_x[1] == of_y[-1] and of_result == of_x[0] + of_y[:-1]:
+        # One row, as in a decoding step. As a product, it reads y 10 to 30 times slower.
+        x, y = (a.astype(jnp.bfloat16).astype(jnp.float32) for a in (x, y))
+        return (y * x).sum(-1)[None].astype(result)
     if of_x[-1] in of_result:  # with one more axis to sum over, XLA transposes first
         extra = _unused_letter(axes)
         x, y, axes = x[None], y[None], (extra + of_x, extra + of_y, of_result)

@@ -90,7 +90,7 @@ def test_no_frames_give_a_prior(writer, tokens):
 
 def test_prompts_of_like_length_share_their_programs(writer):
     def compiled():
-        return local_writer._read._cache_size(), local_writer._search._cache_size()
+        return local_writer._read._cache_size(), local_writer._search()._cache_size()
 
     writer.write(FRAMES[:1], QUESTION, max_tokens=5)
     before = compiled()
