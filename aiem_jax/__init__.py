@@ -17,7 +17,7 @@ PUBLIC = {
         "errors": ["AiemError"],
     },
     "Configs": {
-        "config": ["default_config", "load_config", "load_settings"],
+        "config": ["default_config", "load_config", "load_settings", "toy_config"],
         "settings": ["Settings"],
     },
     "Data and scores": {

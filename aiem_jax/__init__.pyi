@@ -4,6 +4,7 @@ from aiem_jax.backbones.tensors import Tensors as Tensors
 from aiem_jax.config import default_config as default_config
 from aiem_jax.config import load_config as load_config
 from aiem_jax.config import load_settings as load_settings
+from aiem_jax.config import toy_config as toy_config
 from aiem_jax.data.annotations import read_annotations as read_annotations
 from aiem_jax.data.prepare import Dataset as Dataset
 from aiem_jax.data.splits import Inputs as Inputs

@@ -50,6 +50,19 @@ def default_config() -> ConfigDict:
     return _config_of(nested(all_defaults()))
 
 
+def toy_config() -> ConfigDict:
+    """The paper's model, cut down to learn the data of `write_toy_dataset` in seconds."""
+    config = default_config()
+    config.vision.update(grid=1, tokens="pooled")
+    config.time.update(format="stream", frames_per_segment=4, segments=8, window=8, bins=4)
+    config.model.update(width=64, heads=4, mlp_width=128, queries=0, segment_layers=2)
+    config.decoder.update(name="", layers=1)
+    config.retrieval.update(prefix_k=0, fusion_k=0)
+    config.data.features_per_second = 2
+    config.train.update(steps=400, batch_size=8, learning_rate=5e-3, warmup_steps=20)
+    return config
+
+
 def as_config(settings: Settings) -> ConfigDict:
     """The values of these settings, as a config."""
     return _config_of(nested(all_defaults() | settings.flat()), settings.preset or "")

@@ -37,12 +37,21 @@ def tiou(first: ArrayLike, second: ArrayLike) -> NDArray[np.float64]:
     return np.divide(overlap, union, out=np.zeros_like(overlap), where=overlap > 0)
 
 
+def nms(spans: NDArray[np.float64], threshold: float, most: int | None = None) -> list[int]:
+    """Of spans [N, 2], best first: the indices of those that overlap no better kept one by more."""
+    kept: list[int] = []
+    left = np.arange(len(spans))
+    while len(left) and len(kept) != most:
+        kept.append(int(left[0]))
+        left = left[1:][tiou(spans[left[0]], spans[left[1:]])[0] <= threshold]
+    return kept
+
+
 def suppress(
     candidates: Iterable[Event], threshold: float, given_out: Sequence[Event] = ()
 ) -> list[Event]:
     """The candidates that overlap no earlier one, and nothing given out, above the threshold."""
-    kept: list[Event] = []
-    for event in candidates:
-        if not (tiou(spans_of([event]), spans_of([*given_out, *kept])) > threshold).any():
-            kept.append(event)
-    return kept
+    events = list(candidates)
+    spans = spans_of(events)
+    free = np.flatnonzero((tiou(spans, spans_of(given_out)) <= threshold).all(1))
+    return [events[index] for index in free[nms(spans[free], threshold)]]

@@ -29,8 +29,8 @@ WHEN = {
 
 API = f"""# API reference
 
-Unless a heading names another module, each name is imported from `aiem_jax`. The three functions
-that load configs are also in `aiem_jax.config`.
+Unless a heading names another module, each name is imported from `aiem_jax`. The functions
+that give configs are also in `aiem_jax.config`.
 [Extending](extending.md) shows them at work. {NOTE}
 """
 CONFIG = f"""# Config reference

@@ -61,13 +61,8 @@ aiem.register_backbone(ConvnetBackbone())
 
 
 def get_config() -> ConfigDict:
-    config = aiem.default_config()  # the paper's model, cut down to learn toy videos
-    config.vision.update(frame_size=16, grid=1, tokens="pooled")  # give vision.name as a flag
-    config.time.update(format="stream", frames_per_segment=4, segments=8, window=8, bins=4)
-    config.model.update(width=64, heads=4, mlp_width=128, queries=0, segment_layers=2)
-    config.decoder.update(name="", layers=1)
-    config.retrieval.update(prefix_k=0, fusion_k=0)
-    config.train.update(steps=400, batch_size=8, learning_rate=5e-3, warmup_steps=20)
+    config = aiem.toy_config()
+    config.vision.frame_size = 16  # give vision.name as a flag
     config.decode.pool_beams = False
     return config
 

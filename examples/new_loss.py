@@ -32,14 +32,7 @@ def smoothed(objective: aiem.Captioning, settings: Any, *inputs: Any) -> aiem.Lo
 
 
 def get_config() -> ConfigDict:
-    config = aiem.default_config()  # the paper's model, cut down to learn toy features
-    config.vision.update(grid=1, tokens="pooled")
-    config.time.update(format="stream", frames_per_segment=4, segments=8, window=8, bins=4)
-    config.model.update(width=64, heads=4, mlp_width=128, queries=0, segment_layers=2)
-    config.decoder.update(name="", layers=1)
-    config.retrieval.update(prefix_k=0, fusion_k=0)
-    config.data.features_per_second = 2
-    config.train.update(steps=400, batch_size=8, learning_rate=5e-3, warmup_steps=20)
+    config = aiem.toy_config()
     config.train.loss = "smoothed"
     with config.unlocked():  # a key of this file's own
         config.smoothing = ConfigDict({"weight": 0.1})

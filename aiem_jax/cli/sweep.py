@@ -11,6 +11,8 @@ from aiem_jax.errors import AiemError
 from aiem_jax.platform import files
 
 if TYPE_CHECKING:
+    from etils import epath
+
     from aiem_jax.sweep.plan import Plan
 
 log = logging.getLogger(__name__)
@@ -57,20 +59,25 @@ def run(args: argparse.Namespace) -> int:
         for index, one in enumerate(plan.runs):
             print(index, one.label, one.folder, sweep_runs.state(one), sep="\t")
         return 0
-    if args.out:  # the default folder is the sweep's own
-        check_folder(args.out, [args.sweep, args.config, *args.train, *args.val], args.overwrite)
+    folder = files.absolute(args.out) if args.out else plan.workdir / "results" / plan.sweep.name
+
+    def check() -> None:
+        check_folder(folder, [args.sweep, args.config, *args.train, *args.val], args.overwrite)
+
     if args.report:
-        _report(plan, args.out)
+        check()
+        _report(plan, folder)
         return 0
     if args.index is not None and not 0 <= args.index < len(plan.runs):
         raise AiemError(f"--index must be from 0 to {len(plan.runs) - 1}; --list shows the runs")
     with runtime.joined(args.coordinator, args.processes, args.process_id):
+        hosts.on_first(check)  # only the host that writes knows its own files in a bucket
         runs = plan.runs if args.index is None else [plan.runs[args.index]]
         failed = sweep_runs.carry_out(plan, runs)
 
         def report() -> None:
             if args.index is None or all(map(sweep_runs.is_finished, plan.runs)):
-                _report(plan, args.out)
+                _report(plan, folder)
 
         hosts.on_first(report)
     if failed:
@@ -117,11 +124,10 @@ def _by_prefix(words: list[str], stages: tuple[str, ...]) -> dict[str, dict[str,
     return {name: parse_overrides(given) for name, given in groups.items()}
 
 
-def _report(plan: Plan, out: str | None) -> None:
+def _report(plan: Plan, folder: epath.Path) -> None:
     from aiem_jax.sweep.report import Report
 
     report = Report(plan)
-    folder = files.absolute(out) if out else plan.workdir / "results" / plan.sweep.name
     report.write(folder)
     print(report.markdown(), end="")
     log.info("The table and its plot are in %s", folder)

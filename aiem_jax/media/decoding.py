@@ -42,7 +42,7 @@ class CutOffError(AiemError):
         )
 
 
-class Decoder:
+class FrameDecoder:
     """One pass over a container's video."""
 
     def __init__(

@@ -11,7 +11,7 @@ import av
 import numpy as np
 
 from aiem_jax.errors import AiemError
-from aiem_jax.media.decoding import Arrays, CutOffError, Decoder
+from aiem_jax.media.decoding import Arrays, CutOffError, FrameDecoder
 from aiem_jax.media.frame_folders import FrameFolder
 from aiem_jax.media.pictures import Display
 from aiem_jax.media.rates import checked, split_rate, with_rate
@@ -33,7 +33,7 @@ __all__ = ["Source", "StalledError", "Video", "duration", "scan"]
 
 TOLERANCE = 1e-4  # seconds; absorbs rounding in timestamps, and is far less than any frame lasts
 
-Reader = Decoder | Arrays | FrameFolder
+Reader = FrameDecoder | Arrays | FrameFolder
 
 
 class Video:
@@ -79,26 +79,26 @@ class Video:
             self.close()
             raise
 
-    def _decoder(self) -> Decoder:
+    def _decoder(self) -> FrameDecoder:
         opener, watchdog = self._opener, self._watchdog
         container = watchdog.call(opener.open) if watchdog else opener.open()
         if not opener.cut_off:
-            return Decoder(container, opener, self.live, watchdog, self._fps)
+            return FrameDecoder(container, opener, self.live, watchdog, self._fps)
         decoder = None
         with suppress(AiemError):  # whatever else is wrong with it follows from that
-            decoder = Decoder(container, opener, self.live, watchdog, self._fps)
+            decoder = FrameDecoder(container, opener, self.live, watchdog, self._fps)
             decoder.scan()
         raise CutOffError(self.name, decoder.reached if decoder else 0)
 
     @property
     def is_file(self) -> bool:
         """Whether it has a path to a container, which may hold sound too."""
-        return is_path(self.source) and isinstance(self._reader, Decoder)
+        return is_path(self.source) and isinstance(self._reader, FrameDecoder)
 
     @property
     def origin(self) -> float:
         """Time 0, in seconds on the container's clock. Known once a picture has been read."""
-        return self._reader.origin if isinstance(self._reader, Decoder) else 0.0
+        return self._reader.origin if isinstance(self._reader, FrameDecoder) else 0.0
 
     def close(self) -> None:
         self._used = True
@@ -136,7 +136,7 @@ class Video:
     def on_display(self, times: Iterable[float]) -> Iterator[tuple[av.VideoFrame, Display]]:
         """As `frames`, but not yet converted."""
         reader = self._unread()
-        if isinstance(reader, Arrays) or (isinstance(reader, Decoder) and not reader.can_skip):
+        if isinstance(reader, Arrays) or (isinstance(reader, FrameDecoder) and not reader.can_skip):
             decoded = reader.frames()
         else:
             times, planned = itertools.tee(times)
@@ -195,5 +195,7 @@ def scan(path: PathLike) -> tuple[float, list[str]]:
     with Video(path) as video:
         reader = video._unread()
         return (
-            (reader.scan(), reader.corrections) if isinstance(reader, Decoder) else (reader.end, [])
+            (reader.scan(), reader.corrections)
+            if isinstance(reader, FrameDecoder)
+            else (reader.end, [])
         )

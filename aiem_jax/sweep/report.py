@@ -13,7 +13,7 @@ from typing import Any
 from etils import epath
 
 from aiem_jax.annotations.tables import as_text_cell
-from aiem_jax.platform import files, outputs
+from aiem_jax.platform import outputs
 from aiem_jax.sweep.file import Row
 from aiem_jax.sweep.plan import Plan, Point
 from aiem_jax.sweep.runs import FINISHED, scores_of, state
@@ -156,10 +156,10 @@ class Report:
             file.write(self.plot())
 
 
-def check_folder(folder: str, inputs: Sequence[str | None], overwrite: bool) -> None:
+def check_folder(folder: epath.Path, inputs: Sequence[str | None], overwrite: bool) -> None:
     """Raises unless `Report.write` may write there."""
     for name in ("table.md", "table.csv", "runs.csv", "plot.png"):
-        target = files.absolute(folder) / name
+        target = folder / name
         outputs.check_files([target], target.suffix, inputs, overwrite)
 
 

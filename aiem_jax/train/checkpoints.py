@@ -1,8 +1,6 @@
 """Asynchronous Orbax checkpoints, one folder a step. Only finished ones are ever listed.
 
-Orbax's CheckpointManager is not used. It ranks a checkpoint by metrics given with the save, while
-here a step is saved before it is validated, so that a preemption loses no training. And it deletes
-a checkpoint without unmarking it first, so that a kill can leave half of one that looks whole.
+docs/architecture.md says why Orbax's CheckpointManager is not used.
 """
 
 import re

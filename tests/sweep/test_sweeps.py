@@ -225,6 +225,19 @@ def test_mistakes_on_the_command_line(tmp_path, capsys, words, message):
     assert message in capsys.readouterr().err
 
 
+def test_results_that_were_edited_are_replaced_only_on_request(tmp_path, capsys):
+    (events := tmp_path / "events.json").write_text("{}")
+    words = ["sweep", write_sweep(tmp_path, [{"name": "a"}]), "--workdir", tmp_path / "work"]
+    words = [*map(str, [*words, "--videos", tmp_path, "--train", events, "--val", events])]
+    assert [main([*words, "--report"]) for _ in range(2)] == [0, 0]
+    (table := tmp_path / "work/results/mine/table.md").write_text("my notes")
+    for more in (["--report"], []):
+        assert main([*words, *more]) == 1
+        assert "add --overwrite" in capsys.readouterr().err
+    assert table.read_text() == "my notes" and not (tmp_path / "work/runs").exists()
+    assert main([*words, "--report", "--overwrite"]) == 0 and "| a |" in table.read_text()
+
+
 @pytest.mark.parametrize("version", [1, 2])
 def test_results_are_not_reported_once_their_data_has_changed(tmp_path, version):
     dataset = write_toy_dataset(tmp_path / "data", 2, 1)

@@ -9,7 +9,10 @@ from tests.train.toy_job import train
 def test_a_writer_of_clu_plugs_in(tmp_path):
     from clu import metric_writers
 
-    register_writer("clu")(lambda workdir, _: metric_writers.SummaryWriter(str(workdir / "clu")))
+    @register_writer("clu")
+    def usual(workdir, _):  # it writes in the background, to the log and for TensorBoard
+        return metric_writers.create_default_writer(workdir / "clu")
+
     train(tmp_path, writers="clu")
     board = EventAccumulator(str(tmp_path / "clu"), {"tensors": 0}).Reload()
     assert [event.step for event in board.Tensors("train/loss")] == list(range(1, 13))

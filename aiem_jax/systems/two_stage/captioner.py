@@ -8,7 +8,7 @@ from aiem_jax.decode.beam_search import Beams
 from aiem_jax.nn.layers import Dense, dropout, log_probs_of, standardize, weight
 from aiem_jax.nn.sharding import constrain
 from aiem_jax.systems.two_stage.contexts import Chain, View
-from aiem_jax.systems.two_stage.decoder import Decoder, search
+from aiem_jax.systems.two_stage.decoder import LstmDecoder, search
 from aiem_jax.systems.two_stage.layers import Loss, Lstm, matrix
 from aiem_jax.text.tokens import TokenIds
 
@@ -20,7 +20,7 @@ class EventCaptioner(nn.Module):
     dropout: float
 
     @nn.compact
-    def __call__(self, view: View) -> Decoder:
+    def __call__(self, view: View) -> LstmDecoder:
         """From a batch of views, a decoder that is ready for the first word."""
         width, narrow = self.width, self.embedding
         table = weight(self, "embedding", (self.ids.size, narrow), ("vocabulary", "embed"), 0.05)
@@ -50,7 +50,7 @@ class EventCaptioner(nn.Module):
         for name, chain in (("earlier", view.earlier), ("later", view.later)):
             if chain is not None:
                 summary += encode(name, chain)
-        return Decoder(
+        return LstmDecoder(
             memory=constrain(memory, "batch"),
             keys=constrain(Dense(narrow, name="keys")(memory), "batch"),
             first=constrain(jnp.tanh(Dense(width, name="first")(summary)), "batch"),

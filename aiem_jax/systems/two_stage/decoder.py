@@ -12,7 +12,7 @@ from aiem_jax.systems.two_stage.layers import State, lstm_step
 from aiem_jax.text.tokens import TokenIds
 
 
-class Decoder(NamedTuple):
+class LstmDecoder(NamedTuple):
     """Its weights, and the events [B] that it is to describe. Each may have N hypotheses."""
 
     memory: jax.Array  # [B, K, H]: the event's segments
@@ -83,7 +83,7 @@ def _without_repeats(logits: jax.Array, said: jax.Array, run: int, bos: int) -> 
 
 
 def search(
-    decoder: Decoder, words: jax.Array, ids: TokenIds, beams: int, length: int, no_repeats: int
+    decoder: LstmDecoder, words: jax.Array, ids: TokenIds, beams: int, length: int, no_repeats: int
 ) -> Beams:
     """`words` bool [V] are the tokens that a sentence may use."""
     rows = len(decoder.first)
@@ -111,7 +111,7 @@ def search(
 
 
 def sample_and_greedy(
-    decoder: Decoder, words: jax.Array, ids: TokenIds, length: int, key: jax.Array
+    decoder: LstmDecoder, words: jax.Array, ids: TokenIds, length: int, key: jax.Array
 ) -> jax.Array:
     """int32 [B, 2, length]: a sampled sentence and the greedy one, with -1 after their EOS."""
 

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from optax import sigmoid_binary_cross_entropy
 
-from aiem_jax.events import tiou
+from aiem_jax.events import nms
 from aiem_jax.nn.layers import Dense, dropout
 from aiem_jax.systems.two_stage.layers import Loss
 
@@ -100,11 +100,7 @@ class Candidates(NamedTuple):
         return cls(array[:, :2], array[:, 2], array[:, 3:])
 
 
-def best_windows(spans: np.ndarray, scores: np.ndarray, count: int, nms: float) -> list[int]:
-    """The indices of the best that overlap no better one above `nms`, in increasing order."""
-    kept: list[int] = []
-    left = np.argsort(-scores, kind="stable")
-    while len(left) and len(kept) < count:
-        kept.append(int(left[0]))
-        left = left[1:][tiou(spans[left[0]], spans[left[1:]])[0] <= nms]
-    return sorted(kept)
+def best_windows(spans: np.ndarray, scores: np.ndarray, count: int, overlap: float) -> list[int]:
+    """The indices of the best that overlap no better one by more, in increasing order."""
+    ranked = np.argsort(-scores, kind="stable")
+    return sorted(ranked[nms(spans[ranked], overlap, count)].tolist())
