@@ -2,7 +2,6 @@
 
 import argparse
 import logging
-import os
 from collections.abc import Callable, Iterable, Sequence
 
 from tqdm import tqdm
@@ -129,14 +128,12 @@ def _writer(args: argparse.Namespace) -> Writer:
         return _by_rules
     if not (args.server and args.server_model):
         raise AiemError("a server needs both --server URL and --server-model NAME")
-    if not args.server.lower().startswith(("http://", "https://")):
-        raise AiemError(f"--server {args.server} should start with http:// or https://")
-    key = os.environ.get(args.api_key_env, "").strip() if args.api_key_env else None
-    if key == "":  # the value is not shown: it may be the key itself, given by mistake
-        raise AiemError("--api-key-env should name an environment variable that is set")
 
+    from aiem_jax.phrases.client import key_in, require_url
     from aiem_jax.phrases.server import ServerWriter
 
+    require_url(args.server)
+    key = key_in(args.api_key_env)
     return ServerWriter(
         args.server, args.server_model, key, args.concurrency, with_examples=not args.no_examples
     ).write

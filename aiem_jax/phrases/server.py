@@ -3,7 +3,6 @@
 import asyncio
 import json
 import logging
-import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,6 +12,7 @@ import openai
 from tqdm import tqdm
 
 from aiem_jax.errors import AiemError
+from aiem_jax.phrases.client import connect, failure, reading_reply
 from aiem_jax.phrases.prompts import Prompt, parse_answer
 from aiem_jax.platform import files
 
@@ -63,21 +63,6 @@ class ServerWriter:
         )
         return [phrases.get(key, []) for key in keys]
 
-    def _client(self) -> openai.AsyncOpenAI:
-        # The client would pick up keys, account names and headers meant for OpenAI's own service.
-        names = [name for name in os.environ if name.startswith("OPENAI_")]
-        hidden = {name: os.environ.pop(name) for name in names}
-        try:
-            return openai.AsyncOpenAI(
-                base_url=self.url,
-                api_key=self.api_key or "none",
-                max_retries=self.retries,
-                timeout=self.timeout,
-                http_client=openai.DefaultAsyncHttpxClient(follow_redirects=False),
-            )
-        finally:
-            os.environ.update(hidden)
-
     async def _ask_all(
         self, texts: dict[str, str], prompt: Prompt, store: TextIO
     ) -> dict[str, str]:
@@ -101,40 +86,31 @@ class ServerWriter:
                     print(json.dumps([key, answers[key]]), file=store, flush=True)
                 bar.update()
 
+        client = connect(openai.AsyncOpenAI, self.url, self.api_key, self.retries, self.timeout)
         try:
             with tqdm(desc="asking", total=len(texts), unit="text", disable=None) as bar:
-                async with self._client() as client, asyncio.TaskGroup() as group:
+                async with client, asyncio.TaskGroup() as group:
                     for _ in range(min(self.concurrency, len(texts))):
                         group.create_task(work(client, bar))
         except ExceptionGroup as failures:
             error = failures.exceptions[0]
             if not isinstance(error, openai.OpenAIError):
                 raise error from None
-            hint = " Give its key with --api-key-env." if _is_denied(error) else ""
             raise AiemError(
-                f"the server {self.url} failed: {str(error)[:300].rstrip('.')}.{hint} Answers so "
-                "far are stored, and the same command goes on from there."
+                f"{failure(self.url, error)} Answers so far are stored, and the same command goes "
+                "on from there."
             ) from None
         return answers
 
     async def _ask(self, client: openai.AsyncOpenAI, messages: list[Any]) -> str:
-        try:
+        with reading_reply(self.url):
             reply = await client.chat.completions.create(
                 model=self.model, messages=messages, temperature=0, max_tokens=_ANSWER_TOKENS
             )
             choice = reply.choices[0]
             answer = (choice.message.content or "").strip()
-        except (AttributeError, LookupError, TypeError, ValueError):
-            raise AiemError(
-                f"{self.url} does not answer as an OpenAI-compatible server does: "
-                "the address usually ends in /v1"
-            ) from None
         # The mark fails the format, so half a phrase is never accepted.
         return f"{answer} [cut off]" if choice.finish_reason == "length" else answer
-
-
-def _is_denied(error: Exception) -> bool:
-    return isinstance(error, openai.AuthenticationError | openai.PermissionDeniedError)
 
 
 def _stored(path: Path) -> Iterator[tuple[str, str]]:

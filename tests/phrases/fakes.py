@@ -18,8 +18,10 @@ class HashEmbedder:
 
 
 @contextmanager
-def chat_server(reply):
+def chat_server(reply, models=("m",)):
     """Serves `reply(input text)`: an answer, an HTTP status, or a whole body.
+
+    For a request with pictures, `reply` is given the whole request.
 
     Gives its URL, and a list that fills with each request's headers and body.
     """
@@ -30,7 +32,15 @@ def chat_server(reply):
             request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
             requests.append((self.headers, request))
             question = request["messages"][-1]["content"]
-            answer = reply(question.split("Input: ")[1].removesuffix(". Answer:"))
+            if isinstance(question, list):
+                self.send(reply(request))
+            else:
+                self.send(reply(question.split("Input: ")[1].removesuffix(". Answer:")))
+
+        def do_GET(self):
+            self.send({"data": [{"id": name} for name in models]})
+
+        def send(self, answer):
             status = answer if isinstance(answer, int) else 200
             if not isinstance(answer, dict):
                 answer = {"choices": [{"message": {"content": answer}, "finish_reason": "stop"}]}
