@@ -106,10 +106,10 @@ def own_settings(name: str) -> Settings:
     """What `aiem train --task NAME` uses if it is given no config."""
     if name in PRESETS:
         return load_settings(PRESETS[name])
-    first, *others = [source.settings() for source in sources_of(name)] or [None]
-    if first is None or any(other != first for other in others):
+    own = [source.settings() for source in sources_of(name)]
+    if not own or any(other != own[0] for other in own):
         raise AiemError(f"--config is required, since {name} has no one config of its own")
-    return first
+    return own[0]
 
 
 def for_training(
