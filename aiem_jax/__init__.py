@@ -49,6 +49,10 @@ PUBLIC = {
     "The model of `small`": {
         "systems.spans.finder": ["SpanFinder"],
     },
+    "Writers": {
+        "decode.local_writer": ["LocalWriter"],
+        "decode.server_writer": ["ServerWriter"],
+    },
     "Your own code": {
         "extensions": ["register_loss", "register_module", "register_writer", "MetricWriter"],
         "backbones.families": ["register_backbone"],

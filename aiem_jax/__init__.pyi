@@ -9,6 +9,8 @@ from aiem_jax.data.annotations import read_annotations as read_annotations
 from aiem_jax.data.prepare import Dataset as Dataset
 from aiem_jax.data.splits import Inputs as Inputs
 from aiem_jax.data.toy_features import write_toy_dataset as write_toy_dataset
+from aiem_jax.decode.local_writer import LocalWriter as LocalWriter
+from aiem_jax.decode.server_writer import ServerWriter as ServerWriter
 from aiem_jax.errors import AiemError as AiemError
 from aiem_jax.events import Event as Event
 from aiem_jax.extensions import MetricWriter as MetricWriter

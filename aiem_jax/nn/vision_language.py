@@ -66,7 +66,8 @@ class Decoder(nn.Module):
 
     def embed(self, ids: jax.Array, image_tokens: jax.Array | None = None) -> jax.Array:
         """Ids [B, T] -> [B, T, D]. Image tokens [B, M, D] fill a row's image slots in order."""
-        x = constrain(self.embedding, "vocabulary")[ids].astype(self.runtime.dtype)
+        table = jnp.asarray(constrain(self.embedding, "vocabulary"))
+        x = table[ids].astype(self.runtime.dtype)
         if image_tokens is not None and image_tokens.shape[1]:
             slots = (ids == self.spec.image_token)[..., None]
             filling = jnp.take_along_axis(image_tokens, slots.cumsum(1) - 1, 1, mode="clip")

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TypeVar
+from urllib.parse import urlsplit
 
 import openai
 
@@ -23,6 +24,12 @@ def key_in(variable: str | None) -> str | None:
 def require_url(url: str) -> None:
     if not url.lower().startswith(("http://", "https://")):
         raise AiemError(f"--server {url} should start with http:// or https://")
+    try:
+        host, _ = urlsplit(url).hostname, urlsplit(url).port
+    except ValueError as error:
+        raise AiemError(f"--server {url} is no address: {error}") from None
+    if not host:
+        raise AiemError(f"--server {url} names no host")
 
 
 def connect(kind: type[Client], url: str, key: str | None, retries: int, timeout: float) -> Client:
@@ -59,4 +66,9 @@ def reading_reply(url: str) -> Iterator[None]:
 def failure(url: str, error: openai.OpenAIError) -> str:
     denied = isinstance(error, openai.AuthenticationError | openai.PermissionDeniedError)
     hint = " Give its key with --api-key-env." if denied else ""
-    return f"the server {url} failed: {str(error)[:300].rstrip('.')}.{hint}"
+    if isinstance(error, openai.NotFoundError):
+        hint = " Check the model's name, and the address, which usually ends in /v1."
+    cause = str(error).rstrip(".")
+    if isinstance(error, openai.APIStatusError):  # its own text leaves out some servers' reasons
+        cause = f"it answered {error.status_code}, {error.response.text[:300]!r}"
+    return f"the server {url} failed: {cause}.{hint}"

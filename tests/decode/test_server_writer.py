@@ -65,7 +65,8 @@ def test_a_server_that_refuses_log_probabilities_is_asked_for_them_once():
     [
         (401, "--api-key-env", 1),
         (307, "307", 1),
-        (400, "400", 2),
+        (400, "400, .*choices", 2),  # with the server's own words
+        (404, "ends in /v1", 1),
         ({"hello": 1}, "/v1", 1),
         (body(reason="length"), "reasoning model", 1),
     ],
@@ -79,5 +80,6 @@ def test_a_wrong_set_up_is_named(reply, message, asked):
 def test_the_model_and_the_address_are_never_guessed():
     with chat_server(None, ["a", "b"]) as (url, _), pytest.raises(AiemError, match="lists a, b"):
         ServerWriter(url)
-    with pytest.raises(AiemError, match="should start with http"):
-        ServerWriter("", "m")
+    for url, cause in ("", "start with http"), ("http://", "no host"), ("http://[::", "no address"):
+        with pytest.raises(AiemError, match=cause):
+            ServerWriter(url, "m")
