@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import jax
 import numpy as np
@@ -12,8 +13,10 @@ from aiem_jax.nn.layers import Params, StackSpec
 from aiem_jax.nn.text import TextSpec
 from aiem_jax.settings import Settings
 from aiem_jax.text.tokens import TokenIds
-from aiem_jax.text.vocabulary import Vocabulary
 from aiem_jax.train.mesh import place
+
+if TYPE_CHECKING:  # `aiem check` sizes a decoder where `tokenizers` is not installed
+    from aiem_jax.text.vocabulary import Vocabulary
 
 
 def fetch_text_models(settings: Settings) -> None:
@@ -31,8 +34,10 @@ def tokenizer_of(name: str) -> str:
 
 def vocabulary_for(
     settings: Settings, texts: Sequence[str], bins: int, tokenizer: str | None
-) -> Vocabulary:
+) -> "Vocabulary":
     """With an earlier stage's `tokenizer`, or the tower's, or one that is learned from `texts`."""
+    from aiem_jax.text.vocabulary import Vocabulary
+
     if tokenizer is None and settings.decoder.name:
         tokenizer = tokenizer_of(settings.decoder.name)
     if tokenizer is None:
