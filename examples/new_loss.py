@@ -33,7 +33,8 @@ def smoothed(objective: aiem.Captioning, settings: Any, *inputs: Any) -> aiem.Lo
 
 def get_config() -> ConfigDict:
     config = aiem.toy_config()
-    config.train.loss = "smoothed"
+    config.model.segment_layers = 1
+    config.train.update(loss="smoothed", steps=300)
     with config.unlocked():  # a key of this file's own
         config.smoothing = ConfigDict({"weight": 0.1})
     return config

@@ -8,6 +8,7 @@ from typing import Any
 import jax
 
 from aiem_jax.errors import AiemError
+from aiem_jax.metrics.scorer import Scorer
 from aiem_jax.phrases.table import PhraseTable
 from aiem_jax.platform import files, hosts
 from aiem_jax.sweep.file import WHOLE
@@ -60,27 +61,31 @@ def state(run: Run) -> str:
 
 def carry_out(plan: Plan, runs: Sequence[Run]) -> list[Run]:
     """Skips those that are finished, and returns those that failed."""
-    failed = []
-    for run in runs:
-        heading = f"Run {plan.runs.index(run)} of 0-{len(plan.runs) - 1} ({run.label})"
-        if hosts.from_first(lambda: is_finished(run)):  # noqa: B023
-            log.info("%s is finished", heading)
-            continue
-        log.info("%s, in %s", heading, run.folder)
-        try:
-            _train_and_score(plan, run)
-        except Exception as error:  # whatever it is, the other runs may still work
-            if jax.process_count() > 1:  # the other hosts may not have failed, and would wait
-                raise
-            expected = isinstance(error, AiemError | OSError)
-            cause = str(error) if expected else f"{type(error).__name__}: {error}"
-            cause = cause.strip().partition("\n")[0]
-            log.error("%s failed: %s", heading, cause, exc_info=not expected)
-            _note_failure(run, cause)
-            failed.append(run)
-        jax.clear_caches()  # each run compiles its own step, which would pile up
-        gc.collect()
-    return failed
+    with Scorer() as scorer:  # one for all, since METEOR takes seconds to start
+        return [run for run in runs if not _carried_out(plan, run, scorer)]
+
+
+def _carried_out(plan: Plan, run: Run, scorer: Scorer) -> bool:
+    heading = f"Run {plan.runs.index(run)} of 0-{len(plan.runs) - 1} ({run.label})"
+    if hosts.from_first(lambda: is_finished(run)):
+        log.info("%s is finished", heading)
+        return True
+    log.info("%s, in %s", heading, run.folder)
+    succeeded = True
+    try:
+        _train_and_score(plan, run, scorer)
+    except Exception as error:  # whatever it is, the other runs may still work
+        if jax.process_count() > 1:  # the other hosts may not have failed, and would wait
+            raise
+        expected = isinstance(error, AiemError | OSError)
+        cause = str(error) if expected else f"{type(error).__name__}: {error}"
+        cause = cause.strip().partition("\n")[0]
+        log.error("%s failed: %s", heading, cause, exc_info=not expected)
+        _note_failure(run, cause)
+        succeeded = False
+    jax.clear_caches()  # each run compiles its own step, which would pile up
+    gc.collect()
+    return succeeded
 
 
 def _note_failure(run: Run, cause: str) -> None:
@@ -90,7 +95,7 @@ def _note_failure(run: Run, cause: str) -> None:
         log.error("That could not be noted: %s", error)
 
 
-def _train_and_score(plan: Plan, run: Run) -> None:
+def _train_and_score(plan: Plan, run: Run, scorer: Scorer) -> None:
     if run.after and not is_finished(run.after):
         raise AiemError(f"it starts from run {plan.runs.index(run.after)}, which has not finished")
     if run.settings.retrieval.table:  # or a missing one would be found only after the encoding
@@ -99,7 +104,7 @@ def _train_and_score(plan: Plan, run: Run) -> None:
     inputs = hosts.from_first(lambda: files.digest(run.stamps))  # as they are before training
     measure = plan.sweep.measure
     part = "" if measure == WHOLE else measure
-    with driver.started(run.settings, run.data, run.folder, part=part) as started:
+    with driver.started(run.settings, run.data, run.folder, part=part, scorer=scorer) as started:
         if part:
             _keep(run, inputs, {part: dict(started.system.measure())})
         elif driver.finish(started) is None:

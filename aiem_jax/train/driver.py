@@ -108,15 +108,17 @@ class Driver:
         path: files.PathLike,
         trains: bool = True,
         part: str = "",
+        scorer: Scorer | None = None,
     ) -> Iterator[Run]:
-        """Prepares a run, and holds its folder while the block lasts."""
+        """Prepares a run, and holds its folder while the block lasts. Runs can share a `scorer`."""
         folder = files.absolute(path)
         if trains:
             model_folder.require_replaceable(folder / workdir.MODEL)
         resumed = self._resumed_settings(folder, settings)
         resumes, settings = resumed is not None, resumed or settings
         cls = self.registry.system_class(settings.system)
-        with Scorer() as scorer, ExitStack() as stack:
+        with ExitStack() as stack:
+            scorer = scorer or stack.enter_context(Scorer())
             system = cls(settings, dataset, folder, scorer, resumes, part)
             system.check(trains)  # before the lock, so that a refusal leaves nothing behind
             stack.enter_context(locked(folder))

@@ -188,7 +188,7 @@ def test_a_failure_spares_the_other_runs_and_a_stop_does_not(plan, monkeypatch):
     errors = {pretraining.folder: RuntimeError("out of memory\nand more")}
 
     @contextlib.contextmanager
-    def started(settings, data, folder, part):
+    def started(settings, data, folder, **_):
         tried.append(folder)
         if folder in errors:
             raise errors[folder]
