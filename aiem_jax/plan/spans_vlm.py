@@ -34,8 +34,9 @@ class SpansVlmPlan(SpansPlan):
 
     def _objective(self, runtime: Runtime) -> Any:
         own = self.settings.writer
-        prompt = Chat.load(own.name, self.spec).prompt(own.question, own.frames)
-        return AdapterObjective(Decoder(self.spec, runtime), tuple(prompt), own.rank)
+        chat = Chat.load(own.name, self.spec)
+        prompt = tuple(chat.prompt(own.question, own.frames))
+        return AdapterObjective(Decoder(self.spec, runtime), prompt, chat.end, own.rank)
 
     def _mesh_shape(self, settings: Any) -> Shape:
         sizes = zip(networks.divided_sizes(settings), divided_sizes(self.spec), strict=True)

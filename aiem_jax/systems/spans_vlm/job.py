@@ -49,7 +49,7 @@ class AdapterJob:
         self.store = FrameStore(data, self.assets)
         decoder = Decoder(spec, writer_runtime(settings.compute))
         prompt = tuple(chat.prompt(own.question, own.frames))
-        self.objective = AdapterObjective(decoder, prompt, own.rank)
+        self.objective = AdapterObjective(decoder, prompt, chat.end, own.rank)
         self.read = self.store.read
 
     @functools.cached_property

@@ -8,8 +8,9 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
+from aiem_jax.decode import sentences
 from aiem_jax.nn.adapters import new_adapters
-from aiem_jax.nn.layers import Params, log_probs_of
+from aiem_jax.nn.layers import Params
 from aiem_jax.nn.vision_language import Decoder, VisionLanguageSpec
 from aiem_jax.train.step import Loss
 
@@ -23,6 +24,7 @@ class Batch(NamedTuple):
 class AdapterObjective:
     decoder: Decoder
     prompt: tuple[int, ...]
+    end: int  # the token that ends a sentence
     rank: int
 
     @functools.cached_property
@@ -37,14 +39,19 @@ class AdapterObjective:
         return {"adapters": new_adapters(key, nn.unbox(self.abstract_frozen), self.rank)}
 
     def loss(self, params: Params, frozen: Params, batch: Batch, key: jax.Array) -> Loss:
-        rows, length = batch.tokens.shape
-        ids = jnp.c_[jnp.tile(jnp.array(self.prompt), (rows, 1)), batch.tokens[:, :-1]]
-        variables = {"params": frozen, **params}
-        logits: Any = self.decoder.apply(
-            variables, ids, batch.image_tokens, length, method="teacher_forced"
-        )
-        real = batch.tokens >= 0
-        return Loss(-jnp.where(real, log_probs_of(batch.tokens, logits), 0).sum(), real.sum())
+        prompt = read_frames(self.decoder, frozen, self.prompt, batch.image_tokens)
+        offsets = jnp.broadcast_to(jnp.arange(batch.tokens.shape[1]), batch.tokens.shape)
+        variables, real = {"params": frozen, **params}, batch.tokens >= 0
+        words = sentences.score(self.decoder, variables, prompt, (self.end,), batch.tokens, offsets)
+        return Loss(-jnp.where(real, words, 0).sum(), real.sum())
+
+
+def read_frames(
+    decoder: Decoder, frozen: Params, prompt: tuple[int, ...], image_tokens: jax.Array
+) -> sentences.Prompt:
+    """Without adapters. They act only on the sentence, so no gradient goes through the frames."""
+    ids = jnp.tile(jnp.array(prompt), (len(image_tokens), 1))
+    return sentences.read_prompt(decoder, {"params": frozen}, ids, image_tokens)
 
 
 def divided_sizes(spec: VisionLanguageSpec) -> tuple[list[int], list[int]]:

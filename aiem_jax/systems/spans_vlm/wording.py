@@ -6,16 +6,16 @@ from dataclasses import dataclass
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from aiem_jax.decode.beam_search import IMPOSSIBLE, Beams
-from aiem_jax.decode.sentences import generate
+from aiem_jax.decode.sentences import search
 from aiem_jax.nn.layers import Params
 from aiem_jax.nn.local_devices import LocalDevices
 from aiem_jax.nn.vision_language import Decoder
 from aiem_jax.systems.spans.wording import Offer, in_rows
 from aiem_jax.systems.spans_vlm.assets import WriterAssets, writer_runtime
+from aiem_jax.systems.spans_vlm.objective import read_frames
 from aiem_jax.systems.spans_vlm.settings import SpansVlmSettings
 from aiem_jax.text.vocabulary import one_line
 
@@ -30,13 +30,15 @@ class Search:
     length_penalty: float
 
     def __call__(self, variables: Params, image_tokens: jax.Array) -> Any:
-        ids = jnp.tile(jnp.array(self.prompt), (len(image_tokens), 1))
-        options = {
-            "beams": self.beams,
-            "length": self.length,
-            "length_penalty": self.length_penalty,
-        }
-        return generate(self.decoder, variables, ids, image_tokens, (self.end,), **options)
+        return search(
+            self.decoder,
+            variables,
+            read_frames(self.decoder, variables["params"], self.prompt, image_tokens),
+            (self.end,),
+            beams=self.beams,
+            length=self.length,
+            length_penalty=self.length_penalty,
+        )
 
 
 class SpanWriter:
