@@ -54,6 +54,8 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
 
 
 def _run(argv: Sequence[str]) -> int:
+    # Before NumPy loads. Its products here are small, and its threads would spin beside JAX's.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     args = parse(argv)
     sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
     log = logging.getLogger("aiem_jax")
