@@ -29,6 +29,7 @@ import jax
 import numpy as np
 import speed_ours as ours
 import speed_peer as peer
+import speed_write
 from speed_workload import Workload, typical_spoken_length
 
 from aiem_jax.platform import runtime
@@ -118,6 +119,12 @@ class Benchmark:
     def live_segment(self) -> Row:
         return {"ours": self.medians(ours.live_segment(DECODING, typical_spoken_length()))[0]}
 
+    def write(self) -> Row:
+        mine, theirs, tokens = speed_write.jobs(self.compile)
+        same = mine() == theirs()
+        note = f"{tokens} tokens; " + ("the same sentence" if same else "THE SENTENCES DIFFER")
+        return {**self.race(mine, theirs), "note": note}
+
     def read_video(self) -> Row:
         from sample_video import sample_video  # needs PyAV, which the other rows do not
 
@@ -155,7 +162,7 @@ def describe_machine() -> str:
     return text
 
 
-SHARED_ROWS = ["encode", "train_step", "train_cached", "decode", "decode_live"]
+SHARED_ROWS = ["encode", "train_step", "train_cached", "decode", "decode_live", "write"]
 CPU_ROWS, ACCELERATOR_ROWS = ["read_video"], ["train_with_input", "live_segment"]
 
 
@@ -180,6 +187,9 @@ def main() -> None:
     benchmark, results = Benchmark(args.repeats, args.compile), {}
     extra = ACCELERATOR_ROWS if not ON_CPU else CPU_ROWS if args.rows or loads("av") else []
     for name in args.rows or SHARED_ROWS + extra:
+        if name == "write" and (why := speed_write.missing()):
+            print(f"write is left out: {why}", file=sys.stderr)
+            continue
         results[name] = row = getattr(benchmark, name)()
         shown = (
             f"{key} {value:.4g}" if isinstance(value, float) else value

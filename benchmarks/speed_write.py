@@ -1,0 +1,70 @@
+"""The row `write` of speed.py: SmolVLM2-500M, with its real weights, words one photograph."""
+
+import importlib.util
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import speed_peer as peer
+import torch
+
+from aiem_jax.backbones import hub, smolvlm
+
+NAME = smolvlm.LARGE
+QUESTION = "Describe this image in one short sentence."
+PACKAGES = "transformers", "huggingface_hub", "matplotlib", "PIL"
+FILES = "config.json", "preprocessor_config.json", "tokenizer.json", hub.WEIGHTS
+
+
+def missing() -> str | None:
+    """What keeps the row from running. Nothing is downloaded."""
+    for package in PACKAGES:
+        if importlib.util.find_spec(package) is None:
+            return f"{package} is not installed"
+    if not all(hub.local_file(NAME, file) for file in FILES):
+        return f"the weights are not in the cache. Run: hf download {NAME} {' '.join(FILES)}"
+    return None
+
+
+def jobs(compile: bool) -> tuple[Callable[[], str], Callable[[], str], int]:
+    """Ours and the peer's, each from pixels to a greedy sentence, and how many tokens ours has."""
+    import transformers
+    from matplotlib import cbook
+    from PIL import Image
+
+    from aiem_jax.decode.local_writer import LocalWriter
+    from aiem_jax.decode.writer import MAX_TOKENS, squashed
+
+    writer = LocalWriter.load(NAME)
+    with Image.open(cbook.get_sample_data("grace_hopper.jpg", False)) as photograph:
+        frames = np.stack([squashed(np.asarray(photograph), writer.image_size)])
+
+    transformers.logging.disable_progress_bar()
+    model = transformers.AutoModelForImageTextToText.from_pretrained(
+        NAME, dtype=peer.DTYPE, attn_implementation="sdpa", local_files_only=True
+    ).to(peer.DEVICE)
+    options: dict[str, Any] = {"use_cache": True, "do_sample": False, "max_new_tokens": MAX_TOKENS}
+    if compile:  # `generate` compiles its step when the cache is static
+        options |= {"cache_implementation": "static"}
+        options["compile_config"] = transformers.CompileConfig()
+        options["compile_config"]._compile_all_devices = True  # a CPU too
+        for block in model.model.vision_model.encoder.layers:
+            block.compile()
+
+    @torch.inference_mode()
+    def theirs() -> str:
+        ids = torch.tensor([writer.chat.prompt(QUESTION)], device=peer.DEVICE)
+        pixels = torch.from_numpy(frames).to(peer.DEVICE).permute(0, 3, 1, 2) / 127.5 - 1
+        written = model.generate(
+            ids,
+            attention_mask=torch.ones_like(ids),
+            pixel_values=pixels[None].to(peer.DTYPE),
+            eos_token_id=list(writer.stops),
+            **options,
+        )[0, ids.shape[1] :].tolist()
+        return writer.chat.text(token for token in written if token not in writer.stops)
+
+    def ours() -> str:
+        return writer.write(frames, QUESTION)[0].text
+
+    return ours, theirs, writer.write(frames, QUESTION)[0].tokens
