@@ -13,12 +13,14 @@ from aiem_jax.backbones.smolvlm import Chat
 from aiem_jax.decode import sentences
 from aiem_jax.decode.beam_search import IMPOSSIBLE, Beams
 from aiem_jax.decode.writer import MAX_TOKENS, Sentence, squashed
+from aiem_jax.errors import AiemError
 from aiem_jax.nn.layers import Params
 from aiem_jax.nn.runtime import Runtime
 from aiem_jax.nn.sharding import to_device
 from aiem_jax.nn.vision_language import PADDING, Decoder, ImageEncoder, VisionLanguageSpec
 
 PROMPT_STEP = 32  # prompts are padded to a multiple of it, so that few lengths are compiled
+LONGEST_PROMPT = 8192  # tokens, as SmolVLM2 was trained
 SCORED_AT_ONCE = 64  # tokens
 
 _read = jax.jit(sentences.read_prompt, static_argnums=0)
@@ -139,6 +141,11 @@ class LocalWriter:
     def _prompt(self, tokens: np.ndarray, question: str, start: str) -> sentences.Prompt:
         rows, frames, each, width = tokens.shape
         ids = self.chat.prompt(question, frames, start)
+        if len(ids) > LONGEST_PROMPT:
+            raise AiemError(
+                f"{frames} frames and the question make {len(ids):,} tokens, "
+                f"and a writer reads at most {LONGEST_PROMPT:,}"
+            )
         padded = np.array([[PADDING] * (-len(ids) % PROMPT_STEP) + ids] * rows, np.int32)
         return _read(
             self.decoder, self.variables, padded, tokens.reshape(rows, frames * each, width)

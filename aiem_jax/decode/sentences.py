@@ -104,19 +104,6 @@ def search(
     )
 
 
-def generate(
-    decoder: Decoder,
-    variables: Params,
-    ids: jax.Array,
-    image_tokens: jax.Array | None,
-    stops: Sequence[int],
-    **options: Any,
-) -> Beams:
-    """`read_prompt`, and then `search` with these options."""
-    prompt = read_prompt(decoder, variables, ids, image_tokens)
-    return search(decoder, variables, prompt, stops, **options)
-
-
 def score(
     decoder: Decoder,
     variables: Params,

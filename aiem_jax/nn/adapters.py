@@ -9,7 +9,6 @@ import jax.numpy as jnp
 from flax import traverse_util
 
 from aiem_jax.nn.layers import Params
-from aiem_jax.nn.products import matmul
 
 
 def new_adapters(key: jax.Array, params: Params, rank: int) -> Params:
@@ -26,12 +25,3 @@ def new_adapters(key: jax.Array, params: Params, rank: int) -> Params:
         for number, (path, (fan_in, width)) in enumerate(shapes.items())
     }
     return traverse_util.unflatten_dict(adapters)
-
-
-def merged(params: Params, adapters: Params) -> Params:
-    """Parameters that need no adapters. Each matrix keeps its type, and so is rounded again."""
-    for name in {"kernel", "weight"} & params.keys():
-        change = matmul(adapters["down"], adapters["up"])
-        matrix = params[name] + (change if name == "kernel" else change.T)
-        return params | {name: matrix.astype(params[name].dtype)}
-    return params | {name: merged(params[name], own) for name, own in adapters.items()}

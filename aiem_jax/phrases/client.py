@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TypeVar
+from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
 import openai
@@ -35,7 +35,8 @@ def require_url(url: str) -> None:
 def connect(kind: type[Client], url: str, key: str | None, retries: int, timeout: float) -> Client:
     """It speaks to that address alone, and follows no redirect."""
     require_url(url)
-    http = openai.DefaultHttpxClient if kind is openai.OpenAI else openai.DefaultAsyncHttpxClient
+    waits = kind is openai.OpenAI
+    http: Any = openai.DefaultHttpxClient if waits else openai.DefaultAsyncHttpxClient
     # The client would pick up keys, account names and headers meant for OpenAI's own service.
     names = [name for name in os.environ if name.startswith("OPENAI_")]
     hidden = {name: os.environ.pop(name) for name in names}

@@ -4,6 +4,7 @@ import pytest
 
 from aiem_jax.decode import local_writer
 from aiem_jax.decode.local_writer import LocalWriter
+from aiem_jax.errors import AiemError
 from aiem_jax.nn.runtime import Runtime
 
 QUESTION = "is the light red"
@@ -86,6 +87,11 @@ def test_no_frames_give_a_prior(writer, tokens):
     blind, seeing = (writer.score(tokens[:n], QUESTION, ["Yes"])[0].log_prob for n in (0, 1))
     assert -20 < blind < 0 and blind != seeing
     assert writer.encode(FRAMES[:0]).shape == (0, *tokens.shape[1:])
+
+
+def test_too_long_a_prompt_is_refused(writer, tokens):
+    with pytest.raises(AiemError, match="at most 8,192"):
+        writer.score(tokens, "red " * 9000, ["Yes"])
 
 
 def test_prompts_of_like_length_share_their_programs(writer):

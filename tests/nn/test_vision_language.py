@@ -5,7 +5,7 @@ import pytest
 
 from aiem_jax.backbones import pretrained
 from aiem_jax.decode import sentences
-from aiem_jax.nn.adapters import merged, new_adapters
+from aiem_jax.nn.adapters import new_adapters
 from aiem_jax.nn.layers import log_probs_of
 from aiem_jax.nn.runtime import Runtime
 from aiem_jax.nn.sharding import on_mesh
@@ -27,14 +27,20 @@ def model(tiny_writer):
     return spec, params, adapters, ids, random.integers(0, 256, (4, 32, 32, 3), np.uint8)
 
 
-def test_adapters_start_as_nothing_and_can_be_merged(model):
+def merged(params, adapters):
+    if "weight" in params:
+        return {"weight": params["weight"] + (adapters["down"] @ adapters["up"]).T}
+    return params | {name: merged(params[name], own) for name, own in adapters.items()}
+
+
+def test_adapters_start_as_nothing_and_act_as_a_change_of_weights(model):
     spec, params, adapters, ids, _ = model
     params = jax.tree.map(np.float32, params["decoder"])
     logits = jax.jit(lambda **given: Decoder(spec).apply(given, ids, method="teacher_forced"))
     plain, adapted = logits(params=params), logits(params=params, adapters=adapters)
     fresh = jax.jit(new_adapters, static_argnums=2)(jax.random.key(0), params, 2)
     np.testing.assert_allclose(logits(params=params, adapters=fresh), plain, atol=1e-6)
-    np.testing.assert_allclose(logits(params=jax.jit(merged)(params, adapters)), adapted, atol=1e-4)
+    np.testing.assert_allclose(logits(params=merged(params, adapters)), adapted, atol=1e-4)
     assert np.abs(adapted - plain).max() > 0.1
 
 
@@ -52,7 +58,8 @@ def test_a_mesh_gives_the_loss_gradients_and_words_of_one_device(model):
             return -log_probs_of(ids[:, -3:], logits).mean()
 
         variables = {"params": params["decoder"]}
-        words = sentences.generate(decoder, variables, ids, tokens, (4,), beams=2, length=3)
+        prompt = sentences.read_prompt(decoder, variables, ids, tokens)
+        words = sentences.search(decoder, variables, prompt, (4,), beams=2, length=3)
         return jax.value_and_grad(loss)(adapters), words
 
     def boxed(key):
