@@ -6,9 +6,12 @@ import numpy as np
 import pytest
 import torch
 import transformers
+from matplotlib import cbook
+from PIL import Image
 
-from aiem_jax.backbones import pretrained, smolvlm
+from aiem_jax.backbones import hub, pretrained, smolvlm
 from aiem_jax.decode.local_writer import LocalWriter
+from aiem_jax.decode.writer import squashed
 from aiem_jax.errors import AiemError
 from aiem_jax.nn.runtime import Runtime
 from aiem_jax.nn.vision_language import PADDING
@@ -72,3 +75,41 @@ def test_other_models_are_refused(tiny_writer, towers, tmp_path):
     config.write_text(json.dumps(values))
     with pytest.raises(AiemError, match="no scaled positions"):
         LocalWriter.load(str(config.parent))
+
+
+@pytest.mark.slow
+def test_real_weights_pixels_and_prompt_match_transformers():
+    name, question = smolvlm.SMALL, "Describe this image in one short sentence."
+    photograph = Image.open(cbook.get_sample_data("grace_hopper.jpg", False))
+    frames = np.asarray(photograph)[None]
+    writer, model = LocalWriter.load(name, Runtime()), reference(name)
+
+    # SmolVLM's own processor needs torchvision for videos. For images it is that of Idefics3.
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+    pictures = transformers.SmolVLMImageProcessorPil.from_pretrained(name, do_image_splitting=False)
+    template = hub.read_json(name, "chat_template.json")["chat_template"]
+    processor = transformers.Idefics3Processor(pictures, tokenizer, 64, template)
+    for count in (0, 2, 1):
+        content = [{"type": "image"}] * count + [{"type": "text", "text": question}]
+        asked = [{"role": "user", "content": content}]
+        text = processor.apply_chat_template(asked, add_generation_prompt=True) + " A"
+        inputs = processor(text=text, images=[photograph] * count or None, return_tensors="pt")
+        ids = writer.chat.prompt(question, count, "A")
+        assert ids == inputs["input_ids"][0].tolist()
+
+    # By default it resizes twice, by way of 2048 px.
+    pixels = torch.tensor(squashed(frames[0], 512) / 127.5 - 1).float().permute(2, 0, 1)[None, None]
+    assert (pixels - inputs["pixel_values"]).abs().mean() < 1 / 127.5  # one level of 255
+    once = pictures([photograph], do_resize=False, return_tensors="pt")["pixel_values"]
+    np.testing.assert_allclose(pixels, once, atol=1e-6)
+
+    with torch.no_grad():
+        theirs = model(inputs["input_ids"], pixel_values=once).logits[0]
+        greedy = model.generate(
+            inputs["input_ids"], pixel_values=once, max_new_tokens=6, use_cache=True
+        )[0, len(ids) :]
+    logits = our_logits(writer, ids, frames)
+    np.testing.assert_allclose(logits, theirs, atol=5e-3)
+    in_bfloat16 = LocalWriter(writer.spec, writer.params, writer.chat)
+    [sentence] = in_bfloat16.write(frames, question, start="A", max_tokens=6)
+    assert sentence.text == "A" + tokenizer.decode(greedy)
