@@ -187,8 +187,10 @@ def test_the_writers_step_and_search_lower_for_each_target(topology, monkeypatch
 
 @pytest.mark.slow
 @pytest.mark.parametrize("preset", presets_of(TwoStageSettings))
-def test_each_stages_step_lowers_for_each_target(preset, tmp_path):
+def test_each_stages_step_lowers_for_each_target(preset, tmp_path, monkeypatch):
     """These networks choose nothing by the device, so one trace serves both targets."""
+    # JAX lowers the reward's call to the host only for a device that exists.
+    monkeypatch.setattr(jax, "pure_callback", lambda _, shape, tokens, *rest: tokens.mean(-1))
     data, folder = write_dataset(tmp_path, videos=False), epath.Path(tmp_path)
     settings = load_settings(preset)
     dataset = Dataset(Inputs(None, [str(data / "features")]), [str(data / "train.json")])
