@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: install install-bench demo lint test test-slow
+.PHONY: install install-bench demo docs lint test test-slow
 
 install: .venv/installed
 
@@ -10,6 +10,9 @@ install-bench: .venv/installed-bench
 
 demo: .venv/installed
 	$(BIN)/aiem demo --workdir runs/demo
+
+docs: .venv/installed-dev
+	$(BIN)/mkdocs build
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
