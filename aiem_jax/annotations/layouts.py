@@ -153,13 +153,18 @@ def _read_records(
     raise _unknown(f"{name} is JSON in a layout that is not supported{keys_shown}")
 
 
-def _read_folder(folder: epath.Path, split: Split, chosen: Chosen) -> Contents:
-    """A file for each video. Where there are subtitles, other files are passed over."""
+def annotation_files(folder: epath.Path) -> list[epath.Path]:
+    """Where there are subtitles, other files are passed over."""
     paths = list(_files_below(folder))
     for suffixes in subtitles.SUFFIXES, _TEXT_SUFFIXES:
         if found := [path for path in paths if path.suffix.lower() in suffixes]:
-            break
-    else:
+            return found
+    return []
+
+
+def _read_folder(folder: epath.Path, split: Split, chosen: Chosen) -> Contents:
+    """A file for each video."""
+    if not (found := annotation_files(folder)):
         raise _unknown(f"{folder} holds no subtitles or other annotation files")
     layouts: dict[str, None] = {}
     sources: dict[str, epath.Path] = {}

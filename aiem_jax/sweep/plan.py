@@ -14,12 +14,13 @@ from typing import Any
 from etils import epath
 
 from aiem_jax import config
+from aiem_jax.annotations.layouts import annotation_files
 from aiem_jax.data.prepare import Dataset, Images
 from aiem_jax.errors import AiemError
 from aiem_jax.platform import files
 from aiem_jax.settings import NOTHING, Settings
 from aiem_jax.sweep.file import STAGES, Row, Sweep, parts_of
-from aiem_jax.sweep.inputs import InputFiles, Stamp, files_below, stamps_below
+from aiem_jax.sweep.inputs import InputFiles, Stamp, stamps_below
 from aiem_jax.systems import registry
 from aiem_jax.train import model_folder, workdir
 
@@ -197,13 +198,13 @@ def _folders(dataset: Dataset) -> list[str]:
 
 
 def _annotation_digest(path: str) -> str:
-    """Of a file, or of a folder of subtitles."""
+    """Of a file, or of the files that are read in a folder."""
     if not (place := files.absolute(path)).exists():
         raise AiemError(f"{path} is missing")
     if not place.is_dir():
         return files.file_digest(place)
-    subtitles = [file for file in files_below(place) if file.suffix.lower() in (".srt", ".vtt")]
-    return files.digest([(os.fspath(file), files.file_digest(file)) for file in subtitles])
+    read = annotation_files(place)
+    return files.digest([(os.fspath(file), files.file_digest(file)) for file in read])
 
 
 def _start_identity(model: str) -> Any:

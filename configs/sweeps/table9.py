@@ -3,7 +3,7 @@
 from aiem_jax.configs.sweeps import BOTH_STAGES, MIXED, row, sweep
 from ml_collections import ConfigDict
 
-CONFIG = "vitt"  # youcook2 and activitynet are the same
+CONFIG = "vitt"  # youcook2 is the same; ActivityNet needs the longer targets of its own preset
 
 
 def get_sweep(config: ConfigDict) -> ConfigDict:

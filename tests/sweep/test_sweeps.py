@@ -124,6 +124,18 @@ def test_a_run_is_named_by_what_it_learns(plan, tmp_path):
     assert kept() == [True, True, False]
 
 
+@pytest.mark.parametrize("name", ["a.srt", "a.csv"])
+def test_a_run_is_named_by_the_files_in_a_folder_of_annotations(plan, tmp_path, name):
+    (folder := tmp_path / "events.json").unlink()
+    folder.mkdir()
+
+    def run_with(text):
+        (folder / name).write_text(text)
+        return plan("table9").runs[-1].folder
+
+    assert run_with("before") != run_with("after")
+
+
 def test_another_preset_serves_for_every_stage(plan, towers):
     stages = {"captions": {"train.batch_size": "64"}}
     runs = plan("table8", "aiem_small", stream_config(towers), stages=stages).runs
