@@ -14,7 +14,7 @@ class FakeCaptioner:
     """Names the frame at each whole second. The event that ends at 3 s starts before the rest."""
 
     @classmethod
-    def load(cls, model, phrases=None, retrieve=True, config=None):
+    def load(cls, model, phrases=None, retrieve=True, config=None, **writer):
         if model != "fake":
             raise AiemError(f"{model} holds no model")
         captioner = cls()

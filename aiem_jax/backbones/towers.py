@@ -65,20 +65,20 @@ class TextEncoder:
     def identity(self) -> str:
         return pretrained.identity(self.name)
 
-    def embed(self, texts: Sequence[str]) -> np.ndarray:
-        """Unit rows [N, E]."""
+    def embed(self, texts: Sequence[str], batch: int = TEXT_BATCH) -> np.ndarray:
+        """Unit rows [N, E]. The last `batch` is padded."""
         ids = [encoding.ids for encoding in self.tokenizer.encode_batch(list(texts))]
         order = sorted(range(len(ids)), key=lambda index: len(ids[index]))
         embeddings = np.empty((len(ids), self.spec.pooled_width), np.float32)
         with tqdm(desc="embedding", total=len(ids), unit="phrase", delay=2, disable=None) as bar:
-            for first in range(0, len(ids), TEXT_BATCH):
-                rows = order[first : first + TEXT_BATCH]
-                embeddings[rows] = self._embed_batch([ids[row] for row in rows])
+            for first in range(0, len(ids), batch):
+                rows = order[first : first + batch]
+                embeddings[rows] = self._embed_batch([ids[row] for row in rows], batch)
                 bar.update(len(rows))
         return unit(embeddings)
 
-    def _embed_batch(self, ids: list[list[int]]) -> np.ndarray:
-        full = ids + ids[-1:] * (TEXT_BATCH - len(ids))
+    def _embed_batch(self, ids: list[list[int]], batch: int) -> np.ndarray:
+        full = ids + ids[-1:] * (batch - len(ids))
         length = min(max(8, 1 << (len(ids[-1]) - 1).bit_length()), self.spec.positions)
         if backbone_of(self.spec.family).pads_text_fully:  # with its end token
             length = self.spec.positions

@@ -36,6 +36,23 @@ def add_model_config(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(overrides=[])
 
 
+def add_writer(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("the writer of zero-shot").add_argument
+    add("--writer", metavar="NAME|FOLDER", help="a SmolVLM2 model, or one that --server serves")
+    add("--server", metavar="URL", help="an OpenAI-compatible server, to which frames are sent")
+    add("--api-key-env", metavar="NAME", help="the variable that holds its key (default: no key)")
+
+
+def writer_options(args: argparse.Namespace) -> dict[str, str | None]:
+    """What `add_writer` added, for `Captioner.load`."""
+    key = None
+    if args.api_key_env:
+        from aiem_jax.phrases.client import key_in  # slow to import
+
+        key = key_in(args.api_key_env)
+    return {"writer": args.writer, "server": args.server, "api_key": key}
+
+
 def add_inputs(parser: argparse.ArgumentParser, training: bool = False) -> None:
     inputs = parser.add_mutually_exclusive_group(required=not training)
     inputs.add_argument(

@@ -50,6 +50,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--timeout", type=float, default=30.0, metavar="S", help="give up on a stalled stream (30)"
     )
+    arguments.add_writer(parser)
     arguments.add_model_config(parser)
 
 
@@ -67,7 +68,13 @@ def run(args: argparse.Namespace) -> int:
     format = destinations.choose_format(args.format, args.out)
     sources = destinations.sources_of(args.videos, frames=args.fps is not None)
     targets = destinations.plan(format, args.out, [source.id for source in sources])
-    inputs = [*(source.path for source in sources), args.model, args.references, args.phrases]
+    inputs = [
+        *(source.path for source in sources),
+        args.model,
+        args.references,
+        args.phrases,
+        args.writer,
+    ]
     kind = destinations.SUFFIXES[format]
     outputs.check_files(filter(None, targets), kind, inputs, args.overwrite)
     jobs = list(map(Job, sources, targets, _references(args, sources, format)))
@@ -76,7 +83,9 @@ def run(args: argparse.Namespace) -> int:
     from aiem_jax.platform import runtime
 
     runtime.use_compile_cache()
-    captioner = Captioner.load(args.model, args.phrases, not args.no_retrieval, config)
+    captioner = Captioner.load(
+        args.model, args.phrases, not args.no_retrieval, config, **arguments.writer_options(args)
+    )
     with unwinding_on(signal.SIGTERM):  # so that outputs are finished on the way out
         failed = caption_all(captioner.events, jobs, format, args.timeout, args.fps)
     if failed and len(jobs) > 1:

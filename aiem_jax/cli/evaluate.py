@@ -33,6 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     arguments.add_columns(parser)
     add_report_arguments(parser)
     arguments.add_processes(parser)
+    arguments.add_writer(parser)
     arguments.add_model_config(parser)
 
 
@@ -47,11 +48,17 @@ def run(args: argparse.Namespace) -> int:
     from aiem_jax.systems.evaluation import caption_annotated
 
     config = parse_overrides(args.overrides)
-    inputs = [args.model, args.phrases, *args.references]
+    inputs = [args.model, args.phrases, args.writer, *args.references]
     targets = [args.predictions] if args.predictions else []
     with runtime.joined(args.coordinator, args.processes, args.process_id):
         hosts.on_first(lambda: outputs.check_files(targets, ".json", inputs, args.overwrite))
-        captioner = Captioner.load(args.model, args.phrases, not args.no_retrieval, config)
+        captioner = Captioner.load(
+            args.model,
+            args.phrases,
+            not args.no_retrieval,
+            config,
+            **arguments.writer_options(args),
+        )
         predictions, references, skipped = caption_annotated(
             captioner, Inputs(args.videos, args.features, args.fps), args.references, args.columns
         )

@@ -37,6 +37,10 @@ class Captioner:
         retrieve: bool = True,
         config: Mapping[str, Any] | None = None,
         code: PathLike | None = None,
+        *,
+        writer: PathLike | None = None,
+        server: str | None = None,
+        api_key: str | None = None,
     ) -> "Captioner":
         """An exported folder, "hf://OWNER/NAME", or "zero-shot".
 
@@ -44,11 +48,19 @@ class Captioner:
         own. `retrieve=False` runs a trained model without any. `config` sets keys that need no new
         training, as in `{"decode.beams": 1, "compute.dtype": "bfloat16"}`. `code` is a Python
         file to run first, which registers a module or a backbone that the model needs.
+
+        For "zero-shot", `writer` is the name or folder of the model that writes. With `server`, the
+        URL of an OpenAI-compatible one, it is a model there, and frames are sent to that URL.
         """
+        if model != ZERO_SHOT and (writer is not None or server is not None):
+            raise AiemError("--writer and --server are for zero-shot; a trained model has its own")
+        if api_key and server is None:
+            raise AiemError("an API key is for a server, and --server names none")
         if code is not None:
             run_code(code)
         if model == ZERO_SHOT:
-            return cls(ZeroShot.load(phrases, retrieve, _for_inference(Settings(), config)))
+            settings = _for_inference(registry.settings_from({}), config)
+            return cls(ZeroShot.load(phrases, retrieve, settings, writer, server, api_key))
         export = registry.load_export(model)
         settings = _for_inference(export.assets.settings, config)
         export = export._replace(assets=dataclasses.replace(export.assets, settings=settings))

@@ -1,43 +1,77 @@
-"""Watches a video at two rates: a costly embedding each second, and cheap thumbnails between."""
+"""Sums up each second of a video: whether anything happens in it, and its best picture."""
 
-import itertools
-from collections.abc import Callable, Iterator
+from collections import deque
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import ndimage
 
-from aiem_jax.media.video import Video
+from aiem_jax.systems.zero_shot.motion import CELLS, Frame
 
 LOOK_SECONDS = 1.0
-GLIMPSES_PER_LOOK = 8
-_THUMBNAIL = 14  # cells a side
+LEAST_MOVING = 12  # cells, or about a thousandth of the picture
+LEAST_STIRRING = 2  # cells that are enough where something large last moved
+TRAIL_SECONDS = 3
+PLENTY_MOVING = 0.05  # of the picture; past this a frame is chosen by its sharpness alone
 
 
 @dataclass(frozen=True, eq=False)
 class Look:
-    time: float
-    embedding: np.ndarray  # [E], unit
-    since: float  # when the picture changed most after the look before: where an event would start
+    start: float
+    end: float
+    cut: bool  # it opens a shot
+    active: tuple[float, float] | None  # from its first movement to its last
+    stirring: bool  # all its movement is slight
+    picture: np.ndarray  # uint8 [H, W, 3]
+    moving: np.ndarray  # bool [CELLS, CELLS], in that picture
+    motion: float  # the mean share of the picture that moves
 
 
-def thumbnail(picture: np.ndarray) -> np.ndarray:
-    """uint8 [size, size, 3] -> each cell's mean color, in 0..1."""
-    cell = len(picture) // _THUMBNAIL
-    side = cell * _THUMBNAIL
-    rows = picture[:side, :side].reshape(_THUMBNAIL, cell, -1).mean(1, dtype=np.float32)
-    return rows.reshape(_THUMBNAIL, _THUMBNAIL, cell, 3).mean(2) / 255
+def looks(frames: Iterable[Frame]) -> Iterator[Look]:
+    """Slight movement counts only where something large last moved. So a person who sits down
+    and types goes on, and a clock in the corner does not."""
+    trail: deque[np.ndarray] = deque(maxlen=TRAIL_SECONDS)
+    for second in _seconds(frames):
+        masks = np.array([frame.moving for frame in second])
+        areas = masks.sum((1, 2))
+        best = max(second, key=lambda f: min(f.moving.mean(), PLENTY_MOVING) * f.sharpness)
+        enough = min(3, len(second))  # frames; one or two may be a flash or a damaged frame
+        if second[0].cut:
+            trail.clear()
+        active = areas >= LEAST_MOVING
+        if stirring := active.sum() < enough:
+            active = (masks & np.any(trail, 0)).sum((1, 2)) >= LEAST_STIRRING
+        elif (large := _large(best.moving)).any():
+            trail.append(ndimage.binary_dilation(large, iterations=CELLS // 10))
+        moved = [frame for frame, moves in zip(second, active, strict=True) if moves]
+        yield Look(
+            second[0].time,
+            second[-1].until,
+            second[0].cut,
+            (moved[0].time, moved[-1].until) if len(moved) >= min(2, enough) else None,
+            bool(stirring),
+            best.picture,
+            best.moving,
+            float(masks.mean()),
+        )
 
 
-def looks(video: Video, embed: Callable[[np.ndarray], np.ndarray], size: int) -> Iterator[Look]:
-    """`embed` takes uint8 [N, size, size, 3] to unit rows."""
-    step = LOOK_SECONDS / GLIMPSES_PER_LOOK
-    before = None
-    sharpest = 0.0, 0.0  # the largest change since the last look, and its time
-    for index, picture in enumerate(video.frames((n * step for n in itertools.count()), size)):
-        time, now = index * step, thumbnail(picture)
-        if before is not None:
-            sharpest = max(sharpest, (float(np.abs(now - before).mean()), time))
-        before = now
-        if index % GLIMPSES_PER_LOOK == 0:
-            yield Look(time, embed(picture[None])[0], sharpest[1])
-            sharpest = 0.0, time
+def _seconds(frames: Iterable[Frame]) -> Iterator[list[Frame]]:
+    second: list[Frame] = []
+    for frame in frames:
+        if frame.cut and second:
+            yield second
+            second = []
+        second.append(frame)
+        if frame.until >= second[0].time + LOOK_SECONDS:
+            yield second
+            second = []
+    if second:
+        yield second
+
+
+def _large(moving: np.ndarray) -> np.ndarray:
+    """The moving cells that are part of a patch of `LEAST_MOVING`."""
+    patches, _ = ndimage.label(moving, np.ones((3, 3)))
+    return moving & (np.bincount(patches.ravel())[patches] >= LEAST_MOVING)

@@ -1,35 +1,35 @@
-"""Captions with no training: SigLIP picks from a list of phrases, and writes no sentences."""
+"""Captions with no training: motion and SigLIP find the events, and a writer words them."""
 
-import logging
-from collections.abc import Iterator, Sequence
-from pathlib import Path
+import dataclasses
+import operator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from aiem_jax.backbones import pretrained
-from aiem_jax.backbones.pretrained import load_vit
-from aiem_jax.backbones.siglip import siglip_logit
-from aiem_jax.backbones.towers import TextEncoder, VisionEncoder
+from aiem_jax.backbones.smolvlm import LARGE
+from aiem_jax.decode.local_writer import LocalWriter, writing_runtime
+from aiem_jax.decode.writer import Writer
 from aiem_jax.errors import AiemError
 from aiem_jax.events import Event
 from aiem_jax.media.video import Video
-from aiem_jax.phrases.corpus import Phrase
-from aiem_jax.phrases.table import PhraseTable, read_list
+from aiem_jax.nn.runtime import Runtime
 from aiem_jax.platform import files
 from aiem_jax.settings import Settings
-from aiem_jax.systems.zero_shot.joining import NOTHING, Joiner, Matcher
+from aiem_jax.systems.zero_shot import motion
 from aiem_jax.systems.zero_shot.looks import looks
+from aiem_jax.systems.zero_shot.matching import Matcher
+from aiem_jax.systems.zero_shot.merging import merged, says_the_same
+from aiem_jax.systems.zero_shot.picking import Picker
+from aiem_jax.systems.zero_shot.spans import Span, spans
+from aiem_jax.systems.zero_shot.wording import Describer
 
-log = logging.getLogger(__name__)
 
-MODEL = "google/siglip-base-patch16-224"
-BUILT_IN_LIST = Path(__file__).with_name("everyday_phrases.txt")
-MOST_PHRASES = 100_000
-
-
+@dataclasses.dataclass(frozen=True)
 class ZeroShot:
-    def __init__(self, vision: VisionEncoder, matcher: Matcher) -> None:
-        self.vision, self.matcher = vision, matcher
+    embed: Callable[[np.ndarray], np.ndarray]  # a picture -> a unit vector
+    word: Callable[[Span], Event | None]
+    same: Callable[[str, str], bool]  # whether two neighbours' sentences make one event
+    least_score: float
 
     @classmethod
     def load(
@@ -37,55 +37,61 @@ class ZeroShot:
         phrases: files.PathLike | None = None,
         retrieve: bool = True,
         settings: Settings | None = None,
+        writer: files.PathLike | None = None,
+        server: str | None = None,
+        api_key: str | None = None,
     ) -> "ZeroShot":
-        """`phrases` is a text file with one a line, or a table that SigLIP embedded."""
+        """With `phrases` it picks from them. Otherwise `writer` writes, here or at `server`."""
         settings = settings or Settings()
-        if not retrieve:
+        for key in settings.explicit:
+            if not (key.startswith("compute.") or key == "decode.silence"):
+                raise AiemError(f"zero-shot takes decode.silence and compute.* keys, and not {key}")
+        if phrases is not None and (writer or server or not retrieve):
             raise AiemError(
-                "zero-shot does nothing but retrieve, so it cannot run without retrieval"
+                "with --phrases, zero-shot picks from the list and writes nothing, so it cannot "
+                "also take --writer, --server or --no-retrieval"
             )
-        if unused := [key for key in settings.explicit if not key.startswith("compute.")]:
-            raise AiemError(f"zero-shot takes only compute.* keys, and not {unused[0]}")
-        if phrases is not None and files.absolute(phrases).is_dir():
-            table = PhraseTable.load(phrases)
-            table.require_embedder(MODEL, pretrained.identity(MODEL))
-            texts = table.texts
-            embeddings = np.concatenate([table.embeddings, _stored_embeddings(NOTHING)])
-        else:
-            texts = read_list(BUILT_IN_LIST if phrases is None else phrases)
-            if len(texts) > MOST_PHRASES:
-                raise AiemError(f"{phrases} has more than the limit of {MOST_PHRASES:,} phrases")
-            embeddings = _stored_embeddings([*texts, *NOTHING])
-        return cls(
-            VisionEncoder(*load_vit(MODEL, None), settings.compute),
-            Matcher(texts, embeddings, *siglip_logit(MODEL)),
-        )
+        runtime, least_score = _runtime(settings), 1 - settings.decode.silence
+        if phrases is not None:
+            matcher = Matcher(runtime)
+            return cls(matcher.embed_picture, Picker(matcher, phrases), operator.eq, least_score)
+        writing = _writer(None if writer is None else str(writer), server, api_key, runtime)
+        matcher = Matcher(runtime)
+        return cls(matcher.embed_picture, Describer(matcher, writing), says_the_same, least_score)
 
     def events(self, video: Video) -> Iterator[Event]:
-        """Each event, at most two seconds of video after its end."""
-        joiner = Joiner(self.matcher)
-        try:
-            for look in looks(video, self.vision.embed, self.vision.spec.image_size):
-                yield from joiner.add(look)
-        except (AiemError, KeyboardInterrupt):  # a stalled stream keeps the event in progress
-            yield from joiner.finish(video.position)
-            raise
-        yield from joiner.finish(video.position if video.end is None else video.end)
+        """Each event, once stillness or a different event has followed it."""
+        failures: list[BaseException] = []
+
+        def until_failure() -> Iterator[tuple[float, np.ndarray]]:
+            try:
+                yield from motion.pictures(video)
+            except (AiemError, KeyboardInterrupt) as error:  # the event in progress is still worded
+                failures.append(error)
+
+        found = spans(looks(motion.track(until_failure())), self.embed)
+        for event in merged(map(self._event, found), self.same):
+            yield dataclasses.replace(event, end=min(event.end, video.end or event.end))
+        if failures:
+            raise failures.pop()
+
+    def _event(self, span: Span | None) -> Event | None:
+        event = span and self.word(span)
+        return event if event and event.score > self.least_score else None
 
     def caption_features(self, paths: object, duration: float | None) -> list[Event]:
         raise AiemError("only a model trained on feature files can read them")
 
 
-def _stored_embeddings(texts: Sequence[str]) -> np.ndarray:
-    folder = files.cache_folder() / "zero_shot" / files.digest(pretrained.identity(MODEL), texts)
-    try:
-        return PhraseTable.load(folder).embeddings
-    except (AiemError, OSError):  # absent or damaged
-        log.info("Embedding the phrases. Later runs read them from %s", folder)
-    table = PhraseTable.embed([Phrase(text, 1, None) for text in texts], TextEncoder.load(MODEL))
-    try:
-        files.remove(folder)
-        table.save(folder)
-    except (AiemError, OSError) as error:
-        log.warning("The embeddings could not be stored: %s", error)
-    return table.embeddings
+def _runtime(settings: Settings) -> Runtime:
+    """Unless the user chose a type, SigLIP takes the writer's."""
+    dtype = writing_runtime().dtype if settings.compute.dtype == "auto" else settings.compute.dtype
+    return Runtime.of(dataclasses.replace(settings.compute, dtype=dtype))
+
+
+def _writer(name: str | None, server: str | None, api_key: str | None, runtime: Runtime) -> Writer:
+    if server is None:
+        return LocalWriter.load(name or LARGE, runtime)
+    from aiem_jax.decode.server_writer import ServerWriter  # its client is slow to import
+
+    return ServerWriter(server, name, api_key)
