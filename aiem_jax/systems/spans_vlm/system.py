@@ -4,6 +4,7 @@ import dataclasses
 import logging
 import math
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from etils import epath
 
@@ -88,19 +89,21 @@ class SpansVlmSystem(SpansSystem):
         super().train()
         if not self.has_pixels:
             return
-        hosts.gather(None)  # the first host has written its validation
-        best = SpansSystem.checkpoint(self.folder, self.job.assets.stored(), "best")
-        settings = self.settings.fit(best.validation.calibrated if best.validation else {})
-        assets = dataclasses.replace(self.job.assets, settings=settings)
-        self.adapter_job.spans = SpanModel(assets, best.params, None, settings.retrieval.chance > 0)
+        stored = self.job.assets.stored()
 
-        def forget_other_spans() -> None:
-            if checksums.read_note(note := self.last_stage / VALIDATED_WITH) != best.name:
+        def best_spans() -> tuple[str, Mapping[str, Any]]:
+            """Scores that were of other spans no longer hold."""
+            name, _, validation = SpansSystem.checkpoint(self.folder, stored, "best")
+            if checksums.read_note(note := self.last_stage / VALIDATED_WITH) != name:
                 (self.last_stage / logs.VALIDATION).unlink(missing_ok=True)
-                checksums.write_note(note, best.name)
+                checksums.write_note(note, name)
+            return name.removeprefix("step "), validation.calibrated if validation else {}
 
-        hosts.on_first(forget_other_spans)
-        log.info("Fine-tuning %s to word the spans of %s", settings.writer.name, best.name)
+        step, point = hosts.from_first(best_spans)
+        params, settings = SpansSystem.checkpoint(self.folder, stored, step).params, self.settings
+        assets = dataclasses.replace(self.job.assets, settings=settings.fit(point))
+        self.adapter_job.spans = SpanModel(assets, params, None, settings.retrieval.chance > 0)
+        log.info("Fine-tuning %s to word the spans of step %s", settings.writer.name, step)
         self.run_job(self.adapter_job, self.last_stage)
 
     def score_without_retrieval(self, params: Params) -> Mapping[str, float]:

@@ -29,9 +29,10 @@ def train(tmp_path_factory, towers, tiny_writer):
     names = {"vision.name": towers["dinov2"], "retrieval.embedder": towers["bert"]}
     values = TINY | WRITER | names | {"writer.name": tiny_writer, "data.store": data / "store"}
 
-    def train(folder, changes=None, config="base", inputs="videos"):
+    def train(folder, changes=None, config="base", inputs="videos", val=True):
         own = (values if config == "base" else {"data.store": data / "store"}) | (changes or {})
-        assert main(train_command(data, data / folder, own, config, inputs)) == 0
+        own |= {} if val else {"data.hold_out": 0}
+        assert main(train_command(data, data / folder, own, config, inputs, val)) == 0
         return data / folder
 
     with pytest.MonkeyPatch.context() as patch:
@@ -120,14 +121,14 @@ def test_a_run_resumes_exactly_and_encodes_nothing_again(run, train, monkeypatch
 
 def test_fine_tuning_an_export_starts_from_its_adapters(run, train):
     changes = {"train.steps": 1, "writer.steps": 1, "writer.learning_rate": 0}
-    tuned = train("tuned", changes, config=run / "model")
+    tuned = train("tuned", changes, config=run / "model", val=False)
     ours, theirs = (load_export(folder / "model").params["adapters"] for folder in (tuned, run))
     assert jax.tree.all(jax.tree.map(np.array_equal, ours, theirs))
     assert (tuned / "started_from.txt").read_text().endswith("and 0 are new\n")
 
 
 def test_on_feature_files_it_trains_the_span_model_and_says_so(train, capsys):
-    run = train("features", {"writer.name": "/no/such/writer"}, inputs="features")
+    run = train("features", {"writer.name": "/no/such/writer"}, inputs="features", val=False)
     assert "trains as `small` does" in capsys.readouterr().err
     assert set(load_export(run / "model").params) == {"finder", "decoder"}
     captioner = Captioner.load(run / "model", config=TALKATIVE)
