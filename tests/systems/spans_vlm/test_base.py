@@ -20,7 +20,8 @@ from tests.videos import write_video
 
 pytestmark = pytest.mark.slow
 WRITER = {"writer.frames": 2, "writer.rank": 8, "writer.steps": 150, "writer.learning_rate": 0.01}
-WRITER_ALONE = TALKATIVE | {"writer.trust": 1}
+# Random output weights leave every word unsure, and then a beam search prefers longer sentences.
+WRITER_ALONE = TALKATIVE | {"writer.trust": 1, "decode.beams": 1}
 
 
 @pytest.fixture(scope="module")
