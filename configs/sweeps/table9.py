@@ -3,7 +3,7 @@
 from aiem_jax.configs.sweeps import BOTH_STAGES, MIXED, row, sweep
 from ml_collections import ConfigDict
 
-CONFIG = "vitt"  # youcook2 is the same; ActivityNet needs the longer targets of its own preset
+CONFIG = "activitynet"  # the others differ only in a limit on targets that loses its events
 
 
 def get_sweep(config: ConfigDict) -> ConfigDict:

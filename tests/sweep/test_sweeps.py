@@ -98,6 +98,7 @@ def test_the_papers_conditions(plan):
     for run, preset in zip(runs, ["caption_pretrain", "simulated_pretrain", "vitt"], strict=True):
         assert run.settings.train == load_settings(preset).train
     assert runs[2].settings.start.model == str(runs[1].folder)
+    assert runs[2].settings.decoder.max_tokens >= load_settings("activitynet").decoder.max_tokens
 
 
 def test_rows_seeds_and_sweeps_share_their_runs(plan):
