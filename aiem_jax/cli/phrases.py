@@ -130,11 +130,11 @@ def _writer(args: argparse.Namespace) -> Writer:
         raise AiemError("a server needs both --server URL and --server-model NAME")
 
     from aiem_jax.phrases.client import key_in, require_url
-    from aiem_jax.phrases.server import ServerWriter
+    from aiem_jax.phrases.server import PhraseServer
 
     require_url(args.server)
     key = key_in(args.api_key_env)
-    return ServerWriter(
+    return PhraseServer(
         args.server, args.server_model, key, args.concurrency, with_examples=not args.no_examples
     ).write
 

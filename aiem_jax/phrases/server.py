@@ -24,7 +24,7 @@ _LOG_VERSION = 1
 
 
 @dataclass(frozen=True)
-class ServerWriter:
+class PhraseServer:
     url: str
     model: str
     api_key: str | None = field(default=None, repr=False)

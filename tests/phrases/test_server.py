@@ -6,7 +6,7 @@ import pytest
 
 from aiem_jax.errors import AiemError
 from aiem_jax.phrases.prompts import CAPTION, SUBTITLES, parse_answer
-from aiem_jax.phrases.server import ServerWriter
+from aiem_jax.phrases.server import PhraseServer
 from tests.phrases.fakes import chat_server
 
 
@@ -48,7 +48,7 @@ def test_requests_overlap_and_answers_keep_their_order():
         return f"cutting {text}"
 
     with chat_server(reply) as (url, requests):
-        written = ServerWriter(url, "m", retries=0).write(["ham", "egg", "ham", "fig"], CAPTION)
+        written = PhraseServer(url, "m", retries=0).write(["ham", "egg", "ham", "fig"], CAPTION)
     assert written == [["cutting ham"], ["cutting egg"], ["cutting ham"], ["cutting fig"]]
     assert len(requests) == 3
 
@@ -57,7 +57,7 @@ def test_retries_and_counts(caplog):
     cut_off = {"choices": [{"message": {"content": "cutting on"}, "finish_reason": "length"}]}
     replies = {"a": ["rowing", 429, 503], "b": ["Sure!"], "c": [400], "d": [cut_off]}
     with chat_server(lambda text: replies[text].pop()) as (url, _), caplog.at_level(logging.INFO):
-        assert ServerWriter(url, "m").write(list(replies), CAPTION) == [["rowing"], [], [], []]
+        assert PhraseServer(url, "m").write(list(replies), CAPTION) == [["rowing"], [], [], []]
     assert (
         "1 answers accepted, 2 rejected as off-format (the first: 'Sure!'), 1 texts" in caplog.text
     )
@@ -65,17 +65,17 @@ def test_retries_and_counts(caplog):
 
 def test_resumes_after_a_failure_and_a_torn_line():
     with chat_server(lambda text: "rowing" if text == "a" else 500) as (url, _):
-        writer = ServerWriter(url, "m", concurrency=1, retries=1)
+        writer = PhraseServer(url, "m", concurrency=1, retries=1)
         with pytest.raises(AiemError, match="goes on from there"):
             writer.write(["a", "b"], CAPTION)
     with writer.answers_file.open("a") as file:
         file.write('["tor')
     with chat_server(lambda _: "diving") as (url, requests):
         for _ in range(2):
-            assert ServerWriter(url, "m").write(["a", "b"], CAPTION) == [["rowing"], ["diving"]]
+            assert PhraseServer(url, "m").write(["a", "b"], CAPTION) == [["rowing"], ["diving"]]
         assert len(requests) == 1
-        assert ServerWriter(url, "other model").write(["a"], CAPTION) == [["diving"]]
-        assert ServerWriter(url, "m").write(["a"], SUBTITLES) == [["diving"]]
+        assert PhraseServer(url, "other model").write(["a"], CAPTION) == [["diving"]]
+        assert PhraseServer(url, "m").write(["a"], SUBTITLES) == [["diving"]]
 
 
 def test_no_openai_setting_reaches_the_server(monkeypatch):
@@ -83,7 +83,7 @@ def test_no_openai_setting_reaches_the_server(monkeypatch):
         monkeypatch.setenv(f"OPENAI_{name}", "private")
     monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", "X-Token: private")
     with chat_server(lambda _: "rowing") as (url, requests):
-        ServerWriter(url, "m").write(["a"], CAPTION)
+        PhraseServer(url, "m").write(["a"], CAPTION)
     assert "private" not in str(requests[0][0])
     assert os.environ["OPENAI_API_KEY"] == "private"
 
@@ -94,5 +94,5 @@ def test_no_openai_setting_reaches_the_server(monkeypatch):
 )
 def test_a_wrong_set_up_stops_early(reply, message, asked):
     with chat_server(lambda _: reply) as (url, requests), pytest.raises(AiemError, match=message):
-        ServerWriter(url, "m", concurrency=1).write([str(n) for n in range(50)], CAPTION)
+        PhraseServer(url, "m", concurrency=1).write([str(n) for n in range(50)], CAPTION)
     assert len(requests) == asked
