@@ -21,6 +21,8 @@ def trained(variant, seed=0, **overrides):
     assets = SimpleNamespace(
         settings=model.settings,
         model=lambda: model,
+        reads=None,
+        sizes=model.sizes,
         vocabulary=SimpleNamespace(ids=ids, words=lambda: words, decode=str),
         phrase_index=lambda: random_index(model),
     )
