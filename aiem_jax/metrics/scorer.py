@@ -66,7 +66,7 @@ class Scorer:
         references: Sequence[Captions],
         protocol: str = "default",
     ) -> Comparison:
-        lineups = [line_up(first, references, [second]), line_up(second, references, [first])]
+        lineups = [line_up(first, references), line_up(second, references)]
         ours, theirs = self._score(lineups, protocol_named(protocol))
         return compare(ours, theirs)
 

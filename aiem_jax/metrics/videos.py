@@ -3,7 +3,7 @@
 import math
 import statistics
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from aiem_jax.annotations.ids import match_ids
 from aiem_jax.errors import AiemError, some_of
@@ -32,10 +32,7 @@ class Lineup:
     notes: list[str]
 
 
-def line_up(
-    predictions: Captions, references: Sequence[Captions], rivals: Sequence[Captions] = ()
-) -> Lineup:
-    """`rivals` are predictions that will be compared with these, against the same references."""
+def line_up(predictions: Captions, references: Sequence[Captions]) -> Lineup:
     if isinstance(references, Mapping):
         raise AiemError("the references should be a list, with one mapping per set of annotators")
     _check(predictions, "the predictions")
@@ -51,20 +48,21 @@ def line_up(
             "the predictions and the references have no video id in common: the predictions have "
             f"{some_of(predictions, 3) or 'none'}; the references have {some_of(known, 3)}"
         )
-    systems = [
-        {id: system[match] for id, match in match_ids(known, system).items()}
-        for system in (predictions, *rivals)
-    ]
     videos, unannotated, open_ended = [], [], []
     for id in known:
         annotated = [annotations.get(id, ()) for annotations in sets]
         if any(id in annotations and not annotations[id] for annotations in sets):
             unannotated.append(id)
-        if any(event.end == math.inf for events in annotated for event in events):
+        predicted = predictions[matches[id]] if id in matches else None
+        if open_starts := [e.start for events in annotated for e in events if e.end == math.inf]:
+            # No overlap with an event of unknown length is known, so scoring stops at its start.
             open_ended.append(id)
-            annotated = _closed(annotated, [system.get(id, ()) for system in systems])
+            annotated = [_mostly_before(min(open_starts), events) for events in annotated]
+            predicted = predicted and _mostly_before(min(open_starts), predicted)
         if any(annotated):
-            videos.append(Video(id, systems[0].get(id), annotated))
+            videos.append(Video(id, predicted, annotated))
+    if not videos:
+        raise AiemError("no reference event has an end: give --videos, so that they end with those")
 
     missing = [video.id for video in videos if video.predictions is None]
     empty = [video.id for video in videos if video.id in matches and not video.predictions]
@@ -84,8 +82,8 @@ def line_up(
         f"the first {MOST_PAIRED_PREDICTIONS:,} and SODA_c all": [
             video.id for video in videos if len(video.predictions or ()) > MOST_PAIRED_PREDICTIONS
         ],
-        "With no known duration, so that the last reference event ends at the latest predicted or "
-        "annotated time, which can flatter the scores (--videos gives the true ends)": open_ended,
+        "With no known duration, and so scored only up to the last reference event, which has no "
+        "end (--videos scores it too)": open_ended,
     }
     counts = {"scored": len(videos), "missing": len(missing), "empty": len(empty)}
     notes = [note(finding, ids) for finding, ids in findings.items() if ids]
@@ -145,12 +143,8 @@ def _with_common_ids(references: Sequence[Captions]) -> list[Captions]:
     return sets
 
 
-def _closed(
-    annotated: list[Sequence[Event]], predicted: list[Sequence[Event]]
-) -> list[Sequence[Event]]:
-    times = (t for events in annotated + predicted for e in events for t in (e.start, e.end))
-    last = max(filter(math.isfinite, times))
-    return [[replace(event, end=min(event.end, last)) for event in events] for events in annotated]
+def _mostly_before(seconds: float, events: Sequence[Event]) -> list[Event]:
+    return [event for event in events if (event.start + event.end) / 2 < seconds]
 
 
 def _has_reversed(events: Sequence[Event]) -> bool:

@@ -75,8 +75,9 @@ def test_videos_without_predictions_miss_all_their_events():
     assert breakdown(PLAIN, {"a": STORY}, [{"a": [], "b": STORY}]).true_spans["f1"] == 0
 
 
-def test_an_open_end_is_closed_as_in_the_scores():
-    parts = breakdown(PLAIN, {"a": [Event(12, 20, SOUP)]}, [{"a": [Event(10, math.inf, SOUP)]}])
+def test_an_event_with_no_end_is_left_out_as_in_the_scores():
+    references = [{"a": [Event(0, 10, ONION), Event(10, math.inf, SOUP)]}]
+    parts = breakdown(PLAIN, {"a": [Event(2, 10, ONION), Event(15, 20, SOUP)]}, references)
     assert (faults(parts), parts.true_spans["f1"]) == ({"late_start": 1}, 100)
 
 

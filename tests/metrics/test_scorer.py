@@ -75,13 +75,18 @@ def test_reversed_spans_and_single_pairs_are_explained():
     assert "CIDEr is 0" in scores.notes[1]
 
 
-def test_an_open_end_closes_at_the_latest_time_of_either_system():
-    references = [{"a": [Event(10, math.inf, "x")]}]
-    short, long = {"a": [Event(10, 20, "x")]}, {"a": [Event(10, 35, "x")]}
-    scores = score(short, references, meteor=False)
-    assert scores.overall["f1"] == 100
+@pytest.mark.parametrize(("first_end", "f1"), [(10, 100), (6, 50)])
+@pytest.mark.parametrize("last", [[], [Event(9, 20, "y")], [Event(10, 35, "y")]])
+def test_scoring_stops_where_an_event_with_no_end_starts(first_end, f1, last):
+    references = [{"a": [Event(0, 10, "x"), Event(10, math.inf, "y")]}]
+    scores = score({"a": [Event(0, first_end, "x"), *last]}, references, meteor=False)
+    assert scores.overall["f1"] == f1
     assert "no known duration" in scores.notes[0]
-    assert Scorer(meteor=False).compare(short, long, references).first.overall["f1"] == 25
+
+
+def test_references_that_never_end_ask_for_the_videos():
+    with pytest.raises(AiemError, match="--videos"):
+        score({"a": STORY}, [{"a": [Event(10, math.inf, "x")]}], meteor=False)
 
 
 def test_without_java_the_rest_is_given(monkeypatch):
