@@ -1,7 +1,8 @@
 """Puts spaces where English has them, for a tokenizer that keeps none.
 
 CLIP's makes a word of each digit, each contraction and each run of marks, so "350" and "3 5 0" have
-the same tokens. These rules choose the likelier text.
+the same tokens. These rules choose the likelier text. Two numbers in a row must never become one,
+so a bar is put between them before they are encoded.
 """
 
 import re
@@ -21,7 +22,12 @@ _RULES = [
     (r" (?=[,.!?;:%°)\]])", ""),
     (r"(?<=[(\[$£€#]) ", ""),
     (r"(?<=\d°) (?=[cf]\b)", ""),  # 350°f
+    (r"(\d[.,:]?) \| (?=\d)", r"\1 "),  # 2 3, from `numbers_apart`
 ]
+
+
+def numbers_apart(text: str) -> str:
+    return re.sub(r"(\d[.,:]?) (?=\d)", r"\1 | ", text)
 
 
 def respaced(words: str) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
-from aiem_jax.text.spacing import respaced
+from aiem_jax.text.spacing import numbers_apart, respaced
 from aiem_jax.text.tokens import TokenIds
 
 WORD_END = "</w>"  # CLIP marks these, and keeps no spaces
@@ -20,6 +20,7 @@ class Vocabulary:
         self.tokenizer.no_padding()
         self.tokenizer.no_truncation()
         self.ids = TokenIds(self.tokenizer.get_vocab_size(), bins)
+        self._drops_spaces = getattr(self.tokenizer.model, "end_of_word_suffix", None) == WORD_END
 
     @classmethod
     def learn(cls, texts: Iterable[str], size: int, bins: int) -> "Vocabulary":
@@ -35,11 +36,12 @@ class Vocabulary:
         return cls(tokenizer.to_str(), bins)
 
     def encode(self, text: str) -> list[int]:
-        return self.tokenizer.encode(one_line(text), add_special_tokens=False).ids
+        text = numbers_apart(one_line(text)) if self._drops_spaces else one_line(text)
+        return self.tokenizer.encode(text, add_special_tokens=False).ids
 
     def decode(self, ids: Sequence[int]) -> str:
         text = self.tokenizer.decode(list(ids))
-        if getattr(self.tokenizer.model, "end_of_word_suffix", None) == WORD_END:
+        if self._drops_spaces:
             return respaced(one_line(text.replace(WORD_END, " ")))
         return one_line(text)
 

@@ -23,6 +23,8 @@ def clip():
         "heat to 180°c at 10:30 on the 3rd, for $1,000",
         'she says "stop" at six o\'clock and/or later',
         "the dogs' bowl holds jalapeños",
+        "cut 2 3 inch pieces from 23 sticks, and open 1 15 oz can",
+        "count 1 2 3, then 10, 200 at step 4. 5 more follow",
     ],
 )
 def test_clips_tokens_read_back_as_people_write(clip, text):
