@@ -1,6 +1,7 @@
 """Tells a cut-off file by its structure. FFmpeg reads most of them as if they were just short."""
 
 import os
+import re
 from typing import BinaryIO
 
 _EBML_MAGIC = b"\x1a\x45\xdf\xa3"
@@ -10,6 +11,9 @@ _TS_PACKET, _TS_SYNC = 188, b"\x47"
 _PS_PACK = b"\0\0\1\xba"
 _ASF_MAGIC, _ASF_PROPERTIES = b"\x30\x26\xb2\x75", b"\xa1\xdc\xab\x8c\x47\xa9\xcf\x11"
 _MXF_HEADER = b"\x06\x0e\x2b\x34\x02\x05\x01\x01"
+_DV_FRAME_BYTES = {b"\x1f\x07\x00\x3f": 120_000, b"\x1f\x07\x00\xbf": 144_000}  # NTSC and PAL
+_Y4M_HEADER = re.compile(rb"YUV4MPEG2 W(\d+) H(\d+)(?:.* C(mono|4\d\d)(alpha|p?\d+)?)?.*\n")
+_Y4M_CHROMA_STEPS = {b"420": (2, 2), b"422": (2, 1), b"411": (4, 1), b"444": (1, 1)}
 _LONGEST_PACKET = 1 << 17  # of Ogg and MPEG-PS, with room to spare
 _BLANK_BYTES = 1 << 15  # more zeros in a row than padding or a block of silence has
 _PROBES = 64
@@ -45,6 +49,12 @@ def is_cut_off(file: BinaryIO) -> bool:
         if head.startswith(_ASF_MAGIC) and (at := head.find(_ASF_PROPERTIES)) > 0:
             is_broadcast = head[at + 88 : at + 89] == b"\1"  # and then it knows no size
             return not is_broadcast and int.from_bytes(head[at + 40 : at + 48], "little") > size
+        if head[:4] in _DV_FRAME_BYTES:
+            return size % _DV_FRAME_BYTES[head[:4]] != 0
+        if y4m := _Y4M_HEADER.match(head):
+            return _y4m_overruns(file, size, y4m)
+        if head.startswith((b"GIF87a", b"GIF89a")):
+            return _gif_overruns(file, size)
         return any(  # camcorders put a time of 4 bytes before each packet
             head[extra :: _TS_PACKET + extra][:3] == 3 * _TS_SYNC and size % (_TS_PACKET + extra)
             for extra in (0, 4)
@@ -126,3 +136,30 @@ def _program_stream_overruns(last_pack: bytes) -> bool:
 def _ogg_overruns(last_page: bytes) -> bool:
     parts = int.from_bytes(last_page[26:27])
     return 27 + parts + sum(last_page[27 : 27 + parts]) > len(last_page)
+
+
+def _y4m_overruns(file: BinaryIO, size: int, header: re.Match[bytes]) -> bool:
+    """Whether the last frame's pixels fail to follow a line that starts a frame."""
+    width, height, chroma, variant = int(header[1]), int(header[2]), header[3], header[4]
+    samples = width * height * (2 if variant == b"alpha" else 1)
+    if steps := _Y4M_CHROMA_STEPS.get(chroma or b"420"):
+        samples += 2 * -(-width // steps[0]) * -(-height // steps[1])
+    start = size - samples * (1 if variant in (None, b"alpha") else 2)  # two bytes over 8 bits
+    before = _read(file, max(0, start - 80), min(80, start)) if start > 0 else b""
+    return not re.search(rb"FRAME.*\n\Z", before)
+
+
+def _gif_overruns(file: BinaryIO, size: int) -> bool:
+    def palette_bytes(flags_at: int) -> int:
+        flags = int.from_bytes(_read(file, flags_at, 1))
+        return 6 << (flags & 7) if flags & 0x80 else 0
+
+    if _read(file, size - 2, 2) == b"\0;":  # the trailer, which some encoders omit or write past
+        return False
+    offset = 13 + palette_bytes(10)
+    while (kind := _read(file, offset, 1)) in (b"!", b","):  # an extension, or a picture
+        offset += 2 if kind == b"!" else 11 + palette_bytes(offset + 9)
+        while length := int.from_bytes(_read(file, offset, 1)):
+            offset += 1 + length
+        offset += 1
+    return offset > size

@@ -2,6 +2,7 @@
 
 import io
 import itertools
+from fractions import Fraction
 
 import av
 import numpy as np
@@ -190,3 +191,31 @@ def test_a_cut_off_mxf_file(tmp_path):
     assert duration(path) == pytest.approx(2)
     path.write_bytes(path.read_bytes()[:-20_000])
     assert_refused(path, "cut off at")
+
+
+@pytest.mark.parametrize(
+    ("name", "codec", "pix_fmt", "fps", "shape"),
+    [
+        ("a.gif", "gif", "rgb8", 25, (48, 80)),
+        ("a.dv", "dvvideo", "yuv420p", 25, (576, 720)),
+        ("a.dv", "dvvideo", "yuv422p", Fraction(30000, 1001), (480, 720)),
+        *(
+            ("a.y4m", "rawvideo", pix_fmt, 25, (47, 78))
+            for pix_fmt in ("yuv420p", "yuv411p", "yuv422p10le", "yuva444p", "gray", "gray16le")
+        ),
+    ],
+)
+def test_cut_off_files_that_state_no_length(tmp_path, name, codec, pix_fmt, fps, shape):
+    noise = np.random.default_rng(0).integers(0, 256, (4, *shape, 3), np.uint8)
+    settings = {"fps": fps, "codec": codec, "pix_fmt": pix_fmt}
+    path = write_video(tmp_path / name, noise, container_options={"strict": "-1"}, **settings)
+    assert duration(path) == pytest.approx(4 / fps, abs=0.01)
+    path.write_bytes(path.read_bytes()[:-1000])
+    assert_refused(path, "cut off")
+
+
+def test_a_gif_is_whole_with_no_trailer_or_with_more_after_it(tmp_path):
+    data = write_video(tmp_path / "a.gif", codec="gif", pix_fmt="rgb8").read_bytes()
+    for ending in (b"", b";\n"):
+        (tmp_path / "b.gif").write_bytes(data[:-1] + ending)
+        assert duration(tmp_path / "b.gif") == pytest.approx(2)
