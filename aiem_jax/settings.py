@@ -132,9 +132,9 @@ class Data:
     store: str = key("", invalidates=NOTHING, shared="store")
     store_tokens: bool = True  # False runs the ViT inside each step instead
     repeats: tuple[int, ...] = ()  # passes over each training file in an epoch; () is one each
-    # stream: crops play up to this much faster or slower
     # Without --val, this share of the training videos validates. 0 trains on all that --train has
     hold_out: float = within(0.15, 0, 0.5)
+    # stream: crops play up to this much faster or slower
     speed_change: float = within(1.0, 1, 4, pretraining="simulated")
     features_per_second: float = within(0.0, 0)  # for feature files with no annotated duration
     feature_rows: str = one_of("auto", "first", "second")  # the axis of feature arrays that is time
