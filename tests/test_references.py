@@ -1,6 +1,7 @@
 """The generated pages are current, and the examples use nothing that they leave out."""
 
 import ast
+import json
 import runpy
 from pathlib import Path
 
@@ -10,6 +11,7 @@ import aiem_jax
 
 ROOT = Path(__file__).parents[1]
 GENERATE = runpy.run_path(str(ROOT / "docs/generate.py"))
+EXAMPLES = sorted([*ROOT.glob("examples/*.py"), *ROOT.glob("examples/*.ipynb")])
 
 
 @pytest.mark.parametrize("page", GENERATE["PAGES"])
@@ -25,13 +27,21 @@ def test_every_public_name_loads_and_type_checkers_know_it():
     assert typed == {name: getattr(aiem_jax, name).__module__ for name in aiem_jax.__all__}
 
 
-@pytest.mark.parametrize("path", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.name)
+def source_of(path):
+    if path.suffix == ".py":
+        return path.read_text()
+    cells = json.loads(path.read_text())["cells"]
+    sources = ("".join(cell["source"]) for cell in cells if cell["cell_type"] == "code")
+    return "\n".join(source for source in sources if not source.startswith("!"))
+
+
+@pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.name)
 def test_an_example_uses_only_documented_names(path):
     modules = GENERATE["public_modules"]()
     public = {f"aiem_jax.{name}" for name in [*aiem_jax.__all__, *modules]}
     public |= {f"aiem_jax.{module}.{name}" for module in modules for name in modules[module]}
     public |= {f"aiem_jax.config.{name}" for name in aiem_jax.PUBLIC["Configs"]["config"]}
-    nodes, bound = list(ast.walk(ast.parse(path.read_text()))), {}
+    nodes, bound = list(ast.walk(ast.parse(source_of(path)))), {}
     for node in nodes:
         prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
         for alias in node.names if isinstance(node, ast.Import | ast.ImportFrom) else []:
