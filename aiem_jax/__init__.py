@@ -7,7 +7,7 @@ scoring and `aiem --help` never load JAX.
 import importlib
 from typing import Any
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # By topic, then by module. __init__.pyi repeats them for type checkers.
 PUBLIC = {
