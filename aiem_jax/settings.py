@@ -33,9 +33,11 @@ class Vision:
     pretraining: ClassVar = "simulated"
 
     name: str = key(PAPER_CLIP, pretraining="captions")  # a Hugging Face name or a folder
-    frame_size: int = within(154, 8, 1024)  # pixels a side; a whole number of patches
+    # the side of a frame in pixels, which must be a whole number of patches
+    frame_size: int = within(154, 8, 1024)
     grid: int = within(3, 1, 8)  # grid x grid frames are tiled into one image
-    tokens: str = one_of("patches", "pooled", pretraining="captions")  # what is kept of each image
+    # whether an image keeps a token for each patch, or one embedding
+    tokens: str = one_of("patches", "pooled", pretraining="captions")
 
 
 @dataclass(frozen=True)
@@ -44,20 +46,21 @@ class Time:
 
     pretraining: ClassVar = "simulated"
 
-    # video: times are shares of a known duration; stream: they count back from the present
+    # In `video`, times are shares of a known duration. In `stream`, they count back from now
     format: str = one_of("video", "stream")
-    online: bool = True  # video: False is the global model, with one target for the whole video
-    frames_per_segment: int = within(
-        9, 1, 256, fitted=True
-    )  # evenly spaced; times are as fine as the frames
-    # video: of the whole video; stream: of a training crop
+    online: bool = True  # false is the global model, with one target for the whole video
+    # the evenly spaced frames of a segment; times are only as fine as these
+    frames_per_segment: int = within(9, 1, 256, fitted=True)
+    # the segments of a whole video, or of a stream's training crop
     segments: int = within(16, 1, 1024, fitted=True)
-    bins: int = within(32, 2, 4096)  # video: over the duration; stream: coarse, before the window
-    segment_seconds: float = within(2.0, 0.1, 2048, fitted=True)  # stream: a segment's length
-    # stream: the segments that a model looks back over, in which starts are timed to the frame
+    # the time tokens over a video's duration, or a stream's coarse ones before its window
+    bins: int = within(32, 2, 4096)
+    # the length of a stream's segments
+    segment_seconds: float = within(2.0, 0.1, 2048, fitted=True)
+    # the segments that a live model looks back over, in which starts are timed to the frame
     window: int = within(16, 1, 1024, fitted=True)
-    fit_window: bool = True  # stream: lengthen the window and the crop if training events are long
-    horizon_seconds: float = within(900.0, 1, 604_800, fitted=True)  # stream: the longest event
+    fit_window: bool = True  # whether a stream's window and crop are fitted to the training events
+    horizon_seconds: float = within(900.0, 1, 604_800, fitted=True)  # the longest event in a stream
 
     @property
     def frame_seconds(self) -> float:
@@ -77,18 +80,20 @@ class Model:
 
     pretraining: ClassVar = "captions"
 
-    width: int = within(512, 8)  # of each token
-    heads: int = within(8, 1)  # of attention
-    mlp_width: int = within(2816, 8)  # of each block's hidden layer
-    queries: int = within(64, 0)  # tokens a segment; 0 keeps one token for each image, unreduced
-    reducer_layers: int = within(8, 0)  # that turn a segment's image tokens into its queries
-    segment_layers: int = within(8, 0)  # in which a segment looks back at earlier ones
+    width: int = within(512, 8)  # the width of each token
+    heads: int = within(8, 1)  # the attention heads of each block
+    mlp_width: int = within(2816, 8)  # the width of each block's hidden layer
+    # the tokens that a segment is reduced to; 0 keeps one for each image
+    queries: int = within(64, 0)
+    # the layers that turn a segment's image tokens into its queries
+    reducer_layers: int = within(8, 0)
+    segment_layers: int = within(8, 0)  # the layers in which a segment looks back at earlier ones
     similarity_lags: int = within(0, 0, 64)  # each image is told its cosine to this many before it
     point_at_frames: bool = False  # a time token's logit also reads the frame that it names
     read_spans: bool = False  # with point_at_frames: words read the mean frame of their event
-    dropout: float = within(0.0, 0, 0.9)  # inside the blocks
-    input_dropout: float = within(0.0, 0, 0.9)  # of the frozen visual tokens
-    module: str = ""  # one from `register_module`; "" is the system's own
+    dropout: float = within(0.0, 0, 0.9)  # the dropout rate inside the blocks
+    input_dropout: float = within(0.0, 0, 0.9)  # the dropout rate of the frozen visual tokens
+    module: str = ""  # a name from `register_module`; "" is the system's own
 
 
 @dataclass(frozen=True)
@@ -99,9 +104,9 @@ class Decoder:
     some_stages: ClassVar = True
 
     name: str = PAPER_CLIP  # the text tower to start from; "" for a fresh one of the model's width
-    layers: int = within(12, 1)  # of a tower, the first ones are kept
-    vocabulary_size: int = within(4096, 256)  # the most that a fresh decoder learns
-    # Of a segment's target; events past it are dropped whole
+    layers: int = within(12, 1)  # the number of layers; a pretrained tower keeps its first ones
+    vocabulary_size: int = within(4096, 256)  # the most tokens that a fresh decoder learns
+    # the longest target of a segment; events past it are dropped whole
     max_tokens: int = within(128, 5, 4096, pretraining="")
 
 
@@ -111,13 +116,16 @@ class Retrieval:
 
     embedder: str = PAPER_CLIP  # the text model that embeds the phrases
     table: str = ""  # a folder from `aiem phrases`; "" makes one from the training captions
-    max_phrases: int = within(30_000, 1)  # the most in a table made from the training captions
-    share: float = within(1.0, 1e-6, 1)  # of the table that is kept, drawn at random by the seed
+    # the most phrases in a table made from the training captions
+    max_phrases: int = within(30_000, 1)
+    # the share of the table that is kept, drawn at random by the seed
+    share: float = within(1.0, 1e-6, 1)
     prefix_k: int = within(1, 0, 16)  # phrases in the decoder's prefix
     fusion_k: int = within(10, 0, 1000)  # phrases averaged into one token beside the visual ones
-    phrase_tokens: int = within(5, 1, 64)  # the most that a phrase adds to the prefix
-    chance: float = within(0.5, 0, 1)  # of a training example using retrieval: mixed training
-    folds: int = within(5, 2, 100)  # of the map from features to phrases, where one is needed
+    phrase_tokens: int = within(5, 1, 64)  # the most tokens that a phrase adds to the prefix
+    # the share of training examples that get phrases (mixed training)
+    chance: float = within(0.5, 0, 1)
+    folds: int = within(5, 2, 100)  # the cross-validation folds of the map from features to phrases
 
     @property
     def k(self) -> int:
@@ -134,9 +142,10 @@ class Data:
     repeats: tuple[int, ...] = ()  # passes over each training file in an epoch; () is one each
     # Without --val, this share of the training videos validates. 0 trains on all that --train has
     hold_out: float = within(0.15, 0, 0.5)
-    # stream: crops play up to this much faster or slower
+    # A stream's training crops play up to this many times faster or slower
     speed_change: float = within(1.0, 1, 4, pretraining="simulated")
-    features_per_second: float = within(0.0, 0)  # for feature files with no annotated duration
+    # the rate of feature files that have no annotated duration
+    features_per_second: float = within(0.0, 0)
     feature_rows: str = one_of("auto", "first", "second")  # the axis of feature arrays that is time
     # Keep stored tokens in the devices' memory; auto does on accelerators, where they fit
     on_devices: str = one_of("auto", "always", "never", invalidates=NOTHING)
@@ -149,11 +158,12 @@ class Pretrain:
 
     pretraining: ClassVar = "captions"
 
-    stage: str = one_of("none", "captions", "simulated")  # any other than none reads --images
-    fewest_images: int = within(3, 1, 12)  # of a simulated video
-    most_images: int = within(5, 1, 12)  # of a simulated video
+    # the pretraining stage, which reads --images
+    stage: str = one_of("none", "captions", "simulated")
+    fewest_images: int = within(3, 1, 12)  # the fewest images in a simulated video
+    most_images: int = within(5, 1, 12)  # the most images in a simulated video
     caption_tokens: int = within(64, 1, 256)  # a longer caption is not used
-    views: int = within(8, 1, 256)  # with data.store_tokens: the augmented frames kept of an image
+    views: int = within(8, 1, 256)  # the augmented frames that are stored of each image
 
 
 @dataclass(frozen=True)
@@ -161,7 +171,7 @@ class Start:
     """The weights that training starts from."""
 
     model: str = ""  # a finished run or an exported folder
-    parts: str = one_of("all", "decoder")  # decoder: only its text transformer
+    parts: str = one_of("all", "decoder")  # `decoder` takes only the text transformer
 
 
 @dataclass(frozen=True)
@@ -171,20 +181,24 @@ class Train:
     invalidates: ClassVar = RESULT
 
     steps: int = within(20_000, 1, fitted=True)  # updates of the weights
-    batch_size: int = within(16, 1, invalidates=CHECKPOINTS)  # videos a step, over all hosts
+    batch_size: int = within(16, 1, invalidates=CHECKPOINTS)  # the videos in a step, over all hosts
     accumulate: int = within(1, 1, invalidates=NOTHING)  # a batch is taken in this many parts
-    learning_rate: float = within(1e-4, 0)  # at its peak
-    warmup_steps: int = within(5000, 0)  # a shorter run spends half of its steps on them
+    learning_rate: float = within(1e-4, 0)  # the learning rate at its peak
+    # the steps in which the rate rises, and at most half of the run
+    warmup_steps: int = within(5000, 0)
     schedule: str = one_of("cosine", "linear")  # how the rate falls to 0 after the warm-up
-    weight_decay: float = within(1e-5, 0)  # of arrays with two or more axes
-    clip_norm: float = within(1.0, 1e-6)  # of all gradients together
-    loss: str = key("", invalidates=CHECKPOINTS)  # one from `register_loss`; "" is the system's own
+    weight_decay: float = within(1e-5, 0)  # the decay of weights with two or more axes
+    clip_norm: float = within(1.0, 1e-6)  # the largest norm of all gradients together
+    # a name from `register_loss`; "" is the system's own
+    loss: str = key("", invalidates=CHECKPOINTS)
     # Where metrics also go, with commas between: wandb, or any from `register_writer`
     writers: str = key("", invalidates=NOTHING)
-    log_every: int = within(50, 1, invalidates=NOTHING)  # steps
-    checkpoint_every: int = within(1000, 1, invalidates=NOTHING)  # steps
-    validate_every: int = within(2000, 1, some_stages=True)  # steps; the last one is validated too
-    keep_checkpoints: int = within(2, 1, invalidates=NOTHING)  # the latest; the best is kept too
+    log_every: int = within(50, 1, invalidates=NOTHING)  # the steps between logs
+    checkpoint_every: int = within(1000, 1, invalidates=NOTHING)  # the steps between checkpoints
+    # the steps between validations; the last step is validated too
+    validate_every: int = within(2000, 1, some_stages=True)
+    # how many of the latest are kept, besides the best
+    keep_checkpoints: int = within(2, 1, invalidates=NOTHING)
     # Traces five steps from here to WORKDIR/tensorboard
     profile_step: int = within(0, 0, invalidates=NOTHING)
 
@@ -195,10 +209,12 @@ class Mesh:
 
     invalidates: ClassVar = NOTHING
 
-    data: int = within(-1, -1)  # -1 takes the devices that the other two leave
+    data: int = within(-1, -1)  # splits the batch; -1 takes the devices that the other two leave
     fsdp: int = within(1, 1)  # splits the weights and the batch
-    tensor: int = within(1, -1)  # -1 takes the devices that the batch is too small for
-    shard_phrases_above: int = within(100_000, 0)  # rows; a smaller table is replicated
+    # splits heads and MLPs; -1 takes the devices that the batch is too small for
+    tensor: int = within(1, -1)
+    # A phrase table with more rows is split over all devices
+    shard_phrases_above: int = within(100_000, 0)
 
 
 @dataclass(frozen=True)
@@ -207,8 +223,10 @@ class Compute:
 
     invalidates: ClassVar = NOTHING
 
-    dtype: str = one_of("auto", "float32", "bfloat16")  # auto: bfloat16 on accelerators
-    attention: str = one_of("auto", "plain", "cudnn", "splash")  # auto: by platform
+    # the number type; auto is bfloat16 on accelerators that are fast at it
+    dtype: str = one_of("auto", "float32", "bfloat16")
+    # the attention kernel; auto chooses by device
+    attention: str = one_of("auto", "plain", "cudnn", "splash")
     remat: bool = False  # recompute each block in the backward pass, to save memory
 
 
@@ -218,7 +236,7 @@ class Decode:
 
     invalidates: ClassVar = SCORES
 
-    beams: int = within(6, 1, 64)  # of the beam search
+    beams: int = within(6, 1, 64)  # the width of the beam search
     # A beam's log-probability is divided by its length to this power; 0 favours short ones
     length_penalty: float = within(1.0, 0, 2)
     pool_beams: bool = key(True, fitted=True)  # take events from every beam, not only the best
@@ -242,7 +260,8 @@ class Settings:
     # For a system that is in no paper: the one that runs its pretraining and the papers' sweeps.
     papers_system: ClassVar[str] = ""
 
-    seed: int = within(0, 0, 2**31 - 1)  # of the weights, the data's order, dropout and sampling
+    # the seed of the weights, the data's order, dropout and sampling
+    seed: int = within(0, 0, 2**31 - 1)
     system: str = ""  # which kind of model is trained
     vision: Vision = Vision()
     time: Time = Time()
