@@ -26,7 +26,7 @@ def gains(events: np.ndarray, count: int, lengths: np.ndarray) -> np.ndarray:
     That is the share of its thresholds that the best tIoU with the `events` [M, 2] passes.
     """
     ends = np.arange(1, count + 1)[:, None] + 0 * lengths
-    overlaps = tiou(np.stack([ends - lengths, ends], -1), events).max(1, initial=0)
+    overlaps = tiou(events, np.stack([ends - lengths, ends], -1)).max(0, initial=0)
     return np.clip((overlaps - 0.2) / 0.8, 0, 1).reshape(ends.shape).astype(np.float32)
 
 

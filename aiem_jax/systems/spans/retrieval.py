@@ -67,12 +67,14 @@ class Order(NamedTuple):
             if min(earlier, later) >= 0
         ]
         rows = np.reshape(found, (-1, 3)).T
-        pairs = rows[:2].astype(np.int32)
-        totals = np.bincount(pairs[0], rows[2], count + 1) + 0.5
+        # Each pair is kept once, so that retrieving for a span does not cost more with each video.
+        pairs, same = np.unique(rows[:2].astype(np.int32), axis=1, return_inverse=True)
+        weights = np.bincount(same.ravel(), rows[2])
+        totals = np.bincount(pairs[0], weights, count + 1) + 0.5
         places, logs = np.concatenate([np.zeros(0, int), *videos]) + 1, np.log(lengths)
         usual = logs.sum() / max(len(logs), 1)  # it counts as two more events of each phrase
         sums, counts = (np.bincount(places, own, count + 1)[1:] for own in (logs, None))
-        return cls(pairs, rows[2] / totals[pairs[0]], (sums + 2 * usual) / (counts + 2))
+        return cls(pairs, weights / totals[pairs[0]], (sums + 2 * usual) / (counts + 2))
 
 
 @dataclass(frozen=True)

@@ -12,12 +12,15 @@ from typing import NamedTuple
 import numpy as np
 
 from aiem_jax.backbones.towers import unit
+from aiem_jax.media.grids import chunks
 from aiem_jax.systems.spans.frames import Topics
 from aiem_jax.systems.spans.retrieval import Order, Retriever, SentenceMap, Tuning
 
 MOST_TOPICS = 256
 TUNING_EVENTS = 800  # that a choice is judged on
 MOST_FITTED_EVENTS = 20_000
+# The keys of so many phrases do not stay in the cache, so a pass over them serves many videos.
+LARGE_TABLE, VIDEOS_A_PASS = 10_000, 16
 # Each key is tried in turn, and keeps its best value.
 CHOICES = {
     "order": (0.4, 0.8),
@@ -42,7 +45,6 @@ class Video(NamedTuple):
 
 class Fold(NamedTuple):
     map: SentenceMap
-    keys: np.ndarray  # [N, P]
     counts: np.ndarray  # [N], with 0 for the phrases that only the held-out videos have
     order: Order
     sentences: np.ndarray  # those of its events
@@ -73,7 +75,24 @@ class Corpus:
             counts = (self.owners != without) | (self.owners == without).all()
         lengths = np.concatenate([video.lengths for video in videos])
         order = Order.fit(phrases, lengths, len(self.table))
-        return Fold(fitted, fitted.keys(self.table), counts, order, sentences)
+        return Fold(fitted, counts, order, sentences)
+
+    def cosines(self, fold: Fold, tuning: Tuning, videos: Iterable[Video]) -> Iterator[np.ndarray]:
+        """[events, N] for each video: of its events' queries to the fold's keys."""
+        keys = fold.map.keys(self.table)
+        for group in chunks(videos, VIDEOS_A_PASS if len(keys) > LARGE_TABLE else 1):
+            queries = [fold.map.queries(tuning.looks(video.summaries)) for video in group]
+            ends = np.cumsum([len(own) for own in queries])
+            yield from np.split(np.concatenate(queries) @ keys.T, ends[:-1])
+
+    def held_out_meanings(self, folds: Sequence[Fold], tuning: Tuning) -> np.ndarray:
+        """[events, E] of all videos, each by the fold that leaves it out."""
+        found = {}
+        for number, fold in enumerate(folds[: self.folds]):
+            own = {at: video for at, video in enumerate(self.videos) if video.fold == number}
+            for at, cosines in zip(own, self.cosines(fold, tuning, own.values()), strict=True):
+                found[at] = self.meanings(fold, tuning, own[at], cosines)
+        return np.concatenate([found[at] for at in sorted(found)])
 
     def meanings(self, fold: Fold, tuning: Tuning, video: Video, cosines: np.ndarray) -> np.ndarray:
         """[events, E]: the expected embeddings, from the events' `cosines` to the fold's keys."""
@@ -101,8 +120,9 @@ class Corpus:
         events = 0
         for number in range(self.folds):
             fold = self.fit(tuning, number)
-            for video in (video for video in self.videos if video.fold == number):
-                yield fold, video, cosines(fold, tuning, video)[: TUNING_EVENTS // 4]
+            own = [video for video in self.videos if video.fold == number]
+            for video, cosines in zip(own, self.cosines(fold, tuning, own), strict=True):
+                yield fold, video, cosines[: TUNING_EVENTS // 4]
                 if (events := events + len(video.sentences)) >= TUNING_EVENTS:
                     return
 
@@ -128,8 +148,3 @@ class Corpus:
             np.stack(keys),
             meanings * 1.4,  # a frame's mix of them is shorter than each
         )
-
-
-def cosines(fold: Fold, tuning: Tuning, video: Video) -> np.ndarray:
-    """[events, N]"""
-    return fold.map.queries(tuning.looks(video.summaries)) @ fold.keys.T

@@ -2,6 +2,7 @@
 
 import dataclasses
 import hashlib
+import logging
 
 import jax
 import numpy as np
@@ -14,13 +15,14 @@ from aiem_jax.platform import files, hosts
 from aiem_jax.systems.spans import frames
 from aiem_jax.systems.spans.assets import Retrieval
 from aiem_jax.systems.spans.retrieval import Tuning
-from aiem_jax.systems.spans.retrieval_fit import Corpus, cosines
+from aiem_jax.systems.spans.retrieval_fit import Corpus
 
 VERSION = 1  # of the way that retrieval is fitted
 SAMPLED_SENTENCES = 10_000  # that the topics' basis is fitted on
 
 # Also each event's retrieved meaning [events, E], by a map that never saw its video.
 Fitted = tuple[Retrieval, np.ndarray]
+log = logging.getLogger(__name__)
 
 
 def fit(
@@ -28,17 +30,13 @@ def fit(
 ) -> Fitted:
     """Weights that go on training keep their topics' `basis`."""
     folds = [corpus.fit(tuning, fold) for fold in range(corpus.folds + 1)]
-    meanings = [
-        corpus.meanings(folds[video.fold], tuning, video, cosines(folds[video.fold], tuning, video))
-        for video in corpus.videos
-    ]
     whole = folds[-1]
     if basis is None:
         centred = corpus.sentences[:SAMPLED_SENTENCES] - whole.map.text_centre
         basis = frames.half_whitened(*frames.main_directions(centred, frames.TOPIC_WIDTH))
     topics = corpus.topics(folds, tuning, basis)
     retrieval = Retrieval(table, quotes, tuning, whole.map, whole.order, topics, basis)
-    return retrieval, np.concatenate(meanings)
+    return retrieval, corpus.held_out_meanings(folds, tuning)
 
 
 def tuned(
@@ -48,6 +46,7 @@ def tuned(
     inputs = [*vars(corpus).values(), basis]
     folder = store / "retrieval" / hosts.from_first(lambda: _digest(inputs))
     note = folder / "fit.json"
+    found: Fitted | None = None
 
     def read() -> Fitted | None:
         """None if it is absent or damaged."""
@@ -59,7 +58,9 @@ def tuned(
         return noted and (Retrieval.of(table, quotes, noted["tuning"], arrays), arrays["meanings"])
 
     def make() -> None:
-        if read() is None:
+        nonlocal found
+        if (found := read()) is None:
+            log.info("Fitting retrieval")
             retrieval, meanings = fit(corpus, corpus.tuned(), table, quotes, basis)
             arrays = retrieval.arrays() | {"meanings": meanings}
             for name, array in arrays.items():
@@ -68,7 +69,7 @@ def tuned(
             checksums.write_note(note, {"tuning": tuning, "arrays": sorted(arrays)})
 
     hosts.on_first(make)
-    if (found := read()) is None:
+    if (found := found or read()) is None:
         raise AiemError(f"{folder} was damaged during the run. The same command makes it again")
     return found
 
