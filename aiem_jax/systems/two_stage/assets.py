@@ -16,6 +16,7 @@ from aiem_jax.systems.two_stage.ranking import Ranker
 from aiem_jax.systems.two_stage.rerank import Priors
 from aiem_jax.systems.two_stage.segments import Segments, cut
 from aiem_jax.systems.two_stage.settings import TwoStageSettings
+from aiem_jax.text.tokens import SIZE_MULTIPLE
 from aiem_jax.text.vocabulary import Vocabulary
 from aiem_jax.train.model_folder import StoredAssets, parsing
 
@@ -84,3 +85,11 @@ class Assets:
 def captioner_name(switches: Switches) -> str:
     """The key of its weights."""
     return "_".join(switches)
+
+
+def divided_sizes(settings: TwoStageSettings) -> tuple[list[int], list[int]]:
+    """What `mesh.fsdp` must divide, and what `mesh.tensor` must."""
+    own, sizes = settings.two_stage, settings.two_stage.captioner
+    widths = [own.concepts.width, own.context.width, own.ranking.width, own.pointer.width]
+    widths += [sizes.width, sizes.inter_width, sizes.embedding]
+    return widths, [SIZE_MULTIPLE, *(4 * width for width in widths)]

@@ -15,14 +15,13 @@ from aiem_jax.errors import AiemError
 from aiem_jax.metrics.java import HOW_TO_INSTALL
 from aiem_jax.platform import files, hosts
 from aiem_jax.settings import Settings
-from aiem_jax.systems.two_stage.assets import Assets, captioner_name
+from aiem_jax.systems.two_stage.assets import Assets, captioner_name, divided_sizes
 from aiem_jax.systems.two_stage.offline import OfflineModel
 from aiem_jax.systems.two_stage.pipeline import Pipeline
 from aiem_jax.systems.two_stage.settings import TwoStageSettings
 from aiem_jax.systems.two_stage.training import corpus, measures, stages
 from aiem_jax.systems.two_stage.training.jobs import StageJob
 from aiem_jax.systems.two_stage.training.trainer import Trainer
-from aiem_jax.text.tokens import SIZE_MULTIPLE
 from aiem_jax.train import logs, mesh, workdir
 from aiem_jax.train.model_folder import Export, StoredAssets
 from aiem_jax.train.system import Checkpoint, Prepared, System, Values
@@ -112,10 +111,7 @@ class TwoStageSystem(System):
         return stages.leading_to(planned, networks)
 
     def divided_sizes(self) -> tuple[Sequence[int], Sequence[int]]:
-        own, sizes = self.settings.two_stage, self.settings.two_stage.captioner
-        widths = [own.concepts.width, own.context.width, own.ranking.width, own.pointer.width]
-        widths += [sizes.width, sizes.inter_width, sizes.embedding]
-        return widths, [SIZE_MULTIPLE, *(4 * width for width in widths)]
+        return divided_sizes(self.settings)
 
     @classmethod
     def has_checkpoints(cls, folder: epath.Path, settings: Settings) -> bool:

@@ -9,7 +9,7 @@ from aiem_jax.systems.two_stage.captioner import EventCaptioner
 from aiem_jax.systems.two_stage.contexts import Viewer
 from aiem_jax.systems.two_stage.decoder import sample_and_greedy
 from aiem_jax.systems.two_stage.feature_models import ContextLstm
-from aiem_jax.systems.two_stage.pipeline import stack
+from aiem_jax.systems.two_stage.networks import stack
 from aiem_jax.systems.two_stage.segments import Segments
 from aiem_jax.systems.two_stage.settings import FEATURE_SETS, Captioner
 from aiem_jax.text.tokens import TokenIds

@@ -50,7 +50,7 @@ def accuracy(system, corpus, switches, cause):
     """Of the last word, in percent, over the events that have one before them. Chance is 25."""
     right = []
     for name, events in corpus.references[0].items():
-        captions = system.captions(switches, corpus.segments(name), spans_of(events))
+        [captions] = system.captions(switches, [corpus.segments(name)], [spans_of(events)])
         said = [caption.sentence.split()[-1] for caption in captions]
         wanted = [event.sentence.split()[-1] for event in events[1:]]
         if cause == "sentence before":  # the model's own, since the first heading is a guess

@@ -146,7 +146,7 @@ def test_the_papers_sizes_take_a_step_of_each_stage(tmp_path, monkeypatch):
     assert all(np.isfinite(row["loss"]) for row in rows)
 
     captioner = Captioner.load(run / "model")
-    shapes = jax.tree.map(np.shape, captioner.model.pipeline.weights)
+    shapes = jax.tree.map(np.shape, captioner.model.pipeline.networks.weights)
     assert shapes["concepts"]["concepts"]["kernel"] == (1024, 1106)
     assert shapes["basic_object_semantic_segment_location_local_global"]["recurrent"][1] == 4 * 1024
     assert captioner.model.assets.captioner(("basic", "bi")).width == 512

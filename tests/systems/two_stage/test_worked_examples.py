@@ -19,7 +19,7 @@ POINTER = {
 
 
 def pointer(picked):
-    return np.array(POINTER[tuple(picked)])
+    return [np.array(POINTER[tuple(own)]) for own in picked.values()]
 
 
 @pytest.mark.parametrize(
@@ -31,13 +31,19 @@ def pointer(picked):
     ],
 )
 def test_algorithm_1_follows_the_product_until_the_pointer_alone_ends(k, selected):
-    assert fuse(RANKING, pointer, k, 10) == pytest.approx(selected)
+    assert fuse([RANKING], pointer, k, 10) == [pytest.approx(selected)]
 
 
 def test_algorithm_1_without_the_ranking_model_and_at_its_limits():
-    assert fuse(np.ones(4), pointer, 1, 10) == {1: 0.5}
-    assert list(fuse(RANKING, pointer, 1, 1)) == [0]
-    assert fuse(RANKING, lambda _: np.array([0.2, 0.2, 0.2, 0.1, 0.3]), 1, 10) == {}
+    assert fuse([np.ones(4)], pointer, 1, 10) == [{1: 0.5}]
+    assert list(*fuse([RANKING], pointer, 1, 1)) == [0]
+    ends = np.array([0.2, 0.2, 0.2, 0.1, 0.3])
+    assert fuse([RANKING], lambda picked: [ends] * len(picked), 1, 10) == [{}]
+
+
+def test_a_video_goes_on_after_another_has_ended():
+    selected = fuse([np.ones(4), RANKING], pointer, 1, 10)
+    assert selected == [{1: 0.5}, pytest.approx({0: 0.27, 3: 0.28})]
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,8 @@ from aiem_jax.media.grids import chunks
 from aiem_jax.metrics.scorer import Scorer
 from aiem_jax.nn.layers import Params
 from aiem_jax.systems.two_stage.layers import Loss
-from aiem_jax.systems.two_stage.pipeline import Pipeline, stack
+from aiem_jax.systems.two_stage.networks import stack
+from aiem_jax.systems.two_stage.pipeline import Pipeline
 from aiem_jax.systems.two_stage.training import measures
 from aiem_jax.systems.two_stage.training.corpus import Corpus
 from aiem_jax.systems.two_stage.training.examples import Examples

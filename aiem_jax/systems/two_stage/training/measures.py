@@ -2,35 +2,48 @@
 
 import functools
 import statistics
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 
 from aiem_jax.decode.calibration import calibrate
 from aiem_jax.errors import AiemError
 from aiem_jax.events import Event
+from aiem_jax.media.grids import chunks
 from aiem_jax.metrics.scorer import Scorer
 from aiem_jax.platform import hosts
-from aiem_jax.systems.evaluation import Captions, caption_each
+from aiem_jax.systems.evaluation import Captions, merge_captions, share_out
 from aiem_jax.systems.two_stage.assets import Switches
 from aiem_jax.systems.two_stage.pipeline import Pipeline
 from aiem_jax.systems.two_stage.training.corpus import Corpus, last_fifth, names_in
 from aiem_jax.train.logs import Validation
 
 KEEP = (1, 2, 3, 4, 5, 6, 8, 10, 13, 16, 20, 26, 32, 48, 64, 128, 256, 1024)  # proposals a video
+T = TypeVar("T")
 Measures = dict[str, float]
 Stop = Callable[[], bool]
 
 
-def _each(
-    names: Sequence[str], caption: Callable[[str], list[Event]], stop: Stop = lambda: False
-) -> Captions:
-    """Without the videos that a stop cut off."""
-    predictions, problems = caption_each(names, caption, stop)
+def _in_groups(
+    pipeline: Pipeline,
+    names: Sequence[str],
+    function: Callable[[Sequence[str]], Sequence[T]],
+    stop: Stop = lambda: False,
+) -> dict[str, T]:
+    """The results of this host's share of the videos, without those that a stop cut off."""
+
+    def work(mine: Sequence[str]) -> Iterator[tuple[str, T | AiemError]]:
+        for group in chunks(mine, pipeline.group_size):
+            try:
+                yield from zip(group, function(group), strict=True)
+            except AiemError as error:  # so that all hosts hear of it
+                yield group[0], error
+
+    done, problems, _ = share_out(names, work, stop)
     if problems:  # these videos were all prepared, so the store is damaged
         raise AiemError(next(iter(problems.values())))
-    return predictions
+    return done
 
 
 def _joined(sets: Sequence[Captions]) -> dict[str, list[Event]]:
@@ -51,16 +64,23 @@ def true_proposals(
 ) -> Measures | None:
     """Tables 1 and 3: a captioner on each reference set's own spans. None if it was stopped."""
 
-    @functools.cache  # sets may share their spans
-    def describe(name: str, spans: tuple[tuple[float, float], ...]) -> list[Event]:
-        captions = pipeline.captions(switches, corpus.segments(name), np.array(spans))
-        return [Event(*span, one.sentence) for span, one in zip(spans, captions, strict=True)]
+    described: dict[tuple[str, Any], list[Event]] = {}  # sets may share their spans
 
-    def caption(videos: Captions, name: str) -> list[Event]:
-        return describe(name, tuple(sorted((e.start, max(e.start, e.end)) for e in videos[name])))
+    def caption(true: Captions, names: Sequence[str]) -> list[list[Event]]:
+        keys = [(n, tuple(sorted((e.start, max(e.start, e.end)) for e in true[n]))) for n in names]
+        new = [key for key in keys if key not in described]
+        videos = [corpus.segments(name) for name, _ in new]
+        captions = pipeline.captions(switches, videos, [np.array(spans) for _, spans in new])
+        for (name, spans), own in zip(new, captions, strict=True):
+            pairs = zip(spans, own, strict=True)
+            described[name, spans] = [Event(*span, one.sentence) for span, one in pairs]
+        return [described[key] for key in keys]
 
     references = corpus.references
-    sets = [_each(sorted(own), functools.partial(caption, own), stop) for own in references]
+    sets = [
+        merge_captions(_in_groups(pipeline, sorted(own), functools.partial(caption, own), stop))
+        for own in references
+    ]
     if list(map(len, sets)) != list(map(len, references)):
         return None
 
@@ -81,11 +101,11 @@ def true_proposals(
 def proposals(pipeline: Pipeline, corpus: Corpus) -> Measures:
     """Table 2: precision and recall against the union of the reference sets."""
 
-    def propose(name: str) -> list[Event]:
-        spans = pipeline.proposals(corpus.segments(name))[0]
-        return [Event(start, end, "event") for start, end in spans.tolist()]
+    def propose(names: Sequence[str]) -> list[list[Event]]:
+        found = pipeline.proposals(list(map(corpus.segments, names)))
+        return [[Event(start, end, "event") for start, end in own.tolist()] for own, _ in found]
 
-    predictions = _each(names_in(corpus.references), propose)
+    predictions = merge_captions(_in_groups(pipeline, names_in(corpus.references), propose))
     scores = Scorer(meteor=False).score(predictions, [_joined(corpus.references)])
     return {"proposals": _count(predictions)} | {
         f"{name}_{threshold}": row[name]
@@ -100,14 +120,18 @@ def whole_system(pipeline: Pipeline, corpus: Corpus, scorer: Scorer) -> Validati
     Two more are on the videos that the enlarged split holds out.
     """
     names, settings = names_in(corpus.references), pipeline.settings
-    ranked = {name: pipeline.ranked(corpus.segments(name)) for name in hosts.share(names)}
+    ranked = _in_groups(pipeline, names, lambda own: pipeline.ranked([*map(corpus.segments, own)]))
 
     def spans_at(tried: Any) -> dict[str, np.ndarray]:
         return {name: spans[: tried.two_stage.rerank.keep] for name, spans in ranked.items()}
 
     point = calibrate(settings, {"two_stage.rerank.keep": KEEP}, spans_at, corpus.references)
     kept = spans_at(settings.fit(point))
-    predictions = _each(names, lambda name: pipeline.describe(corpus.segments(name), kept[name]))
+
+    def describe(group: Sequence[str]) -> list[list[Event]]:
+        return pipeline.describe(list(map(corpus.segments, group)), [kept[name] for name in group])
+
+    predictions = merge_captions(_in_groups(pipeline, names, describe))
 
     def score() -> Any:
         fifth = last_fifth(corpus.data.references)

@@ -10,6 +10,7 @@ from etils import epath
 from jax.sharding import Mesh
 
 from aiem_jax.errors import AiemError
+from aiem_jax.media.grids import chunks
 from aiem_jax.metrics.scorer import Scorer
 from aiem_jax.nn.layers import Params
 from aiem_jax.platform import files, hosts
@@ -91,14 +92,17 @@ class Trainer:
         pipeline = Pipeline(self.corpus.assets, {stage.network: self.weights[stage.network]})
         learned = {by: name for name, by in MAKERS.items()}.get(stage.kind)
 
-        def output(name: str) -> np.ndarray:
-            video = self.corpus.segments(name)
+        def outputs(names: Sequence[str]) -> list[np.ndarray]:
+            videos = list(map(self.corpus.segments, names))
             if learned:
-                return pipeline.with_sets(video, [learned]).sets[learned]
-            return pipeline.candidates(video).pack()
+                return [video.sets[learned] for video in pipeline.with_sets(videos, [learned])]
+            return [found.pack() for found in pipeline.candidates(videos)]
 
-        names = hosts.share(sorted({video.id for video in self.corpus.videos}))
-        for name in progress(names, f"storing {stage.kind}", "video", leave=False):
-            if not (path := self.corpus.stored(stage.folder, name)).exists():
-                files.save_array(path, output(name))
+        mine = hosts.share(sorted({video.id for video in self.corpus.videos}))
+        paths = {name: self.corpus.stored(stage.folder, name) for name in mine}
+        missing = [name for name in mine if not paths[name].exists()]
+        bar = progress(missing, f"storing {stage.kind}", "video", leave=False)
+        for names in chunks(bar, pipeline.group_size):
+            for name, output in zip(names, outputs(names), strict=True):
+                files.save_array(paths[name], output)
         hosts.gather(None)  # each host reads the others' share too
