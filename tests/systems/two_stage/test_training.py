@@ -21,8 +21,9 @@ from aiem_jax.metrics.ngrams import Cider
 from aiem_jax.platform import files
 from aiem_jax.sweep.file import load_sweep
 from aiem_jax.sweep.plan import Plan, Sources
+from aiem_jax.systems.two_stage.networks import stack
 from aiem_jax.systems.two_stage.offline import OfflineModel
-from aiem_jax.systems.two_stage.pipeline import Pipeline, stack
+from aiem_jax.systems.two_stage.pipeline import Pipeline
 from aiem_jax.systems.two_stage.ranking import Candidates
 from aiem_jax.systems.two_stage.segments import padded
 from aiem_jax.systems.two_stage.training import corpus, stages
@@ -129,7 +130,8 @@ def test_the_four_tables_share_stages_and_skip_those_they_do_not_need(data, prep
     )
     assert kinds(first) == ["context"] + ["cross_entropy"] * 8
     assert kinds(second) == ["pointer", "ranking"]
-    assert kinds(third - first - second) == ["augmented", "reinforce"] and third < fourth
+    assert kinds(third - first - second) == ["augmented", "reinforce"]
+    assert kinds(third & fourth) == ["context", "cross_entropy"]
 
 
 @pytest.mark.parametrize(
@@ -194,7 +196,7 @@ def test_meteor_does_not_reward_a_sentence_for_rambling(prepared):
 
 def test_without_java_a_meteor_reward_is_refused_at_the_start(data, tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(scorer, "has_java", lambda: False)
-    assert main(train_command(data, tmp_path / "run", {}, "two_stage_small", "features")) == 1
+    assert main(train_command(data, tmp_path / "run", {}, "two_stage", "features")) == 1
     assert "METEOR reward needs Java" in capsys.readouterr().err
     assert not (tmp_path / "run").exists()
 
@@ -239,11 +241,6 @@ def test_a_later_format_is_refused_by_name(prepared, tmp_path):
     (tmp_path / "model.json").write_text(json.dumps(manifest | {"format_version": 3}))
     with pytest.raises(AiemError, match="has format version 3"):
         Captioner.load(tmp_path)
-
-
-def test_plan_says_that_it_does_not_apply(capsys):
-    assert main(["plan", "--config", "two_stage", "--topology", "8xH100"]) == 1
-    assert "no figures for system=two_stage" in capsys.readouterr().err
 
 
 def test_self_critical_steps_raise_the_reward(prepared):

@@ -1,4 +1,4 @@
-"""Overrides of `two_stage_small` that make every network tiny."""
+"""Overrides of `two_stage_small` that make every network tiny, and train every stage."""
 
 from aiem_jax.config import load_settings
 
@@ -17,6 +17,8 @@ TINY = {
     "two_stage.ranking.candidates": 12,
     "two_stage.pointer.most_events": 4,
     "two_stage.reinforce.meteor": 0.0,
+    "two_stage.reinforce.step_share": 0.1,
+    "two_stage.reinforce.augmented_share": 0.1,
     "two_stage.captioner.inter_width": 32,
     "two_stage.captioner.embedding": 16,
     "two_stage.captioner.attended": 2,
