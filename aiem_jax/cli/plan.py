@@ -37,8 +37,6 @@ def run(args: argparse.Namespace) -> int:
     from aiem_jax.plan.topology import parse_topology
 
     settings = load_settings(args.config, args.overrides).for_stage()
-    if settings.system not in ("aiem", "spans", "spans_vlm"):
-        raise AiemError(f"aiem plan has no figures for system={settings.system}")
     topology = parse_topology(args.topology)
     for name, most in LIMITS.items():
         if (value := getattr(args, name)) is not None and not 1 <= value <= most:
@@ -50,10 +48,11 @@ def run(args: argparse.Namespace) -> int:
     from aiem_jax.plan.estimate import Plan
     from aiem_jax.plan.spans import SpansPlan
     from aiem_jax.plan.spans_vlm import SpansVlmPlan
+    from aiem_jax.plan.two_stage import TwoStagePlan
     from aiem_jax.platform.devices import peak_flops
 
-    kind = {"aiem": Plan, "spans": SpansPlan, "spans_vlm": SpansVlmPlan}[settings.system]
-    plan = kind(settings, topology, args.target_tokens or 0)
+    kinds = {"aiem": Plan, "spans": SpansPlan, "spans_vlm": SpansVlmPlan, "two_stage": TwoStagePlan}
+    plan = kinds[settings.system](settings, topology, args.target_tokens or 0)
     more_bytes, more_flops = plan.further_store(args.video_count * args.video_seconds)
     images = store.stored_images(settings, args.video_count, args.video_seconds)
     memory, peak = plan.memory(), peak_flops(topology.device.kind)
@@ -87,7 +86,8 @@ def _as_text(report: dict[str, Any], data: str) -> str:
 
     def table(title: str, values: dict[str, float], unit: str) -> list[str]:
         rows = [(name.replace("_", " "), amount(value, unit)) for name, value in values.items()]
-        return ["", title, *(f"  {name:<24}{value:>10}".rstrip() for name, value in rows)]
+        width = max(24, *map(len, values))
+        return ["", title, *(f"  {name:<{width}}{value:>10}".rstrip() for name, value in rows)]
 
     trained, seconds = report["trained_parameters"], report["step_seconds_at_peak"]
     counts = {**trained, "all trained": sum(trained.values())}

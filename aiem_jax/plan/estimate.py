@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import flax.linen as nn
 import jax
 import numpy as np
+from jax.extend.core import Jaxpr
 
 from aiem_jax.backbones import pretrained
 from aiem_jax.errors import AiemError
@@ -31,6 +32,7 @@ from aiem_jax.train.spare_memory import BATCHES_AHEAD
 from aiem_jax.train.step import TrainStep
 
 Array: Any = jax.ShapeDtypeStruct
+MARGIN = 0.5  # of the gradients and activations; tests/plan/test_plan.py holds it against XLA
 
 
 def usual_target_tokens(settings: Settings) -> int:
@@ -58,6 +60,7 @@ class Memory(NamedTuple):
     batch: int
     gradients: int  # and the weights as they are computed with: gathered, or in bfloat16
     activations: int
+    margin: int  # for a compiler that keeps more of those two alive than is estimated
     outside_the_step: int
 
     @property
@@ -154,16 +157,17 @@ class Plan:
             frozen = frozen._replace(phrases=dataclasses.replace(frozen.phrases, sharded=False))
         return params, frozen
 
+    def _traced_gradient(self, objective: Any, rows: int) -> Jaxpr:
+        """As on one device."""
+        gradient = jax.grad(lambda *inputs: objective.loss(*inputs)[0])
+        inputs = *self._unsharded(), self.batch(rows), jax.eval_shape(jax.random.key, 0)
+        with tracing_for(self.topology.device):
+            return jax.make_jaxpr(gradient)(*inputs).jaxpr
+
     def _trace(self, remat: bool) -> int:
         """The activations of one example, on a device of its own."""
         objective = self._objective(dataclasses.replace(self.runtime, remat=remat))
-        params, frozen = self._unsharded()
-        gradient = jax.grad(lambda *inputs: objective.loss(*inputs)[0])
-        with tracing_for(self.topology.device):
-            traced = jax.make_jaxpr(gradient)(
-                params, frozen, self.batch(activations.ROWS), jax.eval_shape(jax.random.key, 0)
-            )
-        return activations.peak_bytes_per_row(traced.jaxpr)
+        return activations.peak_bytes_per_row(self._traced_gradient(objective, activations.ROWS))
 
     def memory(self, changes: dict[str, Any] | None = None) -> Memory:
         """`changes` may set the mesh, train.accumulate and compute.remat."""
@@ -171,17 +175,18 @@ class Plan:
         data, fsdp, tensor = shape = self._mesh_shape(settings)
         state, parts = self.train_step.abstract, settings.train.accumulate
         rows = settings.train.batch_size // (data * fsdp)
-        batch = _bytes(self.batch(rows))
-        gradients = _bytes(state.params, shape) * (1 + (parts > 1))
+        batch = size_in_bytes(self.batch(rows))
+        gradients = size_in_bytes(state.params, shape) * (1 + (parts > 1))
         if fsdp > 1 or self.runtime.dtype != "float32":
             halved = 1 + (self.runtime.dtype != "float32")
-            gradients += _bytes(state.params, (1, 1, tensor)) // halved
+            gradients += size_in_bytes(state.params, (1, 1, tensor)) // halved
         working = self._activations(settings.compute.remat) * rows // parts
         # The first device keeps the ViT that filled the store, and validates with whole weights.
-        validation = max(0, _bytes(state.params) - gradients - working)
-        outside = BATCHES_AHEAD * batch + _bytes(self.vit) + validation
-        frozen = _bytes(self.frozen, shape)
-        return Memory(_bytes(state, shape), frozen, batch, gradients, working, outside)
+        validation = max(0, size_in_bytes(state.params) - gradients - working)
+        outside = BATCHES_AHEAD * batch + size_in_bytes(self.vit) + validation
+        frozen = size_in_bytes(self.frozen, shape)
+        weights, margin = size_in_bytes(state, shape), round(MARGIN * (gradients + working))
+        return Memory(weights, frozen, batch, gradients, working, margin, outside)
 
     def what_would_fit(self) -> dict[str, Any] | None:
         """The least change that keeps the batch and the model. Recomputing is the last resort."""
@@ -212,7 +217,7 @@ def _count(arrays: Any) -> int:
     return sum(array.size for array in jax.tree.leaves(arrays))
 
 
-def _bytes(arrays: Any, shape: Shape = (1, 1, 1)) -> int:
+def size_in_bytes(arrays: Any, shape: Shape = (1, 1, 1)) -> int:
     """On one device of a mesh of this shape."""
     sizes = dict(zip(MESH_AXES, shape, strict=True))
 

@@ -8,7 +8,9 @@ from aiem_jax.config import load_settings
 from aiem_jax.errors import AiemError
 from aiem_jax.plan import activations
 from aiem_jax.plan.estimate import Plan
+from aiem_jax.plan.spans import SpansPlan
 from aiem_jax.plan.topology import Topology, parse_topology
+from aiem_jax.plan.two_stage import LargestCorpus, StagePlan, product_flops
 from aiem_jax.platform.devices import Device
 from tests.tiny_data import flags
 
@@ -75,31 +77,76 @@ def test_the_papers_model_is_planned_without_a_download(monkeypatch, capsys):
     assert "This would: --config.mesh" in capsys.readouterr().err
 
 
+def test_products_are_counted_in_every_turn_of_a_loop():
+    def chain(x, weights):
+        return jax.lax.scan(lambda x, _: (jax.jit(jax.numpy.matmul)(x, weights), None), x, None, 7)
+
+    shapes = [jax.ShapeDtypeStruct((rows, 5), "f4") for rows in (3, 5)]
+    assert product_flops(jax.make_jaxpr(chain)(*shapes).jaxpr) == 7 * 2 * 3 * 5 * 5
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "devices, changes, most_memory",
-    [
-        (1, {}, 1.3),
-        (1, {"train.accumulate": 2}, 1.3),
-        (4, {"mesh.fsdp": 4}, 1.3),
-        (4, {"mesh.tensor": 2}, 2),  # the estimate does not divide activations by it
-        (1, {"data.store_tokens": False}, 1.5),
-    ],
-    ids=["plain", "accumulate", "fsdp", "tensor", "pixels"],
-)
-def test_estimates_are_close_to_xlas(devices, changes, most_memory):
-    """The paper's widths and lengths, at two layers a part. Nothing runs: it is only compiled."""
-    settings = load_settings("youcook2", flags({**SHALLOW, "train.batch_size": 8, **changes}))
-    plan = Plan(settings, Topology(Device("cpu"), devices, 0), 160, here=True)
+def test_the_two_stage_system_is_planned_by_its_most_demanding_stage(monkeypatch, capsys):
+    monkeypatch.setenv("JAX_PLATFORMS", "cpu")
+    values = {"two_stage.captioners": "basic+segment", "train.batch_size": 16384}
+    words = ["plan", "--config", "two_stage", "--topology", "v5e-8", "--json", *flags(values)]
+    assert main(words) == 0
+    report = json.loads(capsys.readouterr().out)
+    counts = report["trained_parameters"]
+    assert list(counts) == ["concepts", "context", "ranking", "pointer", "basic_segment"]
+    assert counts["concepts"] == (768 + 1) * 1024 + (1024 + 1) * 1106
+    # The context LSTM reads all 256 segments, and its gates cost this much forward alone.
+    assert report["step_flops"] > 16384 * 256 * 2 * (768 + 1024) * 4096
+    assert not report["fits"] and report["would_fit"]["train.accumulate"] > 1
+
+
+def held_against_xla(plan, most_memory):
+    """Nothing runs: the step is only compiled. Gives the estimate of its FLOPs over XLA's."""
     compiled = plan.traced_step().lower().compile()
     xla, ours = compiled.memory_analysis(), plan.memory()
     arguments = ours.weights_and_optimizer + ours.frozen + ours.batch
     memory = (ours.total - ours.outside_the_step) / (
         xla.argument_size_in_bytes + xla.temp_size_in_bytes
     )
-    flops = plan.step_flops / (compiled.cost_analysis()["flops"] * devices)
-    print(f"estimate / XLA: memory {memory:.2f}, FLOPs {flops:.2f}")
+    needed = xla.temp_size_in_bytes / (ours.gradients + ours.activations) - 1
+    flops = plan.step_flops / (compiled.cost_analysis()["flops"] * plan.topology.devices)
+    print(f"estimate / XLA: memory {memory:.2f}, FLOPs {flops:.2f}; margin needed {needed:.2f}")
     assert arguments == pytest.approx(xla.argument_size_in_bytes, rel=0.001)
-    assert 0.75 < memory < most_memory
-    if settings.train.accumulate == 1:  # XLA counts the body of a loop once
+    assert 1 <= memory < most_memory
+    return flops
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "devices, changes, most_memory",
+    [
+        (1, {}, 1.6),
+        (1, {"train.accumulate": 2}, 1.6),
+        (1, {"compute.remat": True}, 1.6),
+        (4, {"mesh.fsdp": 4}, 1.6),
+        (4, {"mesh.tensor": 2}, 2),  # the estimate does not divide activations by it
+        (1, {"data.store_tokens": False}, 2.5),
+    ],
+    ids=["plain", "accumulate", "remat", "fsdp", "tensor", "pixels"],
+)
+def test_the_papers_step_needs_no_more_than_is_estimated(devices, changes, most_memory):
+    """Its widths and lengths, at two layers a part."""
+    settings = load_settings("youcook2", flags({**SHALLOW, "train.batch_size": 8, **changes}))
+    plan = Plan(settings, Topology(Device("cpu"), devices, 0), 160, here=True)
+    flops = held_against_xla(plan, most_memory)
+    if not changes.keys() & {"train.accumulate", "compute.remat"}:  # XLA counts these otherwise
         assert 0.8 < flops <= 1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["context", "ranking", "pointer", "cross_entropy", "augmented"])
+def test_a_stage_needs_no_more_than_is_estimated(kind):
+    settings = load_settings("two_stage", {"two_stage.captioners": "basic+segment+local"})
+    [job] = (job for job in LargestCorpus.of(settings).jobs() if job.stage.kind == kind)
+    held_against_xla(StagePlan(job, Topology(Device("cpu"), 1, 0), here=True), 2.5)
+
+
+@pytest.mark.slow
+def test_the_span_models_step_needs_no_more_than_is_estimated():
+    plan = SpansPlan(load_settings("small"), Topology(Device("cpu"), 1, 0), here=True)
+    held_against_xla(plan, 2.5)

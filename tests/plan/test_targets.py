@@ -12,8 +12,7 @@ from etils import epath
 
 from aiem_jax.backbones import pretrained
 from aiem_jax.config import load_settings, preset_names
-from aiem_jax.data.order import Positions
-from aiem_jax.data.prepare import Dataset, Images, gather
+from aiem_jax.data.prepare import Dataset, Images
 from aiem_jax.data.splits import Inputs
 from aiem_jax.decode.grammar import Rules
 from aiem_jax.nn.local_devices import LocalDevices, _mapped
@@ -22,6 +21,7 @@ from aiem_jax.plan.spans import SpansPlan
 from aiem_jax.plan.spans_vlm import SpansVlmPlan
 from aiem_jax.plan.targets import tracing_for
 from aiem_jax.plan.topology import parse_topology
+from aiem_jax.plan.two_stage import LargestCorpus, StagePlan
 from aiem_jax.settings import Settings
 from aiem_jax.sweep import plan as sweeps
 from aiem_jax.sweep.file import load_sweep, sweep_names
@@ -32,12 +32,10 @@ from aiem_jax.systems.aiem.settings import AiemSettings
 from aiem_jax.systems.registry import system_class
 from aiem_jax.systems.spans.settings import SpansSettings
 from aiem_jax.systems.spans_vlm.wording import Search
-from aiem_jax.systems.two_stage.settings import TwoStageSettings
-from aiem_jax.systems.two_stage.training import corpus, stages
-from aiem_jax.systems.two_stage.training.jobs import StageJob
-from aiem_jax.train.mesh import make_mesh, mesh_shape, place_batch
+from aiem_jax.systems.two_stage.networks import Method
+from aiem_jax.systems.two_stage.settings import CONTEXTS, TwoStageSettings
+from aiem_jax.train.mesh import mesh_shape
 from aiem_jax.train.step import TrainStep
-from tests.tiny_data import write_dataset
 
 SHAPING = ("vision.", "time.", "model.", "decoder.", "compute.", "mesh.", "data.store_tokens")
 SHAPING += ("retrieval.prefix_k", "retrieval.fusion_k", "retrieval.phrase_tokens")
@@ -137,17 +135,22 @@ def test_the_full_step_traces_on_256_devices(topology):
     assert "mhlo.num_partitions = 256" in text and "tpu_custom_call" in text
 
 
+@pytest.fixture(scope="module")
+def every(tmp_path_factory):
+    """The settings of every preset, and of every run of every sweep."""
+    folder = epath.Path(tmp_path_factory.mktemp("sweeps"))
+    (folder / "events.json").write_text("{}")
+    events = [str(folder / "events.json")]
+    dataset = Dataset(Inputs(str(folder)), events, events)
+    sources = sweeps.Sources(dataset, Images(["images"]), str(folder))
+    plans = (sweeps.Plan(load_sweep(name), sources, folder, 1, None) for name in sweep_names())
+    points = [run.settings for plan in plans for run in plan.runs]
+    return [*map(load_settings, preset_names()), *points]
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("topology", ["8xA100", "v5e-8"])
-def test_every_preset_and_every_sweep_point_traces(topology, tmp_path):
-    (tmp_path / "events.json").write_text("{}")
-    events = [str(tmp_path / "events.json")]
-    dataset = Dataset(Inputs(str(tmp_path)), events, events)
-    sources = sweeps.Sources(dataset, Images(["images"]), str(tmp_path))
-    every = [load_settings(name) for name in preset_names()]
-    for name in sweep_names():
-        runs = sweeps.Plan(load_sweep(name), sources, epath.Path(tmp_path), 1, None).runs
-        every += [run.settings for run in runs]
+def test_every_preset_and_every_sweep_point_traces(topology, every):
     steps = distinct(settings.for_stage() for settings in every)
     print(f"{len(steps)} distinct steps of {len(every)}")
     assert len(steps) > 10
@@ -186,28 +189,35 @@ def test_the_writers_step_and_search_lower_for_each_target(topology, monkeypatch
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("preset", presets_of(TwoStageSettings))
-def test_each_stages_step_lowers_for_each_target(preset, tmp_path, monkeypatch):
+def test_each_stage_of_every_two_stage_preset_and_sweep_point_lowers(every, monkeypatch):
     """These networks choose nothing by the device, so one trace serves both targets."""
     # JAX lowers the reward's call to the host only for a device that exists.
     monkeypatch.setattr(jax, "pure_callback", lambda _, shape, tokens, *rest: tokens.mean(-1))
-    data, folder = write_dataset(tmp_path, videos=False), epath.Path(tmp_path)
-    settings = load_settings(preset)
-    dataset = Dataset(Inputs(None, [str(data / "features")]), [str(data / "train.json")])
-    blank = corpus.prepare(settings, dataset, gather(settings, dataset, folder), rehearsal=True)
-    sizes = system_class(settings.system)(settings, dataset, folder, None).divided_sizes()
-    mesh, planned = (
-        make_mesh(mesh_shape(settings, 8, *sizes)),
-        stages.plan(blank.assets, {}, folder),
-    )
-    assert len({stage.kind for stage in planned}) == 7
-    for stage in planned:
-        job = StageJob(stage, blank, {}, SimpleNamespace(meteor=None, expect=list))
-        size, train_step = settings.train.batch_size, TrainStep(job.objective, job.settings, mesh)
-        [batch] = job.batches(Positions(range(1), size, range(size)))
-        traced = train_step.step.trace(train_step.abstract, None, place_batch(batch, mesh, size))
+    steps = {}
+    for settings in (own for own in every if isinstance(own, TwoStageSettings)):
+        for job in LargestCorpus.of(settings).jobs():
+            shapes = jax.tree.map(np.shape, job.source(0)), settings.train.batch_size
+            steps[type(job.objective), job.objective.model, repr(shapes)] = job
+    print(f"{len(steps)} distinct steps")
+    switches = {switch for job in steps.values() for switch in job.stage.switches}
+    assert switches >= set(CONTEXTS) and len({job.stage.kind for job in steps.values()}) >= 6
+    for job in steps.values():
+        traced = StagePlan(job, parse_topology("8xA100"), here=True).traced_step()
         for platform in ("cuda", "tpu"):
             assert "num_partitions = 8" in traced.lower(lowering_platforms=(platform,)).as_text()
+
+
+@pytest.mark.slow
+def test_the_two_stage_systems_search_lowers_for_each_target():
+    settings = load_settings("two_stage", {"two_stage.captioners": "basic+location+bi+sentence"})
+    corpus, devices = LargestCorpus.of(settings), LocalDevices()
+    [job] = (job for job in corpus.jobs() if job.stage.kind == "cross_entropy")
+    plan = StagePlan(job, parse_topology("8xA100"))
+    search = Method(job.objective.model, "best", (5, 40, 3))
+    shared = plan._unsharded()[0], corpus.assets.vocabulary.words()
+    traced = _mapped.trace(search, devices.mesh, shared, plan.batch(len(devices))[:1])
+    for platform in ("cuda", "tpu"):
+        assert "stablehlo.while" in traced.lower(lowering_platforms=(platform,)).as_text()
 
 
 def test_no_preset_is_of_a_system_that_is_not_traced_here():
