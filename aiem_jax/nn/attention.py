@@ -10,9 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from aiem_jax.nn.products import product
-from aiem_jax.nn.sharding import is_on_mesh, spec
+from aiem_jax.nn.sharding import constrain, is_on_mesh, spec
 
-# [B or 1, Q, K], true where a query sees a key. A NumPy mask is known when compiling.
+# [B or 1, Q or 1, K], true where a query sees a key. A NumPy mask is known when compiling.
 Mask = jax.Array | np.ndarray
 
 TPU_LANES = 128  # splash's blocks are multiples of it
@@ -53,16 +53,32 @@ def attend(
 
 
 def attend_to_context(
-    query: jax.Array, context: jax.Array, kernel: jax.Array, bias: jax.Array
+    query: jax.Array,
+    context: jax.Array,
+    kernel: jax.Array,
+    bias: jax.Array,
+    implementation: str = "plain",
 ) -> jax.Array:
-    """Plain attention to `context @ kernel + bias`, without making those keys and values.
+    """Attention to the keys and values `context @ kernel + bias`.
 
-    query [B, H, Q, d], context [B, K, D], kernel [D, H x 2 x d] -> [B, H, Q, d]. The projections
-    move to the queries' side, which is no more arithmetic where H x Q <= D, and far less memory.
-    The keys' bias would shift a query's logits all alike, so it is left out.
+    query [B, H, Q, d], context [B, K, D], kernel [D, H x 2 x d] -> [B, H, Q, d]. A context is far
+    longer than its queries, so the bias is kept off it: the keys' would shift a query's logits all
+    alike, and the values' is added to the result.
     """
+    _, heads, queries, depth = query.shape
+    kernels = kernel.reshape(-1, heads, 2, depth).transpose(2, 1, 0, 3)  # [2, H, D, d]
+    if implementation == "plain" and queries <= depth:
+        means = _through_queries(query, context, *kernels)
+    else:
+        means = _through_keys(query, context, kernels, implementation)
+    return (means + bias.reshape(heads, 2, depth)[:, 1:]).astype(query.dtype)
+
+
+def _through_queries(
+    query: jax.Array, context: jax.Array, to_keys: jax.Array, to_values: jax.Array
+) -> jax.Array:
+    """Projects the queries in place of the context: no more arithmetic, and far less memory."""
     batch, heads, queries, depth = query.shape
-    to_keys, to_values = kernel.reshape(-1, heads, 2, depth).transpose(2, 1, 0, 3)
 
     def by_head(subscripts: str, x: jax.Array, matrices: jax.Array) -> jax.Array:
         rows = x.swapaxes(0, 1).reshape(heads, batch * queries, -1)
@@ -73,8 +89,24 @@ def attend_to_context(
     weights = _unnormalized(product("bqi,bki->bqk", jax.lax.collapse(wide, 1, 3), context))
     summed = product("bqk,bki->bqi", weights.astype(query.dtype), context, query.dtype)
     values = by_head("hni,hid->hnd", summed.reshape(wide.shape), to_values)
-    means = values / weights.sum(-1).reshape(batch, heads, queries, 1)
-    return (means + bias.reshape(heads, 2, depth)[:, 1:]).astype(query.dtype)
+    return values / weights.sum(-1).reshape(batch, heads, queries, 1)
+
+
+def _through_keys(
+    query: jax.Array, context: jax.Array, kernels: jax.Array, implementation: str
+) -> jax.Array:
+    """Keys and values each come straight from a product, so a kernel needs no copy of them."""
+    (batch, heads, _, depth), length = query.shape, context.shape[1]
+    padding = length % 2 if implementation == "cudnn" else 0  # once for all layers; see `_cudnn`
+    rows = jax.lax.collapse(jnp.pad(context, [(0, 0), (0, padding), (0, 0)]), 0, 2)
+
+    def project(kernel: jax.Array) -> jax.Array:
+        flat = product("ni,io->no", rows, jax.lax.collapse(kernel.swapaxes(0, 1), 1, 3), rows.dtype)
+        by_head = constrain(flat.reshape(batch, -1, heads, depth), "batch", None, "heads")
+        return by_head.swapaxes(1, 2)
+
+    real = (np.arange(length + padding) < length)[None, None] if padding else None
+    return attend(query, project(kernels[0]), project(kernels[1]), real, None, implementation)
 
 
 def _unnormalized(logits: jax.Array) -> jax.Array:
@@ -140,15 +172,17 @@ def _cudnn(query: jax.Array, key: jax.Array, value: jax.Array, mask: Mask | None
     query, key, value = (
         _lengthened(x, x.shape[2] + x.shape[2] % 2).swapaxes(1, 2) for x in (query, key, value)
     )
+    known = np.ones((1, 1, keys), bool) if mask is None else mask
     visible: dict[str, Any] = {}
-    if isinstance(mask, np.ndarray) and queries == keys and (mask == np.tri(keys)).all():
+    if isinstance(known, np.ndarray) and (known == (np.arange(keys) < known[0, 0].sum())).all():
+        if (seen := known[0, 0].sum()) < key.shape[1]:
+            visible["key_value_seq_lengths"] = jnp.full(batch, seen, jnp.int32)
+    elif isinstance(known, np.ndarray) and queries == keys and (known == np.tri(keys)).all():
         visible["is_causal"] = True  # which hides the last key from every real query
-    elif mask is not None:
-        mask = jnp.broadcast_to(mask, (len(mask), queries, keys))
+    else:
+        mask = jnp.broadcast_to(known, (len(known), queries, keys))
         mask = jnp.pad(mask, [(0, 0), (0, 0), (0, keys % 2)])
         visible["mask"] = jnp.pad(mask, [(0, 0), (0, queries % 2), (0, 0)], "edge")[:, None]
-    elif keys % 2:
-        visible["key_value_seq_lengths"] = jnp.full(batch, keys, jnp.int32)
     out = jax.nn.dot_product_attention(query, key, value, implementation="cudnn", **visible)
     return out.swapaxes(1, 2)[:, :, :queries]
 

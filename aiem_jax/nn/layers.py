@@ -176,9 +176,8 @@ class Attention(nn.Module):
         def fused(name: str, parts: int) -> Dense:
             return self.dense(parts * key_heads * depth, ("embed", "heads"), name=name)
 
-        def project(name: str, source: jax.Array, parts: int) -> list[jax.Array]:
-            all_heads = fused(name, parts)(source)
-            all_heads = all_heads.reshape(batch, -1, key_heads, parts, depth)
+        def project(name: str, parts: int) -> list[jax.Array]:
+            all_heads = fused(name, parts)(x).reshape(batch, -1, key_heads, parts, depth)
             all_heads = constrain(all_heads, "batch", None, "heads")
             return list(jnp.unstack(all_heads.transpose(3, 0, 2, 1, 4)))
 
@@ -186,23 +185,19 @@ class Attention(nn.Module):
             flat = heads.swapaxes(1, 2).reshape(batch, -1, width)
             return self.dense(width, ("heads", "embed"), name="out")(flat)
 
-        if context is None:
-            *queries, key, value = project("qkv", x, group + 2)
-            query = jnp.stack(queries, 2).reshape(batch, self.heads, length, depth)
-            if self.rotary_base:
-                at = jnp.arange(length)[None] if positions is None else positions
-                query, key = (rotated(part, at, self.rotary_base) for part in (query, key))
-            new = [key, value]
-        else:
-            [query] = project("q", x, 1)
-            if self.implementation == "plain" and self.heads * length <= width:
-                layer = fused("kv", 2)
-                kernel, shift = layer.weights(context.shape[-1])
-                kernel = kernel.T if layer.transposed else kernel
-                out = attend_to_context(query, context, kernel, shift)
-                return joined(out), KeyValues(context, context)
-            new = project("kv", context, 2)
-        seen = KeyValues(*new)
+        if context is not None:
+            layer = fused("kv", 2)
+            kernel, shift = layer.weights(context.shape[-1])
+            kernel = kernel.T if layer.transposed else kernel
+            [query] = project("q", 1)
+            out = attend_to_context(query, context, kernel, shift, self.implementation)
+            return joined(out), KeyValues(context, context)
+        *queries, key, value = project("qkv", group + 2)
+        query = jnp.stack(queries, 2).reshape(batch, self.heads, length, depth)
+        if self.rotary_base:
+            at = jnp.arange(length)[None] if positions is None else positions
+            query, key = (rotated(part, at, self.rotary_base) for part in (query, key))
+        seen = KeyValues(key, value)
         if past is not None and write_at is not None:
             write = functools.partial(
                 jax.lax.dynamic_update_slice_in_dim, start_index=write_at, axis=2
@@ -314,24 +309,11 @@ class Transformer(nn.Module):
             return block(x, past=past, skip=skip * last, **attention_inputs)
 
         layer = nn.remat(run) if self.runtime.remat else run
+        names = Block.__annotations__.keys() - {"attention", "parent", "name"}
+        shared = {name: getattr(self, name) for name in names}
         x, key_values = x.astype(self.runtime.dtype), []
         for index in range(self.layers):
-            block = Block(
-                self.heads,
-                self.mlp_width,
-                self.activation,
-                self.norm_eps,
-                self.post_norm,
-                self.dropout,
-                self.runtime.attention,
-                self.key_heads,
-                self.rotary_base,
-                self.rms_norm,
-                self.gated,
-                self.use_bias,
-                self.transposed,
-                name=f"block_{index}",
-            )
+            block = Block(**shared, attention=self.runtime.attention, name=f"block_{index}")
             x, of_layer = layer(block, x, None if past is None else past[index])
             key_values.append(of_layer)
         return x, key_values

@@ -1,3 +1,5 @@
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -13,6 +15,7 @@ LENGTH = 130  # no multiple of a kernel's block
 MASKS = {
     "none": None,
     "causal": np.tri(LENGTH, dtype=bool)[None],
+    "padded": (np.arange(LENGTH) < 100)[None, None],
     "by segment": (np.arange(LENGTH)[:, None] // 13 >= np.arange(LENGTH) // 13)[None],
 }
 
@@ -63,7 +66,10 @@ def test_cudnn_equals_plain_attention(mask):
 
 @pytest.mark.parametrize(
     ("queries", "keys", "mask"),
-    [(64, 1089, None), (33, 33, None), (69, 69, "causal"), (35, 40, "fixed"), (34, 41, "by row")],
+    [
+        *[(64, 1089, None), (33, 33, None), (32, 40, "padded")],
+        *[(69, 69, "causal"), (35, 40, "fixed"), (34, 41, "by row")],
+    ],
 )
 def test_cudnn_is_given_lengths_that_jax_accepts_and_that_change_nothing(
     queries, keys, mask, monkeypatch
@@ -75,6 +81,7 @@ def test_cudnn_is_given_lengths_that_jax_accepts_and_that_change_nothing(
     inputs[0], inputs[1] = inputs[0] + 1, inputs[1] - 1  # so a padded key of zeros would win
     visible = random.random((4, queries, keys)) < 0.7
     masks = {"causal": np.tri(queries, dtype=bool)[None], "fixed": visible[:1]}
+    masks["padded"] = (np.arange(keys) < keys - 5)[None, None]
     mask = jnp.asarray(visible) if mask == "by row" else masks.get(mask)
 
     def gradient(implementation):
@@ -123,13 +130,15 @@ def assert_same_with_gradients(one, other, *shapes):
             np.testing.assert_allclose(mine, expected, atol=2e-4)
 
 
-def test_attending_to_a_context_equals_attending_to_its_keys_and_values():
+@pytest.mark.parametrize(("queries", "implementation"), [(4, "plain"), (5, "plain"), (4, "cudnn")])
+def test_attending_to_a_context_equals_attending_to_its_keys_and_values(queries, implementation):
     def projected(query, context, kernel, bias):
         both = (context @ kernel + bias).reshape(2, 7, 3, 2, 4)
         return attend(query, *both.transpose(3, 0, 2, 1, 4))
 
-    shapes = (2, 3, 5, 4), (2, 7, 12), (12, 24), (24,)
-    assert_same_with_gradients(attend_to_context, projected, *shapes)
+    shapes = (2, 3, queries, 4), (2, 7, 12), (12, 24), (24,)
+    ours = functools.partial(attend_to_context, implementation=implementation)
+    assert_same_with_gradients(ours, projected, *shapes)
 
 
 def test_prefixes_kept_apart_equal_one_whole_mask():

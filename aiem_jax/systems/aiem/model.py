@@ -68,7 +68,8 @@ class TokenReducer(nn.Module):
         if not self.queries:
             return x[:, 0].reshape(batch, segments, images, width)
 
-        context = Norm(name="context_norm")(x).reshape(batch * segments, -1, width)
+        # Without remat, a GPU sums all layers' gradients inside this one's, several times slower.
+        context = nn.remat(Norm)(name="context_norm")(x).reshape(batch * segments, -1, width)
         queries = weight(self, "queries", (self.queries, width), std=1.0).astype(dtype)
         queries = jnp.broadcast_to(queries, (batch * segments, *queries.shape))
         shape = width, self.layers, self.heads, self.mlp_width
