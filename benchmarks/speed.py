@@ -41,7 +41,8 @@ Row = dict[str, Any]
 runtime.keep_freed_memory()  # as `aiem train` does; in one process, the peer gains from it too
 ON_CPU = jax.default_backend() == "cpu"
 DTYPE = "bfloat16" if peer.has_fast_bfloat16() or not ON_CPU else "float32"
-TRAINING = Workload(1, 4, DTYPE) if ON_CPU else Workload(16, 16, DTYPE)
+TRAINING = Workload(2 if ON_CPU else 16, 16, DTYPE)
+WITH_VIT = Workload(1, 4, DTYPE) if ON_CPU else TRAINING  # a CPU takes seconds for each image
 ENCODING = Workload(1, 1 if ON_CPU else 16, DTYPE)
 DECODING = Workload(1, 16, DTYPE)
 WARM_UPS = 2  # the first compiles, and in the second the shared heap still grows
@@ -61,9 +62,12 @@ class Benchmark:
         return [statistics.median(taken[WARM_UPS:]) for taken in seconds]
 
     def race(self, mine: Callable[[], Any], theirs: Callable[[], Any], work: float = 0) -> Row:
-        """`work` is the FLOPs that the job needs, without padding."""
-        our_seconds, peer_seconds = self.medians(mine, theirs)
+        """`work` is the FLOPs that the job needs, without padding. The peer's best time counts."""
+        peers = {"eager": peer.eagerly(theirs), **({"compiled": theirs} if self.compile else {})}
+        our_seconds, *each = self.medians(mine, *peers.values())
+        peer_seconds = min(each)
         row = {"ours": our_seconds, "peer": peer_seconds, "ratio": peer_seconds / our_seconds}
+        row |= dict(zip(peers, each, strict=True))
         if work:
             row |= {
                 "our_gflops": work / our_seconds / 1e9,
@@ -94,7 +98,8 @@ class Benchmark:
         return row
 
     def train_cached(self) -> Row:
-        row = self.race(self.training, peer.train(TRAINING, self.compile, True))
+        mine = self.training if WITH_VIT == TRAINING else ours.Training(WITH_VIT)
+        row = self.race(mine, peer.train(WITH_VIT, self.compile, True))
         return {
             **row,
             "note": "a gain by design: the peer runs the ViT each step, as the paper does",
@@ -110,11 +115,15 @@ class Benchmark:
 
     def decode(self) -> Row:
         lengths = DECODING.lengths()[0]
-        return self.race(ours.decode(DECODING, lengths), peer.decode(DECODING, lengths))
+        return self.race(
+            ours.decode(DECODING, lengths), peer.decode(DECODING, lengths, self.compile)
+        )
 
     def decode_live(self) -> Row:
         lengths = np.array([typical_spoken_length()])
-        return self.race(ours.decode(DECODING, lengths), peer.decode(DECODING, lengths))
+        return self.race(
+            ours.decode(DECODING, lengths), peer.decode(DECODING, lengths, self.compile)
+        )
 
     def live_segment(self) -> Row:
         return {"ours": self.medians(ours.live_segment(DECODING, typical_spoken_length()))[0]}
@@ -173,12 +182,12 @@ def main() -> None:
     every_row = SHARED_ROWS + CPU_ROWS + ACCELERATOR_ROWS
     parser.add_argument("rows", nargs="*", metavar="ROW", help=f"of {', '.join(every_row)}")
     parser.add_argument("--json", action="store_true")
-    parser.add_argument("--repeats", type=int, default=5 if ON_CPU else 11)
+    parser.add_argument("--repeats", type=int, default=3 if ON_CPU else 11)
     parser.add_argument(
         "--compile",
         action=argparse.BooleanOptionalAction,
-        default=not ON_CPU,
-        help="torch.compile the peer's blocks",
+        default=True,
+        help="also time the peer under torch.compile, and count the faster of the two",
     )
     args = parser.parse_args()
     if unknown := set(args.rows) - set(every_row):

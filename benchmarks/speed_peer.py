@@ -23,6 +23,7 @@ except ModuleNotFoundError:
 
 Job = Callable[[], Any]
 
+torch._dynamo.config.recompile_limit = 64  # one block's code serves every stack and every row
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
 
@@ -42,6 +43,10 @@ def finished(result: Any) -> Any:
     if DEVICE == "cuda":
         torch.cuda.synchronize()
     return result
+
+
+def eagerly(job: Job) -> Job:
+    return torch.compiler.set_stance("force_eager")(job)
 
 
 def tensor(array: Any) -> torch.Tensor:
@@ -164,9 +169,12 @@ def train(work: Workload, compile: bool, with_vit: bool) -> Job:
     return step
 
 
-def decode(work: Workload, lengths: np.ndarray) -> Job:
+def decode(work: Workload, lengths: np.ndarray, compile: bool) -> Job:
     with torch.device(DEVICE):
         model = Captioner(work).to(DTYPE).eval()
+    if compile:  # but not the decoder's blocks, whose cache changes shape at every step
+        for block in (*model.reducer, *model.segments):
+            block.compile(dynamic=False)
     beams, shape = work.settings.decode.beams, work.settings.model
     tokens, pooled = (tensor(array[:1, : len(lengths), 0]) for array in work.tokens())
     cache = (shape.segment_layers, 1, (work.segments - 1) * (shape.queries + 1), 2 * shape.width)

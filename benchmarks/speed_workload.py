@@ -7,7 +7,6 @@ import numpy as np
 from aiem_jax.settings import Settings
 from aiem_jax.systems.aiem import sizing
 from aiem_jax.systems.aiem.configured import Sizes
-from aiem_jax.text.packing import fullest_row
 from aiem_jax.text.tokens import TokenIds
 
 # How many of the 16 segments of YouCook2's training videos (Zhou, Xu and Corso, 2018) have a target
@@ -17,8 +16,8 @@ TARGET_LENGTH_COUNTS = (
     *(237, 193, 167, 161, 77, 43, 42, 45, 38, 27, 25, 25, 18, 16, 8, 15, 10, 3, 7, 4, 4, 1, 3, 3),
     *(6, 4, 3, 1, 0, 2, 0, 1, 0, 0, 0, 0, 1),
 )
-LONGEST_VIDEO = 288  # all of its targets together, rounded up as training rounds it
-FULLEST_ROW = 160  # once a batch of 16 has been balanced
+# By batch size, the length that training packs YouCook2's rows to. A test holds these to its own.
+ROW_LENGTHS = {2: 288, 16: 160}
 PHRASES = 30_000
 PHRASE_TOKENS = 3  # "cutting onion" and the like
 IDS = TokenIds(49_408, Settings().time.bins + 1)
@@ -37,9 +36,8 @@ class Workload:
 
     @property
     def sizes(self) -> Sizes:
-        row = LONGEST_VIDEO if self.videos == 1 else FULLEST_ROW
-        packed = max(row * self.segments // 16, fullest_row(self.lengths()[None]))
-        return sizing.sizes_of(self.settings, IDS, len(TARGET_LENGTH_COUNTS), packed + packed % 2)
+        packed = ROW_LENGTHS.get(self.videos) or int(self.lengths().sum())
+        return sizing.sizes_of(self.settings, IDS, len(TARGET_LENGTH_COUNTS), packed)
 
     def lengths(self) -> np.ndarray:
         """[videos, segments]: evenly spaced quantiles of the real lengths, in a random order."""

@@ -93,7 +93,9 @@ def test_the_speed_benchmark_runs_in_a_bare_checkout_with_pytorch(tmp_path):
     """At a tiny size, since only the imports and the calls are in question."""
     (tmp_path / "tiny.py").write_text(TINY_BENCHMARK)
     rows = ["encode", "train_cached", "decode_live", "train_with_input"]
-    done = run_bare(f"{BARE},torch", str(tmp_path / "tiny.py"), "--repeats=1", *rows)
+    done = run_bare(
+        f"{BARE},torch", str(tmp_path / "tiny.py"), "--repeats=1", "--no-compile", *rows
+    )
     assert done.returncode == 0, done.stderr
     assert [line.split()[0] for line in done.stdout.splitlines()] == rows
     assert "towers from PyTorch alone" in done.stderr

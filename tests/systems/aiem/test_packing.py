@@ -25,9 +25,11 @@ from aiem_jax.text.tokens import TokenIds
 from aiem_jax.text.vocabulary import Vocabulary
 from aiem_jax.train.mesh import make_mesh, place_batch
 from aiem_jax.train.step import TrainStep
+from benchmarks.speed_workload import ROW_LENGTHS
 from tests.tiny_model import random_batch, random_index, random_params, tiny_model
 
 LETTERS = Vocabulary.learn([], 256, 33)
+YOUCOOK2 = "youcook2/youcookii_annotations_trainval.json"
 
 
 def sampler_of(settings, videos, vocabulary):
@@ -90,18 +92,30 @@ def test_balanced_targets_give_the_same_gradients_on_a_mesh_and_in_parts(monkeyp
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, rtol=1e-3, atol=1e-3), plain, ours)
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    "file", ["activitynet/train.json", "youcook2/youcookii_annotations_trainval.json"]
-)
-def test_the_papers_step_executes_little_more_than_the_useful_flops(shared, file):
-    settings = load_settings(file.partition("/")[0])
+def real_videos(shared, file, settings):
     [annotated] = read_annotations(shared / "data/annotations" / file, "train")
     videos = [(usable(v.events, v.duration), v.duration) for v in annotated.values()]
     # CLIP's tokenizer needs a download. One learned here also gives about a token for each word.
     ids = TokenIds(49_408, time_format(settings.time).bins)
     texts = [event.sentence for events, _ in videos for event in events]
-    sampler = sampler_of(settings, videos, Vocabulary.learn(texts, ids.text, ids.bins))
+    return videos, ids, Vocabulary.learn(texts, ids.text, ids.bins)
+
+
+@pytest.mark.slow
+def test_the_speed_benchmark_packs_its_rows_as_training_does(shared):
+    settings = load_settings("youcook2")
+    videos, _, vocabulary = real_videos(shared, YOUCOOK2, settings)
+    for size, length in ROW_LENGTHS.items():
+        own = settings.override({"train.batch_size": size})
+        assert sampler_of(own, videos, vocabulary).lengths.packed == length
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("file", ["activitynet/train.json", YOUCOOK2])
+def test_the_papers_step_executes_little_more_than_the_useful_flops(shared, file):
+    settings = load_settings(file.partition("/")[0])
+    videos, ids, vocabulary = real_videos(shared, file, settings)
+    sampler = sampler_of(settings, videos, vocabulary)
     sizes = sizing.sizes_of(settings, ids, sampler.lengths.target, sampler.lengths.packed)
     model, size = ConfiguredModel(settings, sizes), settings.train.batch_size
     stepper = TrainStep(Captioning(model), settings, make_mesh((1, 1, 1)))
