@@ -93,9 +93,11 @@ class Benchmark:
         row = self.race(
             self.training, peer.train(TRAINING, self.compile, False), self.training.flops
         )
-        if peak := peak_flops(jax.devices()[0].device_kind):
-            row["mfu"] = self.training.flops / row["ours"] / peak
-        return row
+        return row | self.mfu(row["ours"])
+
+    def mfu(self, seconds: float) -> Row:
+        peak = peak_flops(jax.devices()[0].device_kind)
+        return {"mfu": self.training.flops / seconds / peak} if peak else {}
 
     def train_cached(self) -> Row:
         mine = self.training if WITH_VIT == TRAINING else ours.Training(WITH_VIT)
@@ -111,6 +113,7 @@ class Benchmark:
             "ours": seconds,
             "input_wait_share": waiting,
             "minutes_for_20000_steps": seconds * 20_000 / 60,
+            **self.mfu(seconds),
         }
 
     def decode(self) -> Row:
