@@ -2,23 +2,20 @@
 
     python benchmarks/scoring.py PREDICTIONS REFERENCES
 
-Both files are in the ActivityNet layouts. Needs Java, and Linux for the memory figures.
+Both files are in the ActivityNet layouts. It needs Java.
 """
 
 import argparse
-import contextlib
 import json
 import random
-import resource
 import string
-import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from process_cost import measure
 
 from aiem_jax.events import tiou
 
@@ -112,30 +109,9 @@ def multiplied(predictions: dict, references: dict, copies: int, folder: Path) -
     return files
 
 
-def resident_megabytes(pid: int) -> float:
-    """Of a process and its descendants. Pages that they share count once."""
-    with contextlib.suppress(OSError, IndexError):
-        own = int(Path(f"/proc/{pid}/smaps_rollup").read_text().split("Pss:")[1].split()[0])
-        children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
-        return own / 1024 + sum(resident_megabytes(int(child)) for child in children)
-    return 0.0
-
-
-def measure(name: str, arguments: list[Any]) -> float:
-    def processor_seconds() -> float:
-        return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
-
-    with tempfile.TemporaryFile() as output:
-        started, used, peak = time.perf_counter(), processor_seconds(), 0.0
-        process = subprocess.Popen([sys.executable, *map(str, arguments)], stdout=output)
-        while process.poll() is None:
-            peak = max(peak, resident_megabytes(process.pid))
-            time.sleep(0.2)
-        seconds, used = time.perf_counter() - started, processor_seconds() - used
-        if process.returncode:
-            raise SystemExit(f"{name} failed")
-        output.seek(0)
-        scores = json.load(output)
+def report(name: str, arguments: list[Any]) -> float:
+    (seconds, used, peak), printed = measure([sys.executable, *arguments])
+    scores = json.loads(printed)
     figures = ", ".join(f"{key} {scores[key]:.4f}" for key in COMPARED)
     print(f"{name}: {seconds:.1f} s ({used:.1f} CPU s), {peak:,.0f} MB; {figures}", flush=True)
     return seconds
@@ -155,14 +131,14 @@ def main() -> None:
         print(json.dumps(challenge_baseline(*data) | {"soda_c": soda_baseline(*data)}))
         return
     command = ["-m", "aiem_jax", "score", "--json"]
-    ours = measure("aiem score", [*command, *files])
+    ours = report("aiem score", [*command, *files])
     if not args.no_baseline:
-        theirs = measure("pycocoevalcap per video", [__file__, "--as-baseline", *files])
+        theirs = report("pycocoevalcap per video", [__file__, "--as-baseline", *files])
         print(f"aiem score takes {ours / theirs:.2f} of the baseline's time")
     if args.copies > 1:
         with tempfile.TemporaryDirectory() as folder:
             larger = multiplied(*data, args.copies, Path(folder))
-            seconds = measure(f"aiem score, {args.copies} times the videos", [*command, *larger])
+            seconds = report(f"aiem score, {args.copies} times the videos", [*command, *larger])
         print(f"{args.copies} times the videos take {seconds / ours:.1f} times as long")
 
 
