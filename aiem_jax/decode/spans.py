@@ -1,6 +1,5 @@
 """Chooses events from scored spans as a video plays. Plain NumPy."""
 
-import collections
 import math
 
 import numpy as np
@@ -22,7 +21,9 @@ class SpanChooser:
     def __init__(self, lengths: np.ndarray, lookahead: int, threshold: float, nms: float) -> None:
         self.lengths, self.lookahead, self.threshold, self.nms = lengths, lookahead, threshold, nms
         self.now = 0  # frames
-        self.given_out: collections.deque[tuple[int, int]] = collections.deque()
+        # Which spans [ends, K] conflict with none that was given out, from the last one's end on.
+        # The last row is out of their reach, and stands for all later ends.
+        self.free, self.last_end = np.ones((lengths[-1] + 1, len(lengths)), bool), 0
 
     def add(self, scores: np.ndarray) -> list[tuple[int, int, float]]:
         """The spans that are now certain: the first frame, the one after the last, and the score.
@@ -37,17 +38,21 @@ class SpanChooser:
     def _decide(self, scores: np.ndarray, now: int) -> list[tuple[int, int, float]]:
         ends = now - np.arange(self.lookahead + 1)[:, None]
         starts, end = ends - self.lengths, now - self.lookahead
-        while self.given_out and self.given_out[0][1] <= end - self.lengths[-1]:
-            self.given_out.popleft()
-        for span in self.given_out:
-            scores = scores * (conflict(starts, ends, *span) <= self.nms)
-        chosen = []
+        scores, chosen = scores * self._free_at(ends[:, 0]), []
         while (score := scores[-1].max()) > self.threshold:
             start = end - int(self.lengths[scores[-1].argmax()])
             rivals = conflict(starts, ends, start, end) > min(self.nms, math.nextafter(1, 0))
             if (scores * rivals).max() > score:
                 break
             chosen.append((start, end, float(score)))
-            self.given_out.append((start, end))
+            self._give_out(start, end)
             scores = scores * ~rivals
         return sorted(chosen)
+
+    def _free_at(self, ends: np.ndarray) -> np.ndarray:
+        return self.free.take(ends - self.last_end, 0, mode="clip")
+
+    def _give_out(self, start: int, end: int) -> None:
+        ends = end + np.arange(len(self.free))[:, None]
+        apart = conflict(ends - self.lengths, ends, start, end) <= self.nms
+        self.free, self.last_end = self._free_at(ends[:, 0]) & apart, end
