@@ -41,7 +41,7 @@ class Meteor:
         self.java: JavaProcess | None = None
         self._words: set[bytes] = set()
         self._loaded_words: set[bytes] = set()
-        self._loaded_entries = 0
+        self._loaded_table = b""
         self._statistics: dict[Pair, Statistics] = {}
         self._scores: dict[Statistics, float] = {}
 
@@ -104,16 +104,16 @@ class Meteor:
         if self.java and needed <= self._loaded_words:
             return
         self._words |= needed
-        with tempfile.TemporaryDirectory(prefix="aiem-meteor-") as scratch:
-            table, whole = Path(scratch) / "paraphrases.gz", self._folder / "data/paraphrase-en.gz"
-            entries = paraphrases.write_usable(whole, self._words, table)
-            if not self.java or entries != self._loaded_entries:  # the words only ever grow
-                self.close()
+        table = paraphrases.table_for(self._folder / "data/paraphrase-en.gz", self._words)
+        if not self.java or table != self._loaded_table:
+            self.close()
+            with tempfile.TemporaryDirectory(prefix="aiem-meteor-") as scratch:
+                (path := Path(scratch) / "paraphrases.gz").write_bytes(table)
                 jar = self._folder / "meteor-1.5.jar"
-                options = ("-", "-", "-stdio", "-l", "en", "-norm", "-a", str(table))
+                options = ("-", "-", "-stdio", "-l", "en", "-norm", "-a", str(path))
                 self.java = JavaProcess("METEOR", ["-jar", str(jar), *options])
                 self._ask(["SCORE ||| a ||| a"], 1)  # once it answers, it has read the table
-        self._loaded_words, self._loaded_entries = set(self._words), entries
+        self._loaded_words, self._loaded_table = set(self._words), table
 
 
 def _summed(pool: list[Statistics]) -> Statistics:

@@ -5,13 +5,19 @@ that no sentence holds can never match, so leaving it out changes no score.
 """
 
 import gzip
+import io
 import itertools
+import os
 import zlib
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
+
 from aiem_jax.errors import AiemError
+from aiem_jax.platform import files
 
 _BLOCK_BYTES = 1 << 18
 
@@ -26,8 +32,27 @@ def words_of(sentences: Iterable[str]) -> set[bytes]:
     return set((text + b" " + acronyms).translate(_PUNCTUATION_TO_SPACE).split())
 
 
-def write_usable(table: Path, words: set[bytes], target: Path) -> int:
-    """Copies the entries made only of `words`, in their order, and returns their number."""
+def table_for(table: Path, words: set[bytes]) -> bytes:
+    """A gzipped table that has at least the entries made only of `words`.
+
+    Cutting takes seconds, and one data set is scored again and again. So the last cut is kept, and
+    is used or widened, unless it is for far more words and would be slow to load.
+    """
+    kept, source = files.cache_folder() / "paraphrases.npz", str(files.stamp(os.fspath(table)))
+    with suppress(Exception):  # it is absent, or its checksums show damage
+        last = np.load(io.BytesIO(kept.read_bytes()))
+        if last["source"] == source and len(known := last["words"].tolist()) <= 2 * len(words):
+            if words.issubset(known):
+                return last["table"].tobytes()
+            words = words.union(known)
+    cut = _cut(table, words)
+    with suppress(OSError), files.whole_file(kept) as file:  # the cache may be read-only
+        np.savez(file, source=source, words=sorted(words), table=np.frombuffer(cut, np.uint8))
+    return cut
+
+
+def _cut(table: Path, words: set[bytes]) -> bytes:
+    """The entries made only of `words`, in their order. The same entries give the same bytes."""
 
     def usable(phrases: Iterable[bytes]) -> set[bytes]:
         return {
@@ -36,8 +61,7 @@ def write_usable(table: Path, words: set[bytes], target: Path) -> int:
             if words.issuperset(phrase.translate(_PUNCTUATION_TO_SPACE).split())
         }
 
-    count = 0
-    with gzip.open(target, "wb", compresslevel=1) as out:
+    with gzip.GzipFile(fileobj=(cut := io.BytesIO()), mode="wb", compresslevel=1, mtime=0) as out:
         for lines in _whole_entries(table):  # three lines each: probability, phrase, paraphrase
             phrases = lines[1::3]
             is_usable = map(usable(phrases).__contains__, phrases)
@@ -49,8 +73,7 @@ def write_usable(table: Path, words: set[bytes], target: Path) -> int:
                 if lines[s + 2] in paraphrases
             ]
             out.write(b"".join(kept))
-            count += len(kept)
-    return count
+    return cut.getvalue()
 
 
 def _whole_entries(table: Path) -> Iterator[list[bytes]]:

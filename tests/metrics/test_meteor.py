@@ -11,6 +11,7 @@ import pytest
 from aiem_jax.errors import AiemError
 from aiem_jax.metrics import java as java_module
 from aiem_jax.metrics import meteor as meteor_module
+from aiem_jax.metrics import paraphrases
 from aiem_jax.metrics.meteor import Meteor, meteor_folder
 from aiem_jax.metrics.tokenizer import tokenize
 
@@ -25,7 +26,28 @@ def small_table(tmp_path, monkeypatch):
     (tmp_path / "data/paraphrase-en.gz").write_bytes(gzip.compress(entries))
     (tmp_path / "meteor-1.5.jar").symlink_to(meteor_folder() / "meteor-1.5.jar")
     monkeypatch.setattr(meteor_module, "meteor_folder", lambda: tmp_path)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     return tmp_path
+
+
+def test_the_last_cut_serves_only_the_words_and_the_table_that_it_was_made_for(small_table):
+    table, kept = small_table / "data/paraphrase-en.gz", small_table / "cache/aiem/paraphrases.npz"
+
+    def phrases(words):
+        cut = paraphrases.table_for(table, set(words.split()))
+        return gzip.decompress(cut).split(b"\n")[1::3]
+
+    assert phrases(b"blip zorp zap") == [b"blip"]
+    assert phrases(b"us army troops") == [b"blip", b"us army"]  # widened
+    written = kept.stat().st_ino
+    assert phrases(b"blip zorp zap") == [b"blip", b"us army"] and kept.stat().st_ino == written
+    whole = kept.read_bytes()
+    for damaged in (b"", whole[:-40], whole.replace(b"troops", b"troopz")):
+        kept.write_bytes(damaged)
+        assert phrases(b"us army troops") == [b"us army"]
+    table.write_bytes(gzip.compress(b"0.5\narmy\ntroops\n"))
+    assert phrases(b"us army troops") == [b"army"]
+    assert phrases(b"us") == []
 
 
 def test_java_restarts_only_for_new_paraphrases(java, small_table, monkeypatch):
