@@ -14,13 +14,14 @@ TRAIN = ["train", "--config=a", "--workdir=b", "--videos=c", "--train=d"]
             f"from aiem_jax.cli.main import parse; parse({TRAIN})",
             "jax tensorflow",
         ),
-        ("from aiem_jax import Captioner", "tensorflow torch wandb"),
+        ("from aiem_jax import Captioner", "tensorflow torch wandb scipy h5py"),
+        ("import aiem_jax.systems.runs, aiem_jax.systems.spans.system", "tensorflow scipy orbax"),
         (
             "import " + ", ".join(f"aiem_jax.{name}" for name in MODEL),
             "tensorflow torch av tokenizers ml_collections huggingface_hub",
         ),
     ],
-    ids=["arguments", "captioning", "model"],
+    ids=["arguments", "captioning", "preparing", "model"],
 )
 def test_heavy_libraries_are_imported_only_where_needed(code, unwanted):
     listed = subprocess.check_output(

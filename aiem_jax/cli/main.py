@@ -1,6 +1,8 @@
 """The entry point: picks a command, and turns errors into short messages."""
 
 import argparse
+import atexit
+import gc
 import importlib
 import logging
 import os
@@ -56,6 +58,9 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
 def _run(argv: Sequence[str]) -> int:
     # Before NumPy loads. Its products here are small, and its threads would spin beside JAX's.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Each full garbage collection walks all of JAX's modules, and so does the one at exit.
+    gc.set_threshold(*gc.get_threshold()[:2], 100)
+    atexit.register(gc.freeze)
     args = parse(argv)
     sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
     log = logging.getLogger("aiem_jax")

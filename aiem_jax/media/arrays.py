@@ -15,7 +15,6 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-import h5py
 import ml_dtypes  # also gives NumPy the bfloat16 that safetensors asks it for
 import numpy as np
 import safetensors
@@ -164,6 +163,8 @@ def _load(path: epath.Path) -> np.ndarray:
 
 
 def _open_hdf5(path: epath.Path) -> _Contents:
+    import h5py
+
     root = h5py.File(path.open("rb"))
     sizes: dict[str, int] = {}
 

@@ -31,7 +31,7 @@ def use_compile_cache() -> None:
     """Keeps compiled programs between runs, unless JAX has been told where to."""
     if jax.config.values["jax_compilation_cache_dir"] is None:
         jax.config.update("jax_compilation_cache_dir", os.fspath(files.cache_folder() / "compiled"))
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.5)
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 
 
 def _keep_compile_cache_only_if_shared() -> None:

@@ -16,7 +16,6 @@ from aiem_jax.platform.users_code import run_code
 from aiem_jax.settings import SCORES, Settings
 from aiem_jax.systems import registry
 from aiem_jax.systems.overrides import with_values
-from aiem_jax.systems.zero_shot.model import ZeroShot
 from aiem_jax.train.system import Model
 
 ZERO_SHOT = "zero-shot"
@@ -59,6 +58,8 @@ class Captioner:
         if code is not None:
             run_code(code)
         if model == ZERO_SHOT:
+            from aiem_jax.systems.zero_shot.model import ZeroShot  # imports SciPy
+
             settings = _for_inference(registry.settings_from({}), config)
             return cls(ZeroShot.load(phrases, retrieve, settings, writer, server, api_key))
         export = registry.load_export(model)

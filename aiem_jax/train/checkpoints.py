@@ -10,14 +10,16 @@ from typing import Any
 
 import jax
 import numpy as np
-import orbax.checkpoint as ocp
-from etils import epath
+from etils import epath, epy
 
 from aiem_jax.errors import AiemError
 from aiem_jax.nn.layers import Params
 from aiem_jax.platform import files
 from aiem_jax.train.model_folder import MISMATCH, checksum, lone_checkpointer, short_cause
 from aiem_jax.train.step import State
+
+with epy.lazy_imports():  # `aiem prepare` needs none of it
+    import orbax.checkpoint as ocp
 
 VERSION = 2  # version 1 had no checksums
 # Orbax writes this last. It alone marks a whole checkpoint, in a bucket, on a disk or in a copy.

@@ -12,8 +12,7 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-import orbax.checkpoint as ocp
-from etils import epath
+from etils import epath, epy
 
 from aiem_jax.backbones import hub
 from aiem_jax.data.input_spec import InputSpec
@@ -25,6 +24,9 @@ from aiem_jax.phrases.table import PhraseTable
 from aiem_jax.platform import files, outputs
 from aiem_jax.settings import Settings
 from aiem_jax.train.model_card import model_card
+
+with epy.lazy_imports():  # `aiem prepare` needs none of it
+    import orbax.checkpoint as ocp
 
 FORMAT, VERSION = "AIEM model", 2
 MANIFEST, TOKENIZER, PHRASES = "model.json", "tokenizer.json", "phrases"
