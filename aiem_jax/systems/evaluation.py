@@ -64,19 +64,6 @@ def one_at_a_time(function: Callable[[str], T]) -> Work[T]:
     return work
 
 
-def caption_each(
-    names: Sequence[str],
-    caption: Callable[[str], list[Event]],
-    stop: Callable[[], bool] = lambda: False,
-) -> tuple[dict[str, list[Event]], dict[str, str]]:
-    """On every host: all videos' events, and what was wrong with the unreadable ones.
-
-    Videos that no host reached before `stop` came true are in neither.
-    """
-    done, problems, _ = share_out(names, one_at_a_time(caption), stop)
-    return merge_captions(done), problems
-
-
 def in_batches(encode: Work[Encoded], batched: Batched[T]) -> Work[T]:
     """The videos that `encode` can read go through `batched`, and the others come last."""
 

@@ -17,7 +17,7 @@ from aiem_jax.cli import main as cli
 from aiem_jax.errors import AiemError
 from aiem_jax.platform import files, hosts, runtime
 from aiem_jax.settings import Settings
-from aiem_jax.systems.evaluation import caption_each
+from aiem_jax.systems.evaluation import one_at_a_time, share_out
 from aiem_jax.train.lock import locked
 from aiem_jax.train.logs import Validation
 from aiem_jax.train.loop import Loop
@@ -66,8 +66,8 @@ class ToyJob:
 
     def validate(self, params, stop):
         names = [str(number) for number in range(101)]
-        done, _ = caption_each(names, lambda name: self.at_video(name) or [], stop)
-        if len(done) < len(names):
+        *_, whole = share_out(names, one_at_a_time(self.at_video), stop)
+        if not whole:
             return None
         return Validation({"cider": next(self.scores, 1.0), "f1": 0.0})
 
