@@ -20,7 +20,7 @@ from aiem_jax.nn.runtime import Runtime
 from aiem_jax.nn.text import TextSpec
 from aiem_jax.nn.vision_language import VisionLanguageSpec
 from aiem_jax.nn.vit import VitSpec
-from aiem_jax.platform.files import digest, file_digest
+from aiem_jax.platform.files import digest, remembered_digest
 from aiem_jax.settings import PAPER_CLIP
 
 CONFIG = "config.json"
@@ -35,7 +35,7 @@ def fetch(name: str) -> list[Path]:
 @functools.cache
 def identity(name: str) -> str:
     """Changes when the model's weights or architecture do, and not when its folder moves."""
-    digests, version = [file_digest(path) for path in fetch(name)], _described(name)[0].version
+    digests, version = list(map(remembered_digest, fetch(name))), _described(name)[0].version
     return digest(*digests, version) if version else digest(*digests)
 
 

@@ -5,20 +5,32 @@ An array is an ordinary .npy file with a CRC-32 after its data, where NumPy does
 
 import io
 import json
-import tokenize
+import math
+import mmap
+import re
 import zlib
 from typing import Any
 
 import numpy as np
 from etils import epath
 
+from aiem_jax.errors import AiemError
 from aiem_jax.platform import files
 
 MARK = b"CRC-32 :"
 TRAILER = len(MARK) + 4
 LONGEST_HEADER = 1024
-HEADER_ERRORS = (ValueError, TypeError, SyntaxError, tokenize.TokenError)  # all from np.load
 ZEROED_BLOCK = 64  # bytes; no encoder gives so many zeros in a row
+# As np.save writes it. NumPy's own reader compiles it, which threads cannot safely do at once.
+_HEADER = re.compile(
+    rb"\x93NUMPY\x01\x00(..)\{'descr': '(<[fi][248]|\|i1)', 'fortran_order': (True|False), "
+    rb"'shape': \(([\d, ]*)\), \} *\n",
+    re.DOTALL,
+)
+
+
+def damaged_meanwhile(path: epath.Path) -> AiemError:
+    return AiemError(f"{path} was damaged during the run. The same command makes it again")
 
 
 def save_array(path: epath.Path, array: np.ndarray) -> None:
@@ -34,29 +46,27 @@ def read_bytes(path: epath.Path) -> np.ndarray:
     """uint8 [size]. A local file is mapped, so only what is used is read."""
     if files.is_remote(path) or not path.stat().length:
         return np.frombuffer(path.read_bytes(), np.uint8)
-    return np.asarray(np.memmap(path, mode="r"))
+    with open(path, "rb") as file:
+        return np.frombuffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), np.uint8)
 
 
 def as_array(raw: np.ndarray) -> np.ndarray | None:
     """The array in a file's bytes, with no copy. None if its header or its length is wrong."""
-    header = io.BytesIO(raw[:LONGEST_HEADER].tobytes())
-    try:
-        np.lib.format.read_magic(header)
-        shape, by_column, dtype = np.lib.format.read_array_header_1_0(header)
-        if dtype.kind not in "fi":
-            return None
-        array = np.ndarray(shape, dtype, raw, header.tell(), order="F" if by_column else "C")
-    except HEADER_ERRORS:
+    header = _HEADER.match(raw[:LONGEST_HEADER].tobytes())
+    if not header or int.from_bytes(header[1], "little") != header.end() - header.end(1):
         return None
-    return array if len(raw) - header.tell() - array.nbytes in (0, TRAILER) else None
+    shape, dtype = list(map(int, re.findall(rb"\d+", header[4]))), np.dtype(header[2].decode())
+    if len(raw) - header.end() - math.prod(shape) * dtype.itemsize not in (0, TRAILER):
+        return None
+    return np.ndarray(shape, dtype, raw, header.end(), order="F" if header[3] == b"True" else "C")
 
 
 def read_rows(path: epath.Path, first: int, into: np.ndarray) -> None:
     """Consecutive rows of a local file whose header is sound, straight into an array."""
     with open(path, "rb") as file:
-        np.lib.format.read_magic(file)
-        np.lib.format.read_array_header_1_0(file)
-        file.seek(first * into[0].nbytes, io.SEEK_CUR)
+        if not (header := _HEADER.match(file.read(LONGEST_HEADER))):
+            raise damaged_meanwhile(path)
+        file.seek(header.end() + first * into[0].nbytes)
         file.readinto(into.data)
 
 

@@ -9,7 +9,6 @@ from etils import epath
 
 from aiem_jax.annotations.tables import parse_table, read_text
 from aiem_jax.data.image_source import MOST_IMAGE_BYTES, Sample
-from aiem_jax.data.token_store import stamp
 from aiem_jax.errors import AiemError, some_of
 from aiem_jax.media.images import SUFFIXES
 from aiem_jax.media.library import walk
@@ -46,7 +45,7 @@ class ImageFolder:
 
         self.folder = table.parent
         self.samples = sorted((name, sorted(texts)) for name, texts in captions.items())
-        stamps = [stamp(os.fspath(self.folder / name)) for name, _ in self.samples]
+        stamps = [files.stamp(os.fspath(self.folder / name)) for name, _ in self.samples]
         self.fingerprint = files.digest(self.samples, [size for _, size, *_ in stamps])
         self.stamp = files.digest(stamps)
 

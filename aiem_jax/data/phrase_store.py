@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+import tokenize
 import zlib
 from collections.abc import Callable, Collection, Iterator, Sequence
 
@@ -13,6 +14,7 @@ from aiem_jax.backbones import pretrained
 from aiem_jax.backbones.towers import TextEncoder, unit
 from aiem_jax.data import checksums
 from aiem_jax.data.splits import Item
+from aiem_jax.data.store import stored_arrays
 from aiem_jax.data.token_store import TokenStore
 from aiem_jax.errors import AiemError
 from aiem_jax.events import spans_of
@@ -77,7 +79,7 @@ def _stored(store: epath.Path, name: str, embed: Callable[[], PhraseTable]) -> P
 def _is_sound(folder: epath.Path, note: epath.Path) -> bool:
     try:
         table = PhraseTable.load(folder)
-    except (AiemError, *checksums.HEADER_ERRORS):
+    except (AiemError, ValueError, TypeError, SyntaxError, tokenize.TokenError):  # from np.load
         return False
     if note.exists():
         return checksums.read_note(note) == _digest(table)
@@ -115,19 +117,14 @@ def retrieval_maps(
     inputs = [(item.entry.content, item.annotation_digest) for item in items]
     shape = [settings.images_per_segment, settings.retrieval.folds]
     key = files.digest(VERSION, inputs, tokens.store.key, shape, table.embedder_identity)
-    path = store / "maps" / f"{key}.npy"
 
-    def make() -> None:
-        if checksums.load_array(path) is None:
-            log.info("Fitting the map from features to phrases")
-            width = tokens.array(items[0].entry, "pooled").shape[1]
-            pairs = _pairs(items, numbers, table, tokens)
-            checksums.save_array(
-                path, fit_maps(pairs, settings.retrieval.folds, width, table.embeddings.shape[1])
-            )
+    def make() -> list[np.ndarray]:
+        log.info("Fitting the map from features to phrases")
+        width = tokens.array(items[0].entry, "pooled").shape[1]
+        pairs = _pairs(items, numbers, table, tokens)
+        return [fit_maps(pairs, settings.retrieval.folds, width, table.embeddings.shape[1])]
 
-    hosts.on_first(make)
-    return files.load_array(path)
+    return stored_arrays([store / "maps" / f"{key}.npy"], make)[0]
 
 
 def _pairs(

@@ -23,7 +23,6 @@ import numpy as np
 from etils import epath
 
 from aiem_jax.data.image_source import MOST_IMAGE_BYTES, Sample
-from aiem_jax.data.token_store import stamp
 from aiem_jax.errors import AiemError, some_of
 from aiem_jax.media.images import SUFFIXES
 from aiem_jax.platform import files, hosts
@@ -75,7 +74,7 @@ class Shards:
         return Sample(f"{path}, sample {row}", _read_range(path, *where[:2]), usable)
 
     def _index(self, path: str) -> Index:
-        key = files.digest(SCANNING, stamp(path))
+        key = files.digest(SCANNING, files.stamp(path))
         note, stored = self.folder / f"{key}.json", self.folder / f"{key}.offsets"
         if index := _sound_index(key, note, stored):
             return index

@@ -51,7 +51,7 @@ class Store:
         path = self.path(name, part)
         raw = self._downloads.get(path) if self._downloads else checksums.read_bytes(path)
         if raw is None or (array := checksums.as_array(raw)) is None:
-            raise AiemError(f"{path} was damaged during the run. The same command makes it again")
+            raise checksums.damaged_meanwhile(path)
         return array
 
     def read(self, name: str, part: str, rows: np.ndarray, into: np.ndarray) -> None:
@@ -129,6 +129,20 @@ class Store:
                 f"{self.folder} has {_size(free)} free and needs {_size(size)}: choose another "
                 "--config.data.store, or set --config.data.store_tokens=false"
             )
+
+
+def stored_arrays(
+    paths: Sequence[epath.Path], make: Callable[[], Sequence[np.ndarray]]
+) -> list[np.ndarray]:
+    """If one is absent or damaged, the first host makes them all. All hosts must call this."""
+
+    def fill() -> None:
+        if any(checksums.load_array(path) is None for path in paths):
+            for path, array in zip(paths, make(), strict=True):
+                checksums.save_array(path, array)
+
+    hosts.on_first(fill)
+    return list(map(files.load_array, paths))
 
 
 class Downloads:

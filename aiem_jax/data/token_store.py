@@ -3,7 +3,6 @@
 import dataclasses
 import logging
 import math
-import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -132,7 +131,7 @@ class TokenStore:
     def _inspect(self, paths: tuple[str, ...], annotated: float | None) -> Entry:
         # Reading every file at every start would be slow, so the result is noted by its stamp.
         timing = [annotated, self.settings.data.features_per_second] if self.from_features else []
-        stamps = [stamp(file) for path in paths for file in contents.files_of(path)]
+        stamps = [files.stamp(file) for path in paths for file in contents.files_of(path)]
         name = files.digest(paths, stamps, timing, self.layouts)
         note = self.store.folder.parent / "seen" / f"{name}.json"
         if not (noted := checksums.read_note(note)):
@@ -194,14 +193,3 @@ class TokenStore:
                 yield entry.content, error
             else:
                 yield entry.content, feature_rows.visual_tokens_of(streams, settings)
-
-
-def stamp(path: str) -> list[Any]:
-    try:
-        if files.is_remote(path):
-            remote = epath.Path(path).stat()
-            return [path, remote.length, remote.mtime]
-        local = os.stat(path)
-        return [path, local.st_size, local.st_mtime_ns, local.st_ctime_ns]
-    except OSError as error:
-        raise AiemError(f"{path}: {error.strerror}") from None

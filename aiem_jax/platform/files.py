@@ -235,3 +235,27 @@ def file_digest(path: PathLike) -> str:
         while block := file.read(1 << 22):
             hashed.update(block)
     return hashed.hexdigest()[:20]
+
+
+def stamp(path: str) -> list[Any]:
+    """Changes whenever the file does, and is known without reading it."""
+    try:
+        if is_remote(path):
+            remote = epath.Path(path).stat()
+            return [path, remote.length, remote.mtime]
+        local = os.stat(path)
+        return [path, local.st_size, local.st_mtime_ns, local.st_ctime_ns]
+    except OSError as error:
+        raise AiemError(f"{path}: {error.strerror}") from None
+
+
+def remembered_digest(path: PathLike) -> str:
+    """The `file_digest` of a large file, which is read again only once it has changed."""
+    note = cache_folder() / "digests" / digest(stamp(os.fspath(path)))
+    with suppress(OSError):
+        if re.fullmatch(rb"[0-9a-f]{20}", noted := note.read_bytes()):
+            return noted.decode()
+    found = file_digest(path)
+    with suppress(OSError):  # the cache may be read-only
+        write_text(note, found)
+    return found

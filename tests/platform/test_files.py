@@ -115,3 +115,18 @@ def test_a_wrong_manifest_is_named(root, text, message):
         files.write_text(root / "run.json", text)
     with pytest.raises(AiemError, match=message):
         files.read_manifest(root / "run.json", "run", 1)
+
+
+def test_a_digest_is_remembered_until_its_file_changes(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    (path := tmp_path / "weights").write_bytes(b"first")
+    first = files.file_digest(path)
+    assert files.remembered_digest(path) == first
+    with monkeypatch.context() as unread:
+        unread.delattr(files, "file_digest")
+        assert files.remembered_digest(path) == first
+    [note] = (tmp_path / "cache/aiem/digests").iterdir()
+    note.write_bytes(bytes(20))
+    assert files.remembered_digest(path) == first
+    path.write_bytes(b"another")
+    assert files.remembered_digest(path) == files.file_digest(path) != first

@@ -12,7 +12,6 @@ from aiem_jax.backbones import pretrained
 from aiem_jax.backbones.towers import TextEncoder
 from aiem_jax.cli.main import main
 from aiem_jax.data import shards, visual_tokens
-from aiem_jax.data.token_store import stamp
 from aiem_jax.keys import flattened
 from aiem_jax.metrics import scorer
 from aiem_jax.phrases.table import PhraseTable
@@ -133,7 +132,7 @@ def test_a_shard_index_is_not_made_again(dc842d3, monkeypatch):
     notes = [note for note in store.glob("shards/*.json") if note.name != "store.json"]
     by_size = {json.loads(note.read_text())[1]: note for note in notes}
     for path, size in zip(paths, (5, 3, 4), strict=True):  # an index is named by its file's times
-        note, key = by_size[size], files.digest(1, stamp(path))
+        note, key = by_size[size], files.digest(1, files.stamp(path))
         note.with_stem(key).write_text(note.read_text().replace(note.stem, key))
         note.with_suffix(".offsets").rename(note.with_name(f"{key}.offsets"))
     monkeypatch.setattr(shards, "_scan", lambda path: pytest.fail(f"{path} was scanned again"))

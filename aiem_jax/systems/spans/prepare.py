@@ -1,10 +1,11 @@
 """From the gathered videos to all that a span model trains on."""
 
+import hashlib
 import logging
 import math
 import zlib
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,8 +14,10 @@ from aiem_jax.annotations.ids import bare_id
 from aiem_jax.data import phrase_store
 from aiem_jax.data.prepare import Gathered
 from aiem_jax.data.splits import Item
+from aiem_jax.data.store import stored_arrays
 from aiem_jax.events import Event, spans_of
 from aiem_jax.phrases.corpus import Phrase
+from aiem_jax.platform import files
 from aiem_jax.systems.spans import frames, retrieval_fit, retrieval_store
 from aiem_jax.systems.spans.assets import Assets, Retrieval
 from aiem_jax.systems.spans.frames import Projection
@@ -24,9 +27,11 @@ from aiem_jax.systems.spans.writer import Prompt
 from aiem_jax.systems.text_decoder import decoder_spec, vocabulary_for
 from aiem_jax.text.vocabulary import one_line
 
+VERSION = 1  # of the way that projections and summaries are made
 SAMPLED_ROWS = 10_000  # that the projection is fitted on
 WHOLE_SENTENCES = 0.95  # this share fits; the decoder learns only the beginning of the others
 
+Arrays = Sequence[np.ndarray]
 log = logging.getLogger(__name__)
 
 
@@ -57,11 +62,7 @@ def prepare(
     names = sorted({item.id for item in items})
     folds = {name: number % settings.retrieval.folds for number, name in enumerate(names)}
 
-    projection = earlier.projection if earlier else Projection.fit(_sampled_rows(items, data))
-    summaries = [
-        _summaries(item, own, data, projection, settings)
-        for item, own in zip(items, events, strict=True)
-    ]
+    projection, summaries = _projected(settings, data, items, events, earlier, rehearsal)
     retrieval, meanings = None, np.zeros((len(sentences), 1), np.float32)
     if settings.retrieval.k:
         retrieval, meanings = _retrieval(
@@ -94,6 +95,39 @@ def sentence_length(sentences: Sequence[Sequence[int]], settings: SpansSettings)
     return min(length + -length % 8, settings.decoder.max_tokens)
 
 
+def _projected(
+    settings: SpansSettings,
+    data: Gathered,
+    items: Sequence[Item],
+    events: Sequence[Sequence[Event]],
+    earlier: Assets | None,
+    rehearsal: bool,
+) -> tuple[Projection, list[np.ndarray]]:
+    """The projection and each item's summaries. They take a pass over all rows, so are stored."""
+    rows = [VERSION, data.tokens.store.key, [item.entry.content for item in items]]
+
+    def kept(key: str, names: Sequence[str], make: Callable[[], Arrays]) -> Arrays:
+        paths = [data.store / "summaries" / f"{key}.{name}.npy" for name in names]
+        return make() if rehearsal else stored_arrays(paths, make)
+
+    def fit() -> Projection:
+        return Projection.fit(_sampled_rows(items, data))
+
+    def summarise() -> Arrays:
+        pairs = zip(items, events, strict=True)
+        return [np.concatenate([_summaries(*pair, data, projection, settings) for pair in pairs])]
+
+    if earlier:
+        projection = earlier.projection
+    else:
+        projection = Projection(*kept(files.digest(rows), Projection._fields, fit))
+    spaces = [hashlib.sha256(array.tobytes()).hexdigest() for array in projection]
+    annotations = [item.annotation_digest for item in items]
+    key = files.digest(rows, spaces, annotations, settings.time.window_frames)
+    [summaries] = kept(key, ["events"], summarise)
+    return projection, np.split(summaries, np.cumsum([len(own) for own in events])[:-1])
+
+
 def _sampled_rows(items: Sequence[Item], data: Gathered) -> np.ndarray:
     some = items[:: 1 + len(items) // 2000]
     videos = (data.tokens.array(item.entry, "pooled") for item in some)
@@ -109,7 +143,8 @@ def _summaries(
     settings: SpansSettings,
 ) -> np.ndarray:
     """[events, 3, P]"""
-    rows, window = data.tokens.array(item.entry, "pooled"), settings.time.window_frames
+    rows = data.tokens.array(item.entry, "pooled").astype(np.float32)  # once, since that is slow
+    window = settings.time.window_frames
     found = np.zeros((len(events), 3, projection.basis.shape[1]), np.float32)
     for number, span in enumerate(frames_of_events(item, events, data)):
         found[number] = frames.summary(rows[: span.stop], len(span), projection, window)
