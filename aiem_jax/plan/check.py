@@ -19,7 +19,7 @@ from aiem_jax.decode.grammar import Rules
 from aiem_jax.errors import AiemError
 from aiem_jax.nn.attention import attend
 from aiem_jax.nn.local_devices import LocalDevices
-from aiem_jax.nn.runtime import for_inference
+from aiem_jax.nn.runtime import for_search
 from aiem_jax.nn.sharding import on_mesh, spec
 from aiem_jax.plan.estimate import Plan, assumed_sizes
 from aiem_jax.plan.topology import GPU_SHARE, Topology
@@ -120,6 +120,7 @@ class Check:
     def training(self) -> str:
         train_step = self.plan.train_step
         batch, frozen, started = self._batch(), self._frozen(), time.perf_counter()
+        train_step.compile(frozen, batch)
         state, first = jax.block_until_ready(
             train_step.step(train_step.initial_state(), frozen, batch)
         )
@@ -175,7 +176,7 @@ class Check:
     def decoding(self) -> str:
         """Every device captions the same video, with targets of the lengths that it is told."""
         devices, model, ids = LocalDevices(), self.model, self.plan.ids
-        params = for_inference(meshes.to_local_device(self.state.params, self.mesh), model.runtime)
+        params = for_search(meshes.to_local_device(self.state.params, self.mesh), model.runtime)
         phrases = meshes.to_local_device(self._frozen(), self.mesh).phrases
         weights = devices.replicate(Weights(params, np.arange(ids.size) < ids.text, phrases, 1.0))
         segments, random = self.settings.time.segments, np.random.default_rng(0)

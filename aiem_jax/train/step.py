@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple, Protocol
 
 import flax.linen as nn
@@ -92,6 +93,9 @@ class TrainStep:
         )
         whole = NamedSharding(mesh, PartitionSpec())
         self.step = jax.jit(self._step, out_shardings=(self.layout, whole), donate_argnums=0)
+        self._initial_state = jax.jit(
+            lambda seed: nn.unbox(self._boxed_state(seed)), out_shardings=self.layout
+        )
 
     def _boxed_state(self, seed: int) -> State:
         params = self.objective.initial_params(jax.random.key(seed))
@@ -99,8 +103,16 @@ class TrainStep:
 
     def initial_state(self) -> State:
         """Made straight into place: no device ever holds more than its share."""
-        make = jax.jit(lambda seed: nn.unbox(self._boxed_state(seed)), out_shardings=self.layout)
-        return make(self.settings.seed)
+        return self._initial_state(self.settings.seed)
+
+    def compile(self, frozen: Any, batch: Any, *rest: Any) -> None:
+        """Compiles the step and `initial_state` side by side, since each takes a GPU a minute."""
+        step = self.step.lower(self.abstract, frozen, batch, *rest)
+        initial_state = self._initial_state.lower(self.settings.seed)
+        with ThreadPoolExecutor(1) as thread:
+            started = thread.submit(initial_state.compile)
+            step.compile()
+            started.result()
 
     def gradients(
         self, params: Params, frozen: Any, batch: Any, key: jax.Array

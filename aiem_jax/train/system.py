@@ -159,7 +159,7 @@ class System(abc.ABC):
         [rows] = job.batches(Positions(range(1), size, mesh.local_slots(devices, size)))
         inputs = job.frozen(devices), mesh.place_batch(rows, devices, size)
         votes = StopRequest(devices).votes()
-        train_step.step.lower(train_step.abstract, *inputs, votes, job.settings.seed).compile()
+        train_step.compile(*inputs, votes, job.settings.seed)
 
     @property
     def last_stage(self) -> epath.Path:

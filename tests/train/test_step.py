@@ -76,3 +76,13 @@ def test_noise_follows_the_seed_and_the_step():
     first, second = noises(stepper_of(0)), noises(stepper_of(1))
     assert len({*first, *second}) == 4
     assert noises(stepper_of(0), seed=1) == second
+
+
+def test_after_compiling_ahead_nothing_is_compiled_again(caplog):
+    stepper, batch = stepper_of(), jnp.zeros(4)
+    stepper.compile(None, batch)
+    with jax.log_compiles():
+        stepper.step(stepper.initial_state(), None, batch)
+        assert "Finished XLA compilation" not in caplog.text
+        stepper.step(stepper.initial_state(), None, np.zeros(8, "f4"))
+        assert "Finished XLA compilation" in caplog.text
