@@ -37,11 +37,12 @@ from aiem_jax.platform.devices import peak_flops
 from aiem_jax.systems.aiem import flops, sizing
 
 Row = dict[str, Any]
+Job = Callable[[], Any]
 
 runtime.keep_freed_memory()  # as `aiem train` does; in one process, the peer gains from it too
 ON_CPU = jax.default_backend() == "cpu"
 DTYPE = "bfloat16" if peer.has_fast_bfloat16() or not ON_CPU else "float32"
-TRAINING = Workload(2 if ON_CPU else 16, 16, DTYPE)
+TRAINING = Workload(1 if ON_CPU else 16, 16, DTYPE)
 WITH_VIT = Workload(1, 4, DTYPE) if ON_CPU else TRAINING  # a CPU takes seconds for each image
 ENCODING = Workload(1, 1 if ON_CPU else 16, DTYPE)
 DECODING = Workload(1, 16, DTYPE)
@@ -52,7 +53,7 @@ class Benchmark:
     def __init__(self, repeats: int, compile: bool) -> None:
         self.repeats, self.compile = repeats, compile
 
-    def medians(self, *jobs: Callable[[], Any]) -> list[float]:
+    def medians(self, *jobs: Job) -> list[float]:
         seconds: list[list[float]] = [[] for _ in jobs]
         for _ in range(WARM_UPS + self.repeats):
             for job, taken in zip(jobs, seconds, strict=True):
@@ -61,9 +62,11 @@ class Benchmark:
                 taken.append(time.perf_counter() - started)
         return [statistics.median(taken[WARM_UPS:]) for taken in seconds]
 
-    def race(self, mine: Callable[[], Any], theirs: Callable[[], Any], work: float = 0) -> Row:
+    def race(self, mine: Job, theirs: Job, work: float = 0, compiled: bool = True) -> Row:
         """`work` is the FLOPs that the job needs, without padding. The peer's best time counts."""
-        peers = {"eager": peer.eagerly(theirs), **({"compiled": theirs} if self.compile else {})}
+        peers = {"eager": peer.eagerly(theirs)}
+        if compiled and self.compile:
+            peers["compiled"] = theirs
         our_seconds, *each = self.medians(mine, *peers.values())
         peer_seconds = min(each)
         row = {"ours": our_seconds, "peer": peer_seconds, "ratio": peer_seconds / our_seconds}
@@ -117,16 +120,14 @@ class Benchmark:
         }
 
     def decode(self) -> Row:
-        lengths = DECODING.lengths()[0]
-        return self.race(
-            ours.decode(DECODING, lengths), peer.decode(DECODING, lengths, self.compile)
-        )
+        return self.search(DECODING.lengths()[0])
 
     def decode_live(self) -> Row:
-        lengths = np.array([typical_spoken_length()])
-        return self.race(
-            ours.decode(DECODING, lengths), peer.decode(DECODING, lengths, self.compile)
-        )
+        return self.search(np.array([typical_spoken_length()]))
+
+    def search(self, lengths: np.ndarray) -> Row:
+        jobs = ours.decode(DECODING, lengths), peer.decode(DECODING, lengths)
+        return self.race(*jobs, compiled=False)
 
     def live_segment(self) -> Row:
         return {"ours": self.medians(ours.live_segment(DECODING, typical_spoken_length()))[0]}

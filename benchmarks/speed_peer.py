@@ -169,12 +169,10 @@ def train(work: Workload, compile: bool, with_vit: bool) -> Job:
     return step
 
 
-def decode(work: Workload, lengths: np.ndarray, compile: bool) -> Job:
+def decode(work: Workload, lengths: np.ndarray) -> Job:
+    """Not compiled: the cache changes shape at each step, and compiling the rest gains nothing."""
     with torch.device(DEVICE):
         model = Captioner(work).to(DTYPE).eval()
-    if compile:  # but not the decoder's blocks, whose cache changes shape at every step
-        for block in (*model.reducer, *model.segments):
-            block.compile(dynamic=False)
     beams, shape = work.settings.decode.beams, work.settings.model
     tokens, pooled = (tensor(array[:1, : len(lengths), 0]) for array in work.tokens())
     cache = (shape.segment_layers, 1, (work.segments - 1) * (shape.queries + 1), 2 * shape.width)

@@ -17,7 +17,7 @@ TARGET_LENGTH_COUNTS = (
     *(6, 4, 3, 1, 0, 2, 0, 1, 0, 0, 0, 0, 1),
 )
 # By batch size, the length that training packs YouCook2's rows to. A test holds these to its own.
-ROW_LENGTHS = {2: 288, 16: 160}
+ROW_LENGTHS = {1: 304, 16: 160}
 PHRASES = 30_000
 PHRASE_TOKENS = 3  # "cutting onion" and the like
 IDS = TokenIds(49_408, Settings().time.bins + 1)
@@ -36,7 +36,8 @@ class Workload:
 
     @property
     def sizes(self) -> Sizes:
-        packed = ROW_LENGTHS.get(self.videos) or int(self.lengths().sum())
+        whole = self.segments == Settings().time.segments
+        packed = ROW_LENGTHS[self.videos] if whole else int(self.lengths().sum())
         return sizing.sizes_of(self.settings, IDS, len(TARGET_LENGTH_COUNTS), packed)
 
     def lengths(self) -> np.ndarray:
