@@ -16,7 +16,7 @@ from speed_workload import IDS, PHRASE_TOKENS, Workload
 from aiem_jax.decode.grammar import Rules
 from aiem_jax.media.grids import grids
 from aiem_jax.nn.layers import Params
-from aiem_jax.nn.runtime import Runtime, for_inference
+from aiem_jax.nn.runtime import Runtime, for_inference, for_search
 from aiem_jax.nn.sharding import to_device
 from aiem_jax.nn.vit import encode_images
 from aiem_jax.phrases.retrieval import SHARED, PhraseIndex
@@ -160,7 +160,7 @@ class FolderOfTokens:
 def decoder(work: Workload, lengths: np.ndarray) -> Callable[[Any, Any], Any]:
     """Captions as many segments as there are `lengths`; a single one comes late in its video."""
     model = objective(work).model
-    params = for_inference(
+    params = for_search(
         random_weights(jax.eval_shape(model.initial_params, jax.random.key(0))), model.runtime
     )
     words: Any = np.arange(IDS.size) < IDS.text

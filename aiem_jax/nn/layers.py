@@ -41,8 +41,15 @@ def weight(
     """A float32 parameter with logical axis names. A std of 0 gives zeros."""
     init = nn.initializers.normal(std) if std else nn.initializers.zeros
     names = tuple(axes or [None] * len(shape))
-    boxed: Any = nn.with_logical_partitioning(init, names)
-    return module.param(name, boxed, tuple(shape), jnp.float32)
+    return _parameter(module, name, nn.with_logical_partitioning(init, names), tuple(shape))
+
+
+def _parameter(module: nn.Module, name: str, init: Any, shape: tuple[int, ...]) -> jax.Array:
+    """`module.param` checks a stored shape by tracing `init`, which is a third of all tracing."""
+    stored = nn.unbox(module.get_variable("params", name))
+    if stored is not None and stored.shape == shape:
+        return stored
+    return module.param(name, init, shape, jnp.float32)
 
 
 def dropout(module: nn.Module, x: jax.Array, rate: float) -> jax.Array:
@@ -75,9 +82,14 @@ class Dense(nn.Module):
     use_bias: bool = True
     transposed: bool = False  # a "weight" [width, N], in place of a "kernel" [N, width]
 
+    @nn.nowrap
+    def is_transposed(self) -> bool:
+        """A "weight" that it is given counts too; see `for_search`."""
+        return self.transposed or self.has_variable("params", "weight")
+
     @nn.compact
     def weights(self, fan_in: int) -> tuple[jax.Array, jax.Array]:
-        name, order = ("weight", -1) if self.transposed else ("kernel", 1)
+        name, order = ("weight", -1) if self.is_transposed() else ("kernel", 1)
         shape, std = (fan_in, self.width), (3 * fan_in) ** -0.5
         kernel = weight(self, name, shape[::order], self.axes[::order], std)
         if not self.use_bias:
@@ -88,7 +100,7 @@ class Dense(nn.Module):
         fan_in = x.shape[-1]
         kernel, bias = self.weights(fan_in)
         rows = x.reshape(-1, fan_in)
-        subscripts = "ni,oi->no" if self.transposed else "ni,io->no"
+        subscripts = "ni,oi->no" if self.is_transposed() else "ni,io->no"
         flat = product(subscripts, rows, kernel, x.dtype) + bias
         if self.has_variable("adapters", "down"):
             narrow = product("ni,ir->nr", rows, self.get_variable("adapters", "down"), x.dtype)
@@ -104,7 +116,7 @@ class Norm(nn.Module):
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
-        scale = self.param("scale", nn.initializers.ones, x.shape[-1:], jnp.float32)
+        scale = _parameter(self, "scale", nn.initializers.ones, x.shape[-1:])
         flat = x.reshape(-1, x.shape[-1])  # with an axis of 1, a CPU sums 5 times slower
         if self.rms:
             return (_unit_rms(flat, self.eps) * scale).astype(x.dtype).reshape(x.shape)
@@ -188,7 +200,7 @@ class Attention(nn.Module):
         if context is not None:
             layer = fused("kv", 2)
             kernel, shift = layer.weights(context.shape[-1])
-            kernel = kernel.T if layer.transposed else kernel
+            kernel = kernel.T if layer.is_transposed() else kernel
             [query] = project("q", 1)
             out = attend_to_context(query, context, kernel, shift, self.implementation)
             return joined(out), KeyValues(context, context)

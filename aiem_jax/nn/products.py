@@ -6,12 +6,16 @@ A `custom_vjp` would fix that too, but would rule out `jax.jvp`.
 """
 
 import functools
+import re
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
+
+FEW_ROWS = 64  # as in a step of beam search
+LARGE_MATRIX = 1 << 19  # entries
 
 
 def product(subscripts: str, x: jax.Array, y: jax.Array, result: Any = jnp.float32) -> jax.Array:
@@ -26,9 +30,22 @@ def product(subscripts: str, x: jax.Array, y: jax.Array, result: Any = jnp.float
     # Accelerators round the inputs of a float32 product unless they are told not to.
     precision = None if x.dtype == jnp.bfloat16 else "highest"
     summed_in = jnp.promote_types(x.dtype, result)
-    return jnp.einsum(
-        subscripts, x, y.astype(x.dtype), precision=precision, preferred_element_type=summed_in
-    ).astype(result)
+    multiply: Any = functools.partial(
+        jnp.einsum, subscripts, precision=precision, preferred_element_type=summed_in
+    )
+    by_rows = re.fullmatch(r"(.)(.),(.)\2->\1\3", subscripts) and x.dtype == jnp.float32
+    if by_rows and 1 < len(x) <= FEW_ROWS and y.size >= LARGE_MATRIX:
+        multiply = functools.partial(
+            jax.lax.platform_dependent, cpu=_matrix_first, default=multiply
+        )
+    return multiply(x, y.astype(x.dtype)).astype(result)
+
+
+def _matrix_first(x: jax.Array, y: jax.Array) -> jax.Array:
+    """`x @ y.T`. A CPU repacks a product's second operand, which doubles a few rows' time."""
+    columns = jnp.pad(x, [(0, -len(x) % 8), (0, 0)]).T
+    keep = jax.lax.optimization_barrier  # or XLA would turn the product round again
+    return keep(matmul(y, keep(columns)))[:, : len(x)].T
 
 
 def matmul(x: jax.Array, y: jax.Array) -> jax.Array:

@@ -4,8 +4,10 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 import jax
+from flax import traverse_util
 
 from aiem_jax.errors import AiemError
+from aiem_jax.nn.products import LARGE_MATRIX
 from aiem_jax.platform.devices import Device
 
 
@@ -59,3 +61,15 @@ def for_inference(params: dict[str, Any], runtime: Runtime) -> dict[str, Any]:
         return array.astype(dtype) if large and array.dtype != dtype else array
 
     return jax.tree.map_with_path(cast, params)
+
+
+def for_search(params: dict[str, Any], runtime: Runtime) -> dict[str, Any]:
+    """`for_inference`, with a text decoder's matrices the way round that is faster on this host."""
+    params = for_inference(params, runtime)
+    if runtime.dtype != "float32" or jax.default_backend() != "cpu":
+        return params
+    flat = traverse_util.flatten_dict(params)
+    for path, array in list(flat.items()):
+        if path[-6:-4] == ("text", "stack") and path[-1] == "kernel" and array.size >= LARGE_MATRIX:
+            flat[*path[:-1], "weight"] = flat.pop(path).T
+    return traverse_util.unflatten_dict(flat)

@@ -1,11 +1,15 @@
+import functools
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from aiem_jax.nn.layers import dropout
+from aiem_jax.nn.layers import StackSpec, dropout
 from aiem_jax.nn.products import product
+from aiem_jax.nn.runtime import Runtime, for_search
+from aiem_jax.nn.text import TextSpec, TextTransformer
 
 pytestmark = pytest.mark.usefixtures("exact_products")
 
@@ -50,6 +54,27 @@ def test_a_product_works_under_jvp_vmap_and_second_derivatives(dtype):
         *(jax.jit(lambda f=f: transformed(f))() for f in (product, jnp.einsum)), strict=True
     ):
         np.testing.assert_allclose(mine.astype("f4"), theirs.astype("f4"), atol=0.05)
+
+
+def test_few_rows_give_the_same_logits_and_gradients_with_the_matrices_first(monkeypatch):
+    text = TextTransformer(TextSpec(stack=StackSpec(16, 1, 2, 32), vocabulary_size=40))
+    x = np.random.default_rng(0).normal(size=(2, 3, 16)).astype("f4")
+    params = {"text": nn.unbox(text.init(jax.random.key(0), x))["params"]}
+
+    def logits(params):
+        run = functools.partial(
+            text.apply, {"params": params["text"]}, method=lambda own, x: own.logits(own(x)[0])
+        )
+        return jax.jit(jax.vmap(jax.value_and_grad(lambda x: jnp.sin(run(x)).sum())))
+
+    expected = logits(params)(x[None])
+    for module in "products", "runtime":
+        monkeypatch.setattr(f"aiem_jax.nn.{module}.LARGE_MATRIX", 1)
+    turned = for_search(params, Runtime())
+    assert turned["text"]["stack"]["block_0"]["mlp"]["up"]["weight"].shape == (32, 16)
+    assert "optimization_barrier" in logits(turned).lower(x[None]).as_text()
+    for mine, theirs in zip(logits(turned)(x[None]), expected, strict=True):
+        np.testing.assert_allclose(mine, theirs, atol=1e-4)
 
 
 def test_dropout_keeps_its_share_independently():

@@ -16,7 +16,7 @@ from aiem_jax.media import video
 from aiem_jax.media.grids import grids
 from aiem_jax.nn.layers import Params
 from aiem_jax.nn.local_devices import LocalDevices
-from aiem_jax.nn.runtime import for_inference
+from aiem_jax.nn.runtime import for_search
 from aiem_jax.platform import files
 from aiem_jax.systems.aiem.assets import Assets
 from aiem_jax.systems.aiem.decoding import Decoding, Weights
@@ -37,7 +37,7 @@ class TrainedModel(ReadsVideos):
         super().__init__(assets.settings, assets.reads, encoder, assets.sizes.patches > 0)
         self.assets, self.times = assets, time_format(self.settings.time)
         self.decoding = Decoding(assets.model(), assets.vocabulary.ids, retrieves)
-        params = for_inference(params, self.decoding.model.runtime)
+        params = for_search(params, self.decoding.model.runtime)
         self.device = LocalDevices(1)
         weights = Weights(params, assets.vocabulary.words(), assets.phrase_index())
         self.weights = self.device.replicate(weights._replace(floor=None))
