@@ -13,6 +13,7 @@ from aiem_jax.metrics.tokenizer import tokenize
 
 COMMON = 0.12  # a word in this share of the sentences counts for a third of another
 TRUTH_WEIGHT = 0.15
+ROUNDING = 1e-5  # it differs from run to run, and must not choose between two spellings
 COUNTED = 5000  # sentences whose n-grams say what is rare
 
 
@@ -36,10 +37,11 @@ class Consensus:
 
     def best(self, sentences: Sequence[str], votes: np.ndarray, exact: np.ndarray) -> int:
         """The true sentence is like each of the `sentences` in proportion to its `votes`, and is
-        that very one in proportion to `exact`. Ties go to the first."""
+        that very one in proportion to `exact`. Ties go to the likelier, and then to the first."""
         agreement = self.agreement(sentences)
         np.fill_diagonal(agreement, 0)
-        return int(np.argmax(agreement @ votes + (1 + TRUTH_WEIGHT) * exact))
+        expected = agreement @ votes + (1 + TRUTH_WEIGHT) * exact
+        return int(np.argmax(np.where(expected >= (1 - ROUNDING) * expected.max(), exact, -1)))
 
     def agreement(self, sentences: Sequence[str]) -> np.ndarray:
         """[said, true]"""

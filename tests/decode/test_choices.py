@@ -40,6 +40,12 @@ def test_the_consensus_is_the_central_sentence_unless_one_is_likely_word_for_wor
     assert consensus.best(SENTENCES, votes, votes) == 0
 
 
+def test_of_two_spellings_the_consensus_says_the_likelier():
+    spellings = ["add the salt to the bowl", "Add the salt to the bowl"]
+    # The first is expected to agree more, but by no more than rounding could change.
+    assert Consensus([]).best(spellings, np.array([0.5, 0.5 + 2e-6]), np.array([0, 1e-6])) == 1
+
+
 def test_the_blind_baseline_tiles_each_video_with_the_typical_sentence():
     found = blind([Event(0, 10, text) for text in SENTENCES], {"long": 33, "short": 2})
     assert [(e.start, e.end) for e in found["long"]] == [(0, 11), (11, 22), (22, 33)]
