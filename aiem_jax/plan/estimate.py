@@ -32,7 +32,7 @@ from aiem_jax.train.spare_memory import BATCHES_AHEAD
 from aiem_jax.train.step import TrainStep
 
 Array: Any = jax.ShapeDtypeStruct
-MARGIN = 0.5  # of the gradients and activations; tests/plan/test_plan.py holds it against XLA
+MARGIN = 0.6  # of the gradients and activations; tests/plan/test_plan.py holds it against XLA
 
 
 def usual_target_tokens(settings: Settings) -> int:

@@ -88,7 +88,7 @@ def test_products_are_counted_in_every_turn_of_a_loop():
 @pytest.mark.slow
 def test_the_two_stage_system_is_planned_by_its_most_demanding_stage(monkeypatch, capsys):
     monkeypatch.setenv("JAX_PLATFORMS", "cpu")
-    values = {"two_stage.captioners": "basic+segment", "train.batch_size": 16384}
+    values = {"two_stage.captioners": "basic+segment", "train.batch_size": 8192}
     words = ["plan", "--config", "two_stage", "--topology", "v5e-8", "--json", *flags(values)]
     assert main(words) == 0
     report = json.loads(capsys.readouterr().out)
@@ -96,13 +96,15 @@ def test_the_two_stage_system_is_planned_by_its_most_demanding_stage(monkeypatch
     assert list(counts) == ["concepts", "context", "ranking", "pointer", "basic_segment"]
     assert counts["concepts"] == (768 + 1) * 1024 + (1024 + 1) * 1106
     # The context LSTM reads all 256 segments, and its gates cost this much forward alone.
-    assert report["step_flops"] > 16384 * 256 * 2 * (768 + 1024) * 4096
+    assert report["step_flops"] > 8192 * 256 * 2 * (768 + 1024) * 4096
     assert not report["fits"] and report["would_fit"]["train.accumulate"] > 1
 
 
 def held_against_xla(plan, most_memory):
     """Nothing runs: the step is only compiled. Gives the estimate of its FLOPs over XLA's."""
-    compiled = plan.traced_step().lower().compile()
+    # For a CPU, XLA would drop the barriers that hold recomputation back until it is needed.
+    options = {"xla_disable_hlo_passes": "cse_barrier_expander,optimization-barrier-expander"}
+    compiled = plan.traced_step().lower().compile(options)
     xla, ours = compiled.memory_analysis(), plan.memory()
     arguments = ours.weights_and_optimizer + ours.frozen + ours.batch
     memory = (ours.total - ours.outside_the_step) / (
