@@ -116,15 +116,17 @@ class Chat:
         text = hub.model_file(name, "tokenizer.json").read_text("utf-8", "replace")
         return cls(text, spec.tokens_per_image)
 
-    def prompt(self, question: str, frames: int = 1, start: str = "") -> list[int]:
-        """A question about so many frames, up to the `start` of its answer."""
+    def opening(self, frames: int) -> list[int]:
+        """What every prompt about so many frames begins with."""
         edge, whole = self._mark("<fake_token_around_image>"), self._mark("<global-img>")
         image = [edge, whole, *[self._mark("<image>")] * self.tokens_per_image, edge]
-        asked = self._words(f"User: {question}")
-        if frames:
-            asked = self._words("User:") + image * frames + self._words(question)
+        return [self._mark("<|im_start|>"), *self._words("User:"), *image * frames]
+
+    def prompt(self, question: str, frames: int = 1, start: str = "") -> list[int]:
+        """A question about so many frames, up to the `start` of its answer."""
+        asked = self._words(question if frames else f" {question}")
         answered = self._words(f"\nAssistant: {start.strip()}".rstrip())
-        return [self._mark("<|im_start|>"), *asked, self.end, *answered]
+        return [*self.opening(frames), *asked, self.end, *answered]
 
     def answer(self, sentence: str) -> list[int]:
         """The tokens that follow a prompt, with `end` last."""
@@ -133,6 +135,10 @@ class Chat:
     def text(self, ids: Iterable[int]) -> str:
         """Without marks, such as the `end` that a search pads with."""
         return self.tokenizer.decode([int(token) for token in ids]).strip()
+
+    def piece(self, token: int) -> str:
+        """One token's text, with its spaces."""
+        return self.tokenizer.decode([token])
 
     def _words(self, text: str) -> list[int]:
         return self.tokenizer.encode(text, add_special_tokens=False).ids

@@ -2,17 +2,19 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from aiem_jax.backbones import pretrained
 from aiem_jax.backbones.smolvlm import Chat
 from aiem_jax.decode import sentences
 from aiem_jax.decode.beam_search import IMPOSSIBLE, Beams
-from aiem_jax.decode.writer import MAX_TOKENS, Sentence, squashed
+from aiem_jax.decode.writer import MAX_TOKENS, Question, Sentence, by_word, squashed
 from aiem_jax.errors import AiemError
 from aiem_jax.nn.layers import Params
 from aiem_jax.nn.runtime import Runtime
@@ -23,11 +25,15 @@ PROMPT_STEP = 32  # prompts are padded to a multiple of it, so that few lengths 
 LONGEST_PROMPT = 8192  # tokens, as SmolVLM2 was trained
 SCORED_AT_ONCE = 64  # tokens
 
-_read = jax.jit(sentences.read_prompt, static_argnums=0)
-_score = jax.jit(sentences.score, static_argnums=(0, 3))
+# Or a CPU that computes in float32 widens all the weights before it uses the first, in 1.3 GB.
+_FRUGAL = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
+
+_read = jax.jit(sentences.read_prompt, static_argnums=0, compiler_options=_FRUGAL)
+_score = jax.jit(sentences.score, static_argnums=(0, 3), compiler_options=_FRUGAL)
+_logits = jax.jit(sentences.packed_logits, static_argnums=0, compiler_options=_FRUGAL)
 
 
-@jax.jit(static_argnums=0)
+@jax.jit(static_argnums=0, compiler_options=_FRUGAL)
 def _encode(encoder: ImageEncoder, params: Params, images: jax.Array) -> jax.Array:
     return encoder.apply({"params": params}, images)[0]
 
@@ -39,10 +45,18 @@ def _search() -> Any:
 
 
 def writing_runtime() -> Runtime:
-    """On a CPU bfloat16 is never the slower type, and it needs no second copy of the weights."""
+    """For a token at a time. A CPU then waits for its memory, so bfloat16 is the faster type."""
     fastest = Runtime.fastest()
     on_cpu = jax.default_backend() == "cpu"
     return dataclasses.replace(fastest, dtype="bfloat16") if on_cpu else fastest
+
+
+def reading_runtime() -> Runtime:
+    """For pictures and prompts. Without instructions for it, bfloat16 takes a CPU twice as long."""
+    flags = Path("/proc/cpuinfo")
+    return (
+        writing_runtime() if flags.exists() and "bf16" in flags.read_text() else Runtime.fastest()
+    )
 
 
 class LocalWriter:
@@ -51,9 +65,10 @@ class LocalWriter:
     def __init__(
         self, spec: VisionLanguageSpec, params: Params, chat: Chat, runtime: Runtime | None = None
     ) -> None:
-        runtime = runtime or writing_runtime()
+        reading, writing = runtime or reading_runtime(), runtime or writing_runtime()
         self.spec, self.chat, self.params = spec, chat, to_device(params)
-        self.encoder, self.decoder = ImageEncoder(spec, runtime), Decoder(spec, runtime)
+        self.encoder, self.decoder = ImageEncoder(spec, reading), Decoder(spec, reading)
+        self.stepping_decoder = Decoder(spec, writing)
         self.variables = {"params": self.params["decoder"]}
         self.stops = (chat.end, *chat.stops)
 
@@ -103,12 +118,13 @@ class LocalWriter:
         max_tokens: int = MAX_TOKENS,
     ) -> list[list[Sentence]]:
         """`write` for each row of image tokens [B, F, M, D]."""
-        prompt = self._prompt(tokens, question, start)
-        found = _search()(
-            self.decoder, self.variables, prompt, self.stops, beams=candidates, length=max_tokens
-        )
-        rows = zip(*jax.device_get(found), strict=True)
-        return [list(self._sentences(Beams(*row), start)) for row in rows]
+        asked = Question(question, start, max_tokens)
+        _, prompt = self._prompts(tokens, [asked])
+        return self._written(prompt, asked, candidates, max_tokens)
+
+    def look(self, frames: np.ndarray, questions: Sequence[Question]) -> "_LocalSight":
+        """Reads frames uint8 [F, H, W, 3] once, for these questions and any of yes or no."""
+        return _LocalSight(self, self.encode(frames)[None], questions)
 
     def score(
         self,
@@ -123,41 +139,87 @@ class LocalWriter:
 
         With `ended`, the sentence must also end there. With no frames, it is the model's prior.
         """
-        prompt = self._prompt(tokens[None], question, start)
+        _, prompt = self._prompts(tokens[None], [Question(question, start)])
         answers = [self.chat.answer(text.rstrip(" .!"))[: None if ended else -1] for text in texts]
-        sums = []
-        for pack in _packs(answers):
-            ids = [token for answer in pack for token in answer]
-            offsets = [offset for answer in pack for offset in range(len(answer))]
-            padding = [0] * (-len(ids) % SCORED_AT_ONCE if ids else SCORED_AT_ONCE)
-            packed = (np.array([row + padding], np.int32) for row in (ids, offsets))
-            log_probs = np.asarray(
-                _score(self.decoder, self.variables, prompt, self.stops, *packed)
-            )
-            parts = np.split(log_probs[0], np.cumsum([len(answer) for answer in pack]))
-            sums += [float(part.sum()) for part in parts[:-1]]
+        scored = functools.partial(_score, self.decoder, self.variables, prompt, self.stops)
+        sums = [float(log_probs.sum()) for log_probs in _in_packs(scored, answers)]
         return list(map(Sentence, texts, sums, map(len, answers)))
 
-    def _prompt(self, tokens: np.ndarray, question: str, start: str) -> sentences.Prompt:
+    def _prompts(self, tokens: np.ndarray, questions: Sequence[Question]) -> list[sentences.Prompt]:
+        """The frames alone, and then each question. One pass reads them all, as branches."""
         rows, frames, each, width = tokens.shape
-        ids = self.chat.prompt(question, frames, start)
-        if len(ids) > LONGEST_PROMPT:
+        asked = [self.chat.prompt(text, frames, start) for text, start, _ in questions]
+        if (longest := max(map(len, asked))) > LONGEST_PROMPT:
             raise AiemError(
-                f"{frames} frames and the question make {len(ids):,} tokens, "
+                f"{frames} frames and the question make {longest:,} tokens, "
                 f"and a writer reads at most {LONGEST_PROMPT:,}"
             )
-        padded = np.array([[PADDING] * (-len(ids) % PROMPT_STEP) + ids] * rows, np.int32)
-        return _read(
-            self.decoder, self.variables, padded, tokens.reshape(rows, frames * each, width)
-        )
+        shared = self.chat.opening(frames)
+        parts = [shared, *(ids[len(shared) : -1] for ids in asked)]
+        parts.append([PADDING] * (PROMPT_STEP - sum(map(len, parts)) % PROMPT_STEP))
+        ids = np.array([[token for part in parts for token in part]] * rows, np.int32)
+        branches = np.repeat(np.arange(len(parts)), [len(part) for part in parts])
+        images = tokens.reshape(rows, frames * each, width)
+        cache = _read(self.decoder, self.variables, ids, images, branches).cache
+        return [
+            sentences.Prompt(
+                cache,
+                jnp.asarray(np.tile(np.isin(branches, (0, branch)), (rows, 1))),
+                jnp.asarray(np.full(rows, own[-1])),
+            )
+            for branch, own in enumerate([shared, *asked])
+        ]
 
-    def _sentences(self, beams: Beams, start: str) -> Iterator[Sentence]:
-        begun = self.chat.answer(start)[:-1]
-        for tokens, score in zip(beams.tokens.tolist(), beams.scores.tolist(), strict=True):
-            if score > IMPOSSIBLE / 2:
-                finished = self.chat.end in tokens
-                count = tokens.index(self.chat.end) + 1 if finished else len(tokens)
-                yield Sentence(self.chat.text(begun + tokens), score, count, finished)
+    def _written(
+        self, prompt: sentences.Prompt, question: Question, beams: int, length: int
+    ) -> list[list[Sentence]]:
+        sizes = {"beams": beams, "length": length, "limit": question.max_tokens}
+        found = _search()(self.stepping_decoder, self.variables, prompt, self.stops, **sizes)
+        rows = zip(*jax.device_get(found), strict=True)
+        return [list(self._sentences(Beams(*row), question)) for row in rows]
+
+    def _sentences(self, beams: Beams, question: Question) -> Iterator[Sentence]:
+        begun, end = self.chat.answer(question.start)[:-1], self.chat.end
+        for row in np.flatnonzero(beams.scores > IMPOSSIBLE / 2):
+            tokens, log_probs = (part[row, : question.max_tokens].tolist() for part in beams[:2])
+            count = tokens.index(end) + 1 if end in tokens else len(tokens)
+            pieces = map(self.chat.piece, begun + tokens)
+            words = by_word(zip(pieces, [0.0] * len(begun) + log_probs, strict=True))
+            text = self.chat.text(begun + tokens)
+            yield Sentence(text, sum(log_probs), count, end in tokens, words)
+
+
+class _LocalSight:
+    def __init__(self, writer: LocalWriter, tokens: np.ndarray, asked: Sequence[Question]) -> None:
+        self.writer, self.frames = writer, tokens.shape[1]
+        self.opening, *prompts = writer._prompts(tokens, asked)
+        self.prompts = dict(zip(asked, prompts, strict=True))
+
+    def answer(self, question: Question) -> Sentence:
+        length = max(asked.max_tokens for asked in self.prompts)  # so that all share a program
+        return self.writer._written(self.prompts[question], question, 1, length)[0][0]
+
+    def odds(self, questions: Sequence[str]) -> list[float]:
+        writer, chat = self.writer, self.writer.chat
+        words = np.array([chat.answer(word)[0] for word in ("Yes", "No")])
+        logits = functools.partial(
+            _logits, writer.decoder, writer.variables, self.opening, words=words
+        )
+        read = len(chat.opening(self.frames))
+        rests = [chat.prompt(question, self.frames)[read:] for question in questions]
+        return [float(yes - no) for *_, (yes, no) in _in_packs(logits, rests)]
+
+
+def _in_packs(
+    function: Callable[[np.ndarray, np.ndarray], jax.Array], texts: Sequence[list[int]]
+) -> Iterator[np.ndarray]:
+    """Each text's part of what `function` gives for ids [1, N] and their offsets in their texts."""
+    for pack in _packs(texts):
+        ids = [token for text in pack for token in text]
+        offsets = [offset for text in pack for offset in range(len(text))]
+        padding = [0] * (-len(ids) % SCORED_AT_ONCE if ids else SCORED_AT_ONCE)
+        [results] = np.asarray(function(*(np.int32([row + padding]) for row in (ids, offsets))))
+        yield from np.split(results, np.cumsum([len(text) for text in pack]))[:-1]
 
 
 def _packs(answers: Sequence[list[int]]) -> list[list[list[int]]]:

@@ -39,11 +39,15 @@ def compiler_options() -> dict[str, Any]:
 
 
 def read_prompt(
-    decoder: Decoder, variables: Params, ids: jax.Array, image_tokens: jax.Array | None
+    decoder: Decoder,
+    variables: Params,
+    ids: jax.Array,
+    image_tokens: jax.Array | None,
+    branches: jax.Array | None = None,
 ) -> Prompt:
     """Ids [B, T] may be padded anywhere but in their last column. Image tokens are [B, M, D]."""
     before = jnp.asarray(ids).at[:, -1].set(PADDING)
-    _, cache = decoder.apply(variables, before, image_tokens, method="read")
+    _, cache = decoder.apply(variables, before, image_tokens, branches=branches, method="read")
     return Prompt(cache, before >= 0, ids[:, -1])  # type: ignore[arg-type]
 
 
@@ -54,20 +58,20 @@ def _following(
     ids: jax.Array,
     offsets: jax.Array,
     sees: jax.Array,
-    stops: Sequence[int],
     **inputs: Any,
 ) -> tuple[jax.Array, list[KeyValues]]:
-    """Logits after ids [B, N], which stand `offsets` after the prompt and see `sees` [B, N, K].
-
-    The chances of all `stops` are gathered in the first of them.
-    """
+    """Logits after ids [B, N], which stand `offsets` after the prompt and see `sees` [B, N, K]."""
     real = jnp.broadcast_to(prompt.real[:, None], (*ids.shape, prompt.real.shape[1]))
     positions = real.sum(-1) + offsets
     mask = jnp.concatenate([real, sees], -1)
-    logits, cache = decoder.apply(variables, ids, mask=mask, positions=positions, **inputs)
+    return decoder.apply(variables, ids, mask=mask, positions=positions, **inputs)  # type: ignore[return-value]
+
+
+def _one_stop(logits: jax.Array, stops: Sequence[int]) -> jax.Array:
+    """The chances of all `stops` are gathered in the first of them."""
     ending, words = jax.nn.logsumexp(logits[..., np.array(stops)], -1), jnp.arange(logits.shape[-1])
     others = jnp.where(jnp.isin(words, np.array(stops)), IMPOSSIBLE, logits)
-    return jnp.where(words == stops[0], ending[..., None], others), cache  # type: ignore[return-value]
+    return jnp.where(words == stops[0], ending[..., None], others)
 
 
 def search(
@@ -79,21 +83,30 @@ def search(
     beams: int = 1,
     length: int = 24,
     length_penalty: float = 0.0,
+    limit: jax.Array | None = None,
 ) -> Beams:
-    """Each row's likeliest answers, padded with the first of `stops`. One beam is greedy."""
+    """Each row's likeliest answers, padded with the first of `stops`. One beam is greedy.
+
+    A `limit` below `length` ends them after so many tokens, with no new program.
+    """
     rows, read = prompt.real.shape
 
     def step(cache: Any, tokens: jax.Array, at: jax.Array, ancestry: jax.Array) -> Any:
         inputs = {"past": cache, "write_at": read + at * beams}
         # Or a CPU would widen all weights to float32 once, before the loop, and keep that copy.
         weights, tokens = jax.lax.optimization_barrier((variables, tokens))
-        return _following(decoder, weights, prompt, tokens, at, ancestry, stops, **inputs)
+        logits, cache = _following(decoder, weights, prompt, tokens, at, ancestry, **inputs)
+        return _one_stop(logits, stops), cache
+
+    def allowed(rules: None, before: jax.Array, last: jax.Array, at: jax.Array) -> jax.Array:
+        ends = jnp.arange(decoder.spec.vocabulary_size) == stops[0]
+        return jnp.array(True) if limit is None else ends | (at < limit)
 
     room = [(0, 0), (0, 0), (0, length * beams), (0, 0)]
     return beam_search(
         step,
-        jax.tree.map(lambda array: jnp.pad(array, room), prompt.cache),
-        lambda *_: jnp.array(True),
+        jax.tree.map(lambda a: jnp.pad(a.astype(decoder.runtime.dtype), room), prompt.cache),
+        allowed,
         jnp.ones(rows, bool),
         bos=prompt.last,  # type: ignore[arg-type]
         eos=stops[0],
@@ -117,7 +130,20 @@ def score(
     `offsets` [B, N] count from 0 in each answer.
     """
     ids = jnp.where(offsets == 0, prompt.last[:, None], jnp.roll(tokens, 1, 1))
-    slots = jnp.arange(tokens.shape[1])
+    logits = packed_logits(decoder, variables, prompt, ids, offsets)
+    return log_probs_of(tokens, _one_stop(logits, stops))
+
+
+def packed_logits(
+    decoder: Decoder,
+    variables: Params,
+    prompt: Prompt,
+    ids: jax.Array,
+    offsets: jax.Array,
+    words: jax.Array | None = None,
+) -> jax.Array:
+    """Of all words or of some, after each of ids [B, N]. Those are packed as for `score`."""
+    slots = jnp.arange(ids.shape[1])
     sees = (slots <= slots[:, None]) & (slots >= (slots - offsets)[..., None])
-    logits, _ = _following(decoder, variables, prompt, ids, offsets, sees, stops, past=prompt.cache)
-    return log_probs_of(tokens, logits)
+    inputs = {"past": prompt.cache, "words": words}
+    return _following(decoder, variables, prompt, ids, offsets, sees, **inputs)[0]

@@ -4,18 +4,21 @@ import base64
 import io
 import math
 import re
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import openai
 from PIL import Image
 
-from aiem_jax.decode.writer import MAX_TOKENS, Sentence
+from aiem_jax.decode.writer import MAX_TOKENS, Question, Sentence, by_word
 from aiem_jax.errors import AiemError
 from aiem_jax.phrases import client
 
 _SENTENCE_END = re.compile(r"[.!](?=\s|$)|\n")
 _SAMPLING_TEMPERATURE = 0.7
+_LONG_ANSWER, _SHORT_ANSWER = 48, 8  # tokens; large models are wordy
+_SURE_ODDS = 3.0  # of a "Yes", since not all servers give probabilities
 
 
 class ServerWriter:
@@ -68,6 +71,9 @@ class ServerWriter:
             found.setdefault(sentence.text, sentence)
         return list(found.values())
 
+    def look(self, frames: np.ndarray, questions: Sequence[Question]) -> "_ServerSight":
+        return _ServerSight(self, frames)
+
     def _ask(self, request: dict[str, Any]) -> Any:
         try:
             return self.client.chat.completions.create(**request, **self.extras)
@@ -90,6 +96,22 @@ class ServerWriter:
         return names[0]
 
 
+class _ServerSight(NamedTuple):
+    """Each question is a request."""
+
+    writer: ServerWriter
+    frames: np.ndarray
+
+    def answer(self, question: Question) -> Sentence:
+        text, start, _ = question
+        return self.writer.write(self.frames, text, start=start, max_tokens=_LONG_ANSWER)[0]
+
+    def odds(self, questions: Sequence[str]) -> list[float]:
+        asked = (f"{question} Answer yes or no." for question in questions)
+        replies = (self.writer.write(self.frames, q, max_tokens=_SHORT_ANSWER)[0] for q in asked)
+        return [_SURE_ODDS if re.match(r"\W*yes", r.text, re.I) else -_SURE_ODDS for r in replies]
+
+
 def _picture(frame: np.ndarray) -> dict[str, Any]:
     jpeg = io.BytesIO()
     Image.fromarray(frame).save(jpeg, "JPEG", quality=90)
@@ -101,11 +123,13 @@ def _first_sentence(choice: Any) -> Sentence:
     answer = (choice.message.content or "").lstrip()
     end = _SENTENCE_END.search(answer)
     text = answer[: end.start()] if end else answer
-    written, log_probs = "", []
+    written, pieces = "", []
     for token in (choice.logprobs and choice.logprobs.content) or []:
         if len(written.lstrip()) <= len(text):  # up to and with the token that ends it
-            log_probs.append(float(token.logprob))
+            pieces.append((token.token, float(token.logprob)))
         written += token.token
     finished = bool(end) or choice.finish_reason != "length"
-    total = sum(log_probs) if log_probs else math.nan
-    return Sentence(text.strip(), total, len(log_probs), finished)
+    total = sum(log_prob for _, log_prob in pieces) if pieces else math.nan
+    words = by_word(pieces[: -1 if end else None])
+    fits = len(words) == len(text.split())  # some servers spell tokens in their own way
+    return Sentence(text.strip(), total, len(pieces), finished, words if fits else ())

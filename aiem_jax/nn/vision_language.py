@@ -74,20 +74,30 @@ class Decoder(nn.Module):
             x = jnp.where(slots, filling.astype(x.dtype), x)
         return constrain(x, "batch")
 
-    def logits(self, x: jax.Array) -> jax.Array:
-        """The stack's output [B, T, D] -> float32 [B, T, vocabulary]."""
-        flat = product("nd,vd->nv", self.norm(x).reshape(-1, x.shape[-1]), self.unembedding)
+    def logits(self, x: jax.Array, words: jax.Array | None = None) -> jax.Array:
+        """The stack's output [B, T, D] -> float32 [B, T, vocabulary], or only for some `words`."""
+        table = self.unembedding if words is None else self.unembedding[words]
+        flat = product("nd,vd->nv", self.norm(x).reshape(-1, x.shape[-1]), table)
         return constrain(flat.reshape(*x.shape[:2], -1), "batch", None, "vocabulary")
 
     def read(
-        self, ids: jax.Array, image_tokens: jax.Array | None = None, last: int | None = None
+        self,
+        ids: jax.Array,
+        image_tokens: jax.Array | None = None,
+        last: int | None = None,
+        branches: jax.Array | None = None,
     ) -> tuple[jax.Array, list[KeyValues]]:
-        """Ids [B, T], with padding anywhere -> the last outputs [B, last, D], and the cache."""
+        """Ids [B, T], with padding anywhere -> the last outputs [B, last, D], and the cache.
+
+        With `branches` [T], an id follows only those of branch 0 and of its own.
+        """
         real, length = ids >= 0, ids.shape[1]
         skip = length - (last or length)
         mask = jnp.tri(length, dtype=bool) & real[:, None]
+        if branches is not None:
+            mask &= (branches == 0) | (branches == branches[:, None])
         x = self.embed(ids, image_tokens)
-        return self.stack(x, mask=mask, positions=real.cumsum(1) - 1, skip=skip)
+        return self.stack(x, mask=mask, positions=mask.sum(-1) - 1, skip=skip)
 
     def teacher_forced(
         self, ids: jax.Array, image_tokens: jax.Array | None = None, last: int | None = None
@@ -96,8 +106,12 @@ class Decoder(nn.Module):
         return self.logits(self.read(ids, image_tokens, last)[0])
 
     def __call__(
-        self, ids: jax.Array, past: Sequence[KeyValues] | None = None, **attention_inputs: Any
+        self,
+        ids: jax.Array,
+        past: Sequence[KeyValues] | None = None,
+        words: jax.Array | None = None,
+        **attention_inputs: Any,
     ) -> tuple[jax.Array, list[KeyValues]]:
         """Words [B, T] that follow `past` -> logits, and the cache. Give `mask` and `positions`."""
         x, seen = self.stack(self.embed(ids), past, **attention_inputs)
-        return self.logits(x), seen
+        return self.logits(x, words), seen

@@ -4,6 +4,7 @@ import pytest
 
 from aiem_jax.decode import local_writer
 from aiem_jax.decode.local_writer import LocalWriter
+from aiem_jax.decode.writer import Question
 from aiem_jax.errors import AiemError
 from aiem_jax.nn.runtime import Runtime
 
@@ -43,7 +44,7 @@ def test_the_cached_search_writes_what_the_plain_model_would(writer, next_log_pr
         ids, total = [*ids, int(log_probs.argmax())], total + log_probs.max()
     [sentence] = writer.write(FRAMES[:1], QUESTION, start="the light", max_tokens=5)
     assert sentence.text == writer.chat.text(writer.chat.answer("the light") + ids)
-    assert sentence[1:] == (pytest.approx(total, abs=1e-4), 5, False)
+    assert sentence[1:4] == (pytest.approx(total, abs=1e-4), 5, False)
 
 
 def test_any_stop_ends_the_sentence(writer, next_log_probs, monkeypatch):
@@ -81,6 +82,24 @@ def test_packed_scores_are_those_of_each_sentence_alone(writer, tokens, next_log
     np.testing.assert_allclose(
         [s.log_prob for s in scored], [expected[t] for t in texts], atol=1e-4
     )
+
+
+def test_questions_that_are_read_together_get_the_answers_of_each_alone(writer):
+    questions = [Question(QUESTION, max_tokens=5), Question("is the person", "a red", 3)]
+    sight = writer.look(FRAMES[:1], questions)
+    for question in questions:
+        text, start, limit = question
+        [alone] = writer.write(FRAMES[:1], text, start=start, max_tokens=5)
+        answer = sight.answer(question)
+        assert answer.tokens == limit and alone.text.startswith(answer.text)
+        assert sum(answer.word_log_probs) == pytest.approx(answer.log_prob, abs=1e-4)
+
+
+def test_the_odds_are_those_of_yes_against_no(writer, next_log_probs):
+    yes, no = next_log_probs([])[[writer.chat.answer(word)[0] for word in ("Yes", "No")]]
+    sight = writer.look(FRAMES[:1], [Question("a light")])
+    other, *odds = sight.odds(["is the person glowing", *[QUESTION] * 4])  # more than one pack
+    assert odds == pytest.approx([yes - no] * 4, abs=1e-4) and other != pytest.approx(odds[0])
 
 
 def test_no_frames_give_a_prior(writer, tokens):

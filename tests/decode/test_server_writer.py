@@ -43,7 +43,16 @@ def test_frames_and_the_question_reach_the_only_model(monkeypatch):
 )
 def test_only_the_first_sentence_counts(reply, sentence):
     with chat_server(lambda _: reply) as (url, _):
-        assert ServerWriter(url, "m").write(FRAMES, "?") == [sentence]
+        [written] = ServerWriter(url, "m").write(FRAMES, "?")
+    assert written[:4] == sentence
+    assert written.word_log_probs == tuple(-1.5 if "." in w else -0.5 for w in written.text.split())
+
+
+def test_only_a_yes_confirms():
+    replies = iter(["**Yes**, it is.", "No.", "I cannot say yes"])
+    with chat_server(lambda _: next(replies)) as (url, _):
+        odds = ServerWriter(url, "m").look(FRAMES, []).odds(["Is it?"] * 3)
+    assert np.sign(odds).tolist() == [1, -1, -1]
 
 
 def test_candidates_are_the_greedy_one_and_different_samples():

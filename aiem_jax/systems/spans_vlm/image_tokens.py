@@ -14,6 +14,7 @@ from aiem_jax.data.encoding import Encoding, Images
 from aiem_jax.data.prepare import Gathered
 from aiem_jax.data.store import Made, Store
 from aiem_jax.data.visual_tokens import VisualTokens
+from aiem_jax.decode.local_writer import reading_runtime
 from aiem_jax.errors import AiemError
 from aiem_jax.media.video import Video
 from aiem_jax.nn.layers import Params
@@ -37,7 +38,7 @@ class _AsVit(ImageEncoder):
 class FrameEncoder(VisionEncoder):
     def __init__(self, spec: VisionLanguageSpec, params: Params, settings: Settings) -> None:
         self.spec, self.settings = spec.vit, settings
-        self.vit = _AsVit(spec, writer_runtime(settings.compute))
+        self.vit = _AsVit(spec, writer_runtime(settings.compute, reading_runtime))
         self.params = to_device({name: params[name] for name in ("vit", "connector")})
 
     def picture(self, picture: np.ndarray) -> np.ndarray:

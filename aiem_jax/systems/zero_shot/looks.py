@@ -24,7 +24,8 @@ class Look:
     active: tuple[float, float] | None  # from its first movement to its last
     stirring: bool  # all its movement is slight
     picture: np.ndarray  # uint8 [H, W, 3]
-    moving: np.ndarray  # bool [CELLS, CELLS], in that picture
+    time: float  # of that picture
+    masks: dict[float, np.ndarray]  # what moves in each frame, by time: bool [CELLS, CELLS]
     motion: float  # the mean share of the picture that moves
 
 
@@ -52,7 +53,8 @@ def looks(frames: Iterable[Frame]) -> Iterator[Look]:
             (moved[0].time, moved[-1].until) if len(moved) >= min(2, enough) else None,
             bool(stirring),
             best.picture,
-            best.moving,
+            best.time,
+            {frame.time: frame.moving for frame in second},
             float(masks.mean()),
         )
 

@@ -6,19 +6,24 @@ from collections.abc import Callable, Iterable, Iterator
 from aiem_jax.errors import AiemError
 from aiem_jax.events import Event
 from aiem_jax.phrases import grammar, words
-from aiem_jax.systems.zero_shot.trimming import shortenings
 
 LONGEST_EVENT = 30.0  # seconds; so that a stream which never changes still gives events
 _FILLERS = words.BE | {"a", "an", "the", "his", "her", ",", "young"}
 _PERSON = {"person", "man", "woman", "boy", "girl", "child"}
+_SAME_THING = {"desk": "table", "laptop": "computer", "couch": "sofa", "road": "street"}
 
 
 def says_the_same(first: str, second: str) -> bool:
     """The actions are the same, and so are the subject and the object but for adjectives."""
-    ours, theirs = (grammar.split([*shortenings(text), text][0]) for text in (first, second))
+    ours, theirs = _words(first), _words(second)
     ignored = _FILLERS | (_PERSON if "person" in ours + theirs else set())
     fewer, more = sorted((set(ours) - ignored, set(theirs) - ignored), key=len)
     return fewer <= more and ours[-1:] == theirs[-1:] and _actions(first) == _actions(second)
+
+
+def _words(sentence: str) -> list[str]:
+    nouns = map(grammar.singular, grammar.split(sentence.rstrip(".")))
+    return [_SAME_THING.get(word, word) for word in nouns]
 
 
 def _actions(sentence: str) -> set[str]:

@@ -1,13 +1,14 @@
 """Captions with no training: motion and SigLIP find the events, and a writer words them."""
 
 import dataclasses
+import itertools
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
 from aiem_jax.backbones.smolvlm import LARGE
-from aiem_jax.decode.local_writer import LocalWriter, writing_runtime
+from aiem_jax.decode.local_writer import LocalWriter, reading_runtime
 from aiem_jax.decode.writer import Writer
 from aiem_jax.errors import AiemError
 from aiem_jax.events import Event
@@ -27,7 +28,7 @@ from aiem_jax.systems.zero_shot.wording import Describer
 @dataclasses.dataclass(frozen=True)
 class ZeroShot:
     embed: Callable[[np.ndarray], np.ndarray]  # a picture -> a unit vector
-    word: Callable[[Span], Event | None]
+    word: Callable[[Span], list[Event]]
     same: Callable[[str, str], bool]  # whether two neighbours' sentences make one event
     least_score: float
 
@@ -55,7 +56,9 @@ class ZeroShot:
         if phrases is not None:
             matcher = Matcher(runtime)
             return cls(matcher.embed_picture, Picker(matcher, phrases), operator.eq, least_score)
-        writing = _writer(None if writer is None else str(writer), server, api_key, runtime)
+        chosen = any(key.startswith("compute.") for key in settings.explicit)
+        name = None if writer is None else str(writer)
+        writing = _writer(name, server, api_key, runtime if chosen else None)
         matcher = Matcher(runtime)
         return cls(matcher.embed_picture, Describer(matcher, writing), says_the_same, least_score)
 
@@ -70,14 +73,16 @@ class ZeroShot:
                 failures.append(error)
 
         found = spans(looks(motion.track(until_failure())), self.embed)
-        for event in merged(map(self._event, found), self.same):
+        worded = itertools.chain.from_iterable(map(self._events, found))
+        for event in merged(worded, self.same):
             yield dataclasses.replace(event, end=min(event.end, video.end or event.end))
         if failures:
             raise failures.pop()
 
-    def _event(self, span: Span | None) -> Event | None:
-        event = span and self.word(span)
-        return event if event and event.score > self.least_score else None
+    def _events(self, span: Span | None) -> Sequence[Event | None]:
+        """None is a gap."""
+        worded = self.word(span) if span else []
+        return [event for event in worded if event.score > self.least_score] or [None]
 
     def caption_features(self, paths: object, duration: float | None) -> list[Event]:
         raise AiemError("only a model trained on feature files can read them")
@@ -85,11 +90,13 @@ class ZeroShot:
 
 def _runtime(settings: Settings) -> Runtime:
     """Unless the user chose a type, SigLIP takes the writer's."""
-    dtype = writing_runtime().dtype if settings.compute.dtype == "auto" else settings.compute.dtype
+    dtype = reading_runtime().dtype if settings.compute.dtype == "auto" else settings.compute.dtype
     return Runtime.of(dataclasses.replace(settings.compute, dtype=dtype))
 
 
-def _writer(name: str | None, server: str | None, api_key: str | None, runtime: Runtime) -> Writer:
+def _writer(
+    name: str | None, server: str | None, api_key: str | None, runtime: Runtime | None
+) -> Writer:
     if server is None:
         return LocalWriter.load(name or LARGE, runtime)
     from aiem_jax.decode.server_writer import ServerWriter  # its client is slow to import

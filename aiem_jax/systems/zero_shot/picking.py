@@ -43,13 +43,13 @@ class Picker:
             embeddings = _stored_embeddings(matcher, [*texts, *NOTHING])
         self.matcher, self.phrases, self.embeddings = matcher, texts, jax.device_put(embeddings)
 
-    def __call__(self, span: Span) -> Event | None:
+    def __call__(self, span: Span) -> list[Event]:
         cosines, rows = jax.device_get(_top_k(span.embedding, self.embeddings, SHOWN_PHRASES))
         if rows[0] >= len(self.phrases):
-            return None
+            return []
         names = tuple(self.phrases[row] for row in rows if row < len(self.phrases))
         score = expit((self.matcher.logits(cosines)[0] - EVEN_LOGIT) / LOGIT_SPREAD)
-        return Event(span.start, span.end, names[0], float(score), names)
+        return [Event(span.start, span.end, names[0], float(score), names)]
 
 
 def _stored_embeddings(matcher: Matcher, texts: Sequence[str]) -> np.ndarray:

@@ -5,7 +5,7 @@ import re
 
 from aiem_jax.phrases import grammar, words
 
-_PICTURE = r"(?:the|this|these) (?:image|picture|video|frame|scene)s?"
+_PICTURE = r"(?:(?:the|this|these) (?:image|picture|video|frame|scene)s?|an? (?:\w+ )?camera)"
 _LEAD_IN = re.compile(rf"^(in {_PICTURE},?|{_PICTURE} (show|depict|feature|capture)s?) ", re.I)
 _SEEN = re.compile(r"\b(is|are) seen (?=\w+ing\b)")
 _CLOTHES = re.compile(r"^((?:\S+ ){0,4}?\w+),? (?:in|wearing) [^,]*?,? (is|are) (?=\w+ing\b)")
@@ -19,26 +19,30 @@ _CANNOT_END = (
 ) | {"filled", "looking", "passing", "pointing", "placed", "putting"}
 
 
-def shortenings(sentence: str, finished: bool = True) -> list[str]:
-    """The beginnings of its main clause that are sentences of some action, shortest first.
+def main_clause(sentence: str, finished: bool = True) -> str:
+    """Its shortest beginning that is a sentence of some action, or "".
 
     `finished` is false if the writer was cut off.
     """
-    text = _SEEN.sub(r"\1 ", _LEAD_IN.sub("", sentence.strip()))
+    text = _SEEN.sub(r"\1 ", _LEAD_IN.sub("", re.sub(r"/\S+", "", sentence).strip()))
     clause, *asides = _ASIDE.split(_CLOTHES.sub(r"\1 \2 ", text), maxsplit=1)
     parts = (clause[:1].upper() + clause[1:]).split()
     ends = [count for count in range(1, len(parts)) if _can_end_before(parts, count)]
     if finished or asides:
         ends.append(len(parts))
-    found = [" ".join(parts[:count]).rstrip(",.") for count in ends]
-    return [text for text in found if _has_action(text) and text.split()[-1] not in _CANNOT_END]
+    found = (" ".join(parts[:count]).rstrip(",.") for count in ends)
+    return next((t for t in found if _has_action(t) and t.split()[-1] not in _CANNOT_END), "")
 
 
 def _can_end_before(parts: list[str], count: int) -> bool:
     if count > 1 and parts[count - 2] in words.BE:  # "is sitting" alone says too little
         return False
+    if {"putting", "placing"} & set(parts[:count]) and not words.PREPOSITIONS & set(parts[:count]):
+        return False
     if parts[count - 1].endswith(","):
         return parts[count].endswith("ing")
+    if parts[count] in ("carrying", "holding") and words.BE & set(parts[: count - 1]):
+        return True
     if parts[count] == "and":  # but not within "black and white"
         after = "".join(parts[count + 1 : count + 2])
         return after in words.DETERMINERS or after.endswith("ing")

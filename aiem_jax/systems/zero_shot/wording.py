@@ -1,90 +1,118 @@
-"""Words a span: a writer drafts sentences from its frames, and the best supported one is kept."""
+"""Words a span: a writer makes claims about its best frame, and the best supported one is kept."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from scipy.special import expit
 
-from aiem_jax.decode.local_writer import LocalWriter
-from aiem_jax.decode.writer import Sentence, Writer, squashed
+from aiem_jax.decode.writer import Question, Sight, Writer, squashed
 from aiem_jax.events import Event
-from aiem_jax.phrases import grammar
+from aiem_jax.systems.zero_shot.claims import Claim, claim_of, names_a_person
 from aiem_jax.systems.zero_shot.looks import PLENTY_MOVING
 from aiem_jax.systems.zero_shot.matching import Matcher
-from aiem_jax.systems.zero_shot.spans import SHORTEST_PART, Span
-from aiem_jax.systems.zero_shot.trimming import shortenings
+from aiem_jax.systems.zero_shot.movers import close_up, movers
+from aiem_jax.systems.zero_shot.spans import Span
 
 # The first seldom invents and often names no action. The second always names one.
-DESCRIBE = "Describe this image in one short sentence."
-WHAT_HAPPENS = "What is happening? Answer in a few words."
-MAX_TOKENS, SERVER_MAX_TOKENS = 20, 48
-DRAFTS = 3  # of each answer
-MOVING_WEIGHT = 0.02  # of the logarithm of a frame's moving share, beside a cosine
-# Support is the writer's log-probability of a sentence plus SigLIP's logit for it.
-EVEN_SUPPORT, SUPPORT_SPREAD = -11.0, 4.0  # at a score of 0.5, and the score's slope
-WORD_LOG_PROB = -0.65  # stands in for a server's, which cannot score a cut sentence
-# Something moves in every span, so a draft in which nothing does loses this much in the choice.
-PARKED, MOTIONLESS = 4.0, 1.5
-PEOPLE = frozenset(
-    "person people man men woman women boy girl child children someone hand worker".split()  # noqa: SIM905
-)
+DESCRIBE = Question("Describe this image in one short sentence.", max_tokens=17)
+WHAT_HAPPENS = Question("What is happening? Answer in a few words.", max_tokens=13)
+WHAT_IS_HELD = Question("What is the person holding, if anything?", "The person is holding", 6)
+ANYONE = "Is there a person in this image?"
+MOVING_WEIGHT = 0.03  # of the logarithm of a frame's moving share, beside a cosine
+MOST_APART = 3  # things that cross the picture in one span and are each worded
+
+# A claim's support is the log-odds that the writer confirms it, and these.
+SIGLIP_WEIGHT, WORD_WEIGHT = 0.1, 0.3  # of SigLIP's logit, and of the claim's `log_prob`
+TRAVELS = 0.5  # is gained by a verb of going, where something was seen to travel
+SURE_WORD = -1.25  # a `log_prob`
+INFERRED = 0.6  # is lost by a verb that a picture does not plainly show, and again if it is unsure
+EVEN_SUPPORT, SUPPORT_SPREAD = 0.4, 0.8  # at a score of 0.5, and the score's slope
+TELLING = 1.0  # the support that a claim may lack and still be chosen, if it says more
+STILL = {"standing", "sitting", "lying", "gathered"}
+GOING = {"walking", "running", "driving", "riding"}
 
 
 class Describer:
     def __init__(self, matcher: Matcher, writer: Writer) -> None:
         self.matcher, self.writer = matcher, writer
 
-    def __call__(self, span: Span) -> Event | None:
-        writer = self.writer
-        frames = np.array([squashed(frame, writer.image_size) for frame in best_frames(span)])
-        questions = DESCRIBE, WHAT_HAPPENS
-        if isinstance(writer, LocalWriter):
-            tokens = writer.encode(frames)
-            answers = [
-                writer.write_encoded(tokens[None], question, max_tokens=MAX_TOKENS)[0][0]
-                for question in questions
-            ]
-        else:
-            answers = [writer.write(frames, q, max_tokens=SERVER_MAX_TOKENS)[0] for q in questions]
-        if not (texts := drafts(*answers)):
-            return None
-        if isinstance(writer, LocalWriter):
-            log_probs = [scored.log_prob for scored in writer.score(tokens, DESCRIBE, texts)]
-        else:
-            log_probs = [WORD_LOG_PROB * len(text.split()) for text in texts]
-        cosines = self.matcher.embed_sentences(texts) @ span.embedding
-        sentence, score = choose(texts, self.matcher.logits(cosines) + log_probs)
-        return Event(span.start, span.end, f"{sentence}.", score)
+    def __call__(self, span: Span) -> list[Event]:
+        """One event at most, or one for each of a few things that cross the picture."""
+        found = movers({time: mask for look in span.looks for time, mask in look.masks.items()})
+        crossing = [mover for mover in found if mover.crosses]
+        if not 1 < len(crossing) <= MOST_APART:
+            travels = any(mover.travels for mover in found)
+            return list(
+                self._event(span.start, span.end, best_picture(span), span.embedding, travels)
+            )
+        events: list[Event] = []
+        for mover in crossing:
+            picture = close_up(mover, span.looks)
+            embedding = self.matcher.embed_picture(picture)
+            events += self._event(mover.start, mover.end, picture, embedding, travels=True)
+        return events
+
+    def _event(
+        self, start: float, end: float, picture: np.ndarray, embedding: np.ndarray, travels: bool
+    ) -> Iterator[Event]:
+        frames = squashed(picture, self.writer.image_size)[None]
+        sight = self.writer.look(frames, [DESCRIBE, WHAT_HAPPENS, WHAT_IS_HELD])
+        if odds := confirmed(sight, travels):
+            claims = [claim.driving() for claim in odds]
+            cosines = self.matcher.embed_sentences([claim.sentence for claim in claims]) @ embedding
+            support = SIGLIP_WEIGHT * self.matcher.logits(cosines) + list(odds.values())
+            support += [TRAVELS * (travels and claim.verb in GOING) for claim in claims]
+            claim, score = choose(claims, support)
+            yield Event(start, end, f"{claim.sentence}.", score)
 
 
-def best_frames(span: Span) -> list[np.ndarray]:
-    """From each half of the span, a picture that is typical of it and in which much moves."""
-    moving = np.minimum([look.moving.mean() for look in span.looks], PLENTY_MOVING)
+def best_picture(span: Span) -> np.ndarray:
+    """One that is typical of the span, and in which much moves."""
+    moving = np.minimum([look.masks[look.time].mean() for look in span.looks], PLENTY_MOVING)
     merit = span.embeddings @ span.embedding + MOVING_WEIGHT * np.log(moving + 1e-3)
-    halves = np.array_split(np.arange(len(merit)), 2 if len(merit) >= SHORTEST_PART else 1)
-    return [span.looks[half[merit[half].argmax()]].picture for half in halves]
+    return span.looks[merit.argmax()].picture
 
 
-def drafts(description: Sentence, action: Sentence) -> list[str]:
-    """Asked for an action, a writer puts a person in an empty scene. So one counts only if the
-    plain description has a person too."""
-    invented = _names_a_person(action.text) and not _names_a_person(description.text)
-    answers = [description] if invented else [description, action]
-    texts = (text for one in answers for text in shortenings(one.text, one.finished)[:DRAFTS])
-    return list(dict.fromkeys(texts))
+def confirmed(sight: Sight, travels: bool) -> dict[Claim, float]:
+    """The writer's claims to which it says yes when it is asked again, with those log-odds."""
+    description, action = sight.answer(DESCRIBE), sight.answer(WHAT_HAPPENS)
+    made = [claim for claim in map(claim_of, (description, action)) if claim]
+    made = [claim for claim in made if claim.happens or (travels and claim.verb == "parked")]
+    if person := next((claim for claim in made if claim.human and not claim.plural), None):
+        held = claim_of(sight.answer(WHAT_IS_HELD))
+        if held and held.log_prob > SURE_WORD:
+            made.append(held._replace(subject=person.subject))
+    made += [claim._replace(action=claim.verb) for claim in made if claim.verb in GOING]
+    claims = {claim.question: claim for claim in sorted(made, key=lambda claim: claim.log_prob)}
+    # Asked for an action, a writer puts a person in an empty scene.
+    doubt = any(claim.human for claim in made) and not names_a_person(description.text)
+    questions = [*claims, *[ANYONE] * doubt]
+    odds = dict(zip(questions, sight.odds(questions), strict=True))
+    return {
+        claim: odds[question]
+        for question, claim in claims.items()
+        if odds[question] > 0 and not (claim.human and odds.get(ANYONE, 1) < 0)
+    }
 
 
-def choose(texts: Sequence[str], support: np.ndarray) -> tuple[str, float]:
-    """A sentence and its score."""
-    handicaps = [_handicap(grammar.split(text)) for text in texts]
-    best = int(np.argmax(support - handicaps))
-    return texts[best], float(expit((support[best] - EVEN_SUPPORT) / SUPPORT_SPREAD))
+def choose(claims: Sequence[Claim], support: np.ndarray) -> tuple[Claim, float]:
+    """A claim and its score."""
+    support = support - [_doubt(claim) for claim in claims]
+    telling = np.array([_telling(claim) for claim in claims])
+    best = np.argmax(support + TELLING * telling * (support > EVEN_SUPPORT))
+    return claims[best], float(expit((support[best] - EVEN_SUPPORT) / SUPPORT_SPREAD))
 
 
-def _handicap(tokens: list[str]) -> float:
-    verbs = {tokens[verb.position] for verb in grammar.find_verbs(tokens)}
-    return PARKED * ("parked" in tokens) + MOTIONLESS * (verbs <= {"standing", "sitting"})
+def _doubt(claim: Claim) -> float:
+    """A writer infers "cooking" from a kitchen, and "cleaning" from a mess."""
+    inferred = claim.verb not in STILL | GOING | {"holding"}
+    return INFERRED * inferred * (1 + (claim.log_prob < SURE_WORD)) - WORD_WEIGHT * claim.log_prob
 
 
-def _names_a_person(sentence: str) -> bool:
-    return any({word, grammar.singular(word)} & PEOPLE for word in grammar.split(sentence))
+def _telling(claim: Claim) -> float:
+    """Something moves in every span, so a posture says little. A lone verb is the last resort."""
+    if claim.action == claim.verb:
+        return 0
+    if claim.verb in STILL or claim.log_prob < SURE_WORD:
+        return 1
+    return 1.5 if claim.verb == "holding" else 3

@@ -15,7 +15,7 @@ from aiem_jax.phrases.corpus import Phrase
 from aiem_jax.phrases.table import PhraseTable
 from aiem_jax.systems.zero_shot import matching, picking
 from tests.phrases.fakes import chat_server
-from tests.systems.zero_shot.scenes import COLORS, embed_color, footage
+from tests.systems.zero_shot.scenes import COLORS, backdrop, embed_color, footage
 from tests.videos import write_video
 
 
@@ -35,9 +35,10 @@ class ColorWriter:
 
     image_size = 64
 
-    def write(self, frames, question, **_):
+    def look(self, frames, questions):
         color = ["red", "blue", "blue"][embed_color(frames[0])[:3].argmax()]
-        return [Sentence(f"A {color} box is sliding, possibly to a party", -3.0, 9)]
+        answer = Sentence(f"A {color} box is sliding, possibly to a party", -3.0, 9)
+        return SimpleNamespace(answer=lambda _: answer, odds=lambda asked: [2] * len(asked))
 
 
 @pytest.fixture
@@ -85,24 +86,34 @@ def test_the_option_decides_whether_an_unsupported_sentence_is_given(writer):
     assert caption((3, "red"), config={"decode.silence": 0}) == []
 
 
+def test_two_things_that_pass_each_other_are_two_events(writer):
+    def passing():
+        for number in range(48):
+            picture, left = backdrop(), round(number * 2.3)
+            picture[20:40, left : left + 20] = COLORS["red"]
+            picture[42:62, 108 - left : 128 - left] = COLORS["blue"]
+            yield number / 8, picture
+
+    events = Captioner.load("zero-shot", config={"decode.silence": 1}).caption(passing())
+    assert sorted(event.sentence.split()[1] for event in events) == ["blue", "red"]
+    assert all(event.start < 1 and event.end > 5 for event in events)
+
+
 def test_a_local_writer_is_given_the_frames_and_nothing_is_sent(text, tiny_writer, monkeypatch):
-    reached, write = [], LocalWriter.write_encoded
+    reached, look = [], LocalWriter.look
 
-    def answer(self, tokens, question, **options):
-        [[written]] = write(self, tokens, question, **options)
-        return [
-            [
-                written._replace(
-                    text=f"A red box is seen sliding past {tokens.shape[1]}", finished=True
-                )
-            ]
-        ]
+    def coached(self, frames, questions):
+        sight = look(self, frames, questions)
+        return SimpleNamespace(
+            answer=lambda q: Sentence("A red box is seen sliding", sight.answer(q).log_prob, 6),
+            odds=lambda asked: np.abs(sight.odds(asked)),
+        )
 
-    monkeypatch.setattr(LocalWriter, "write_encoded", answer)
+    monkeypatch.setattr(LocalWriter, "look", coached)
     monkeypatch.setattr(socket.socket, "connect", lambda _, address: reached.append(address))
     monkeypatch.setattr(socket, "getaddrinfo", lambda *address, **_: reached.append(address))
     found = caption((5, "red"), writer=tiny_writer, config={"decode.silence": 1})
-    assert found == [(0, 5, "A red box is sliding past 2.")]
+    assert found == [(0, 5, "A red box is sliding.")]
     assert not reached
 
 
@@ -112,14 +123,19 @@ def test_a_server_drafts_a_folder_into_a_table(text, tmp_path, monkeypatch):
         pictures = [picture for _, picture in footage((3, color))]
         write_video(tmp_path / "videos" / name, pictures, fps=8)
     monkeypatch.setenv("MY_KEY", "secret")
-    with chat_server(lambda _: "A red box slides. It is small.", ["a", "b"]) as (url, requests):
+
+    def reply(request):
+        checks = "Is the box sliding?" in request["messages"][0]["content"][-1]["text"]
+        return "Yes, it is." if checks else "A red box slides. It is small."
+
+    with chat_server(reply, ["a", "b"]) as (url, requests):
         flags = ["--server", url, "--writer", "b", "--api-key-env", "MY_KEY"]
         out = ["-o", str(tmp_path / "draft.csv")]
         assert main(["caption", "zero-shot", str(tmp_path / "videos"), *flags, *out]) == 0
     [row] = csv.DictReader((tmp_path / "draft.csv").read_text().splitlines())
-    assert (row["video"], row["sentence"]) == ("moves.mp4", "A red box slides.")
+    assert (row["video"], row["sentence"]) == ("moves.mp4", "A red box is sliding.")
     asked = [(headers["Authorization"], body["model"]) for headers, body in requests]
-    assert asked == [("Bearer secret", "b")] * 2
+    assert asked == [("Bearer secret", "b")] * 3
 
 
 @pytest.mark.parametrize(

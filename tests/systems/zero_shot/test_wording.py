@@ -1,4 +1,5 @@
 import operator
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -6,78 +7,123 @@ from hypothesis import given, strategies
 
 from aiem_jax.decode.writer import Sentence
 from aiem_jax.events import Event
+from aiem_jax.systems.zero_shot import wording
+from aiem_jax.systems.zero_shot.claims import Claim, claim_of
 from aiem_jax.systems.zero_shot.merging import LONGEST_EVENT, merged, says_the_same
-from aiem_jax.systems.zero_shot.trimming import shortenings
-from aiem_jax.systems.zero_shot.wording import choose, drafts
+from aiem_jax.systems.zero_shot.trimming import main_clause
+
+
+def written(text, finished=True):
+    """A word with a question mark is one that the writer was unsure of."""
+    log_probs = tuple(-2.0 if "?" in word else -0.1 for word in text.split())
+    return Sentence(text.replace("?", ""), 0, 1, finished, log_probs)
 
 
 @pytest.mark.parametrize(
-    ("written", "kept"),
+    ("answer", "claimed"),
     [
-        (
-            "A man in a red shirt and jeans is reading a book on a sofa, possibly a novel",
-            ["A man is reading a book", "A man is reading a book on a sofa"],
-        ),
-        ("The video shows a dog chasing a ball while it rains", ["A dog chasing a ball"]),
+        ("A man in a red shirt and jeans is reading a book on a sofa", "A man is reading a book"),
+        ("The video shows a dog chasing a ball while it rains", "A dog is chasing a ball"),
+        ("A security camera captures a van turning left", "A van is turning left"),
         (
             "A child is folding a black and white sheet",
-            ["A child is folding a black and white sheet"],
+            "A child is folding a black and white sheet",
         ),
         (
             "A cook is standing in front of a stove, stirring",
-            [
-                "A cook is standing in front of a stove",
-                "A cook is standing in front of a stove, stirring",
-            ],
+            "A cook is standing in front of a stove",
         ),
-        ("Two men carry a box", ["Two men carry a box"]),
-        ("A room with a door and a table", []),
-        ("A bustling shopping mall", []),
-        ("", []),
+        ("A man is putting a bag on a bed in a room", "A man is putting a bag on a bed"),
+        ("A man is opening a closet/cabinet", "A man is opening a closet"),
+        ("Two men carry a box", "Two men are carrying a box"),
+        ("A man and a woman are dancing", "A man and a woman are dancing"),
+        ("A woman? is walking a dog", "A person is walking a dog"),
+        ("Three? people are working", "People are working"),
+        ("The person is holding a small object", None),
+        ("The street is empty", None),
+        ("A room with a door and a table", None),
+        ("A bustling shopping mall", None),
+        ("", None),
     ],
 )
-def test_a_sentence_is_cut_to_its_main_clause(written, kept):
-    assert shortenings(written) == kept
+def test_an_answer_claims_who_does_what(answer, claimed):
+    claim = claim_of(written(answer))
+    assert (claim and claim.sentence) == claimed
+
+
+def test_a_claim_is_as_sure_as_its_weakest_word():
+    assert claim_of(written("A man is holding a? cup, smiling?")).log_prob == -0.1
+    assert claim_of(written("A man is holding a cup?, smiling")).log_prob == -2
 
 
 def test_an_answer_that_was_cut_off_loses_its_last_part():
-    assert shortenings("A boy is kicking a ball in a large green", False) == [
-        "A boy is kicking a ball"
-    ]
-
-
-@given(
-    strategies.lists(
-        strategies.sampled_from(["a", "man", "is", ",", "and", "in", "with", '"', "sitting", "box"])
+    assert (
+        main_clause("A boy is kicking a ball in a large green", False) == "A boy is kicking a ball"
     )
+    assert main_clause("A boy is kicking a large green", False) == ""
+
+
+WORDS = ["a", "man", "is", ",", "and", "in", "with", '"', "sitting", "box", "/", "putting"]
+
+
+@given(strategies.lists(strategies.sampled_from(WORDS)))
+def test_a_claim_adds_no_word(parts):
+    if claim := claim_of(Sentence(" ".join(parts), 0, 1)):
+        said = set(claim.sentence.lower().replace(",", " ").split())
+        assert said <= {*parts, "is", "are", "boxing", "manning"} and claim.question
+
+
+def confirmed(description, action, held="The person is holding nothing", denied=(), travels=False):
+    questions = wording.DESCRIBE, wording.WHAT_HAPPENS, wording.WHAT_IS_HELD
+    sight = SimpleNamespace(
+        answer=dict(zip(questions, map(written, (description, action, held)), strict=True)).get,
+        odds=lambda asked: [-2 if question in denied else 2 for question in asked],
+    )
+    return {claim.driving().sentence for claim in wording.confirmed(sight, travels)}
+
+
+def test_what_the_writer_denies_when_asked_again_is_not_said():
+    answers = "A man is walking down a hallway", "A man is cleaning"
+    denied = ["Is the person walking down a hallway?", "Is the person cleaning?"]
+    assert confirmed(*answers, denied=denied) == {"A man is walking"}
+    assert len(confirmed(*answers)) == 3
+
+
+def test_a_person_whom_the_description_lacks_must_be_confirmed():
+    answers = "A road with a tree", "A man is crossing the road"
+    assert confirmed(*answers, denied=[wording.ANYONE]) == set()
+    assert confirmed(*answers) == {"A man is crossing the road"}
+
+
+def test_what_is_held_is_named_only_if_the_writer_is_sure():
+    answers = ["A man is sitting at a desk"] * 2
+    assert "A man is holding a cup" in confirmed(*answers, "The person is holding a cup")
+    assert confirmed(*answers, "The person is holding a cup?") == {answers[0]}
+
+
+def test_a_parked_van_is_driving_if_it_travels_and_else_no_event():
+    answers = ["A van is parked on a street"] * 2
+    assert confirmed(*answers, travels=True) == {"A van is driving on a street"}
+    assert confirmed(*answers) == set()
+
+
+@pytest.mark.parametrize(
+    ("log_prob", "support", "chosen"),
+    [(-0.5, 2.5, "reading"), (-2, 2.5, "sitting"), (-0.5, 1, "sitting")],
 )
-def test_cutting_adds_no_word(parts):
-    for text in shortenings(" ".join(parts)):
-        assert text and set(text.lower().replace(",", " ").split()) <= set(parts)
-
-
-def test_a_person_needs_the_plain_description_too():
-    def of(*answers):
-        return drafts(*(Sentence(text, 0, 1) for text in answers))
-
-    assert of("An empty road with a tree", "A man is crossing the road") == []
-    assert of("A road with two people", "A man is crossing the road") == [
-        "A man is crossing the road"
+def test_an_action_beats_a_posture_if_it_is_sure_and_supported(log_prob, support, chosen):
+    claims = [
+        Claim("A man", "sitting at a table", -0.5),
+        Claim("A man", "reading a book", log_prob),
     ]
-    assert of("A road with a car", "A car is turning") == ["A car is turning"]
-
-
-def test_movement_wins_a_close_choice_and_the_score_follows_the_support():
-    texts = ["A car is parked in a parking lot", "A car is driving on a road"]
-    close, clear = choose(texts, np.array([-5, -7])), choose(texts, np.array([-5, -15]))
-    assert (close[0], clear[0]) == (texts[1], texts[0])
-    assert clear[1] > close[1] > 0.5 > choose(texts, np.array([-20, -20]))[1]
+    claim, score = wording.choose(claims, np.array([3, support]))
+    assert claim.verb == chosen and score > 0.5 > wording.choose(claims, np.zeros(2))[1]
 
 
 @pytest.mark.parametrize(
     ("other", "same"),
     [
-        ("A person is sitting at a wooden desk in a room.", True),
+        ("A person is sitting at a wooden table.", True),
         ("A young man is sitting at the desk.", True),
         ("A woman is sitting at a desk.", False),
         ("A man is sitting at a desk, drinking.", False),
