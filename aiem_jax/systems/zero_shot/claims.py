@@ -8,10 +8,9 @@ from aiem_jax.decode.writer import Sentence
 from aiem_jax.phrases import grammar, words
 from aiem_jax.systems.zero_shot.trimming import main_clause
 
-SURE_SUBJECT = math.log(0.5)  # below this, "a woman" is "a person" and "three people" are "people"
+LIKELY = math.log(0.5)  # below this, "a woman" is "a person" and "a wet road" is "a road"
 USUAL_WORD = -1.0  # stands in for the log-probabilities that a server does not give
-_ONE = {"person", "man", "woman", "boy", "girl", "child", "someone", "worker", "hand"}
-_MANY = {"people", "men", "women", "boys", "girls", "children", "workers", "officers"}
+_PEOPLE = words.PEOPLE - {"cat", "dog"} | {"people", "someone", "worker", "officer", "hand"}
 _VAGUE = {"nothing", "anything", "something", "object", "item"}
 
 
@@ -22,15 +21,16 @@ class Claim(NamedTuple):
 
     @property
     def plural(self) -> bool:
+        two = re.search(r" and (an?|the|his|her) ", self.subject)
         return (
-            bool(re.search(r" and (an?|the|his|her) ", self.subject))
-            or self.head in _MANY
+            bool(two)
+            or self.head in words.PLURAL_SUBJECTS
             or grammar.singular(self.head) != self.head
         )
 
     @property
     def human(self) -> bool:
-        return self.head in _ONE | _MANY
+        return names_a_person(self.head)
 
     @property
     def verb(self) -> str:
@@ -61,7 +61,7 @@ class Claim(NamedTuple):
 
 
 def names_a_person(text: str) -> bool:
-    return bool((_ONE | _MANY).intersection(grammar.split(text)))
+    return any(grammar.singular(word) in _PEOPLE for word in grammar.split(text))
 
 
 def claim_of(answer: Sentence) -> Claim | None:
@@ -69,13 +69,16 @@ def claim_of(answer: Sentence) -> Claim | None:
     subject, action = _divided(main_clause(answer.text, answer.finished).split())
     if not (subject and action) or _VAGUE.intersection(action):
         return None
-    written = grammar.split(answer.text.replace("/", "-").replace(",", ""))
-    log_probs = dict(reversed(list(zip(written, answer.word_log_probs, strict=False))))
+    log_probs: dict[str, float] = {}
+    for word, log_prob in zip(answer.text.split(), answer.word_log_probs, strict=False):
+        log_probs = dict.fromkeys(grammar.split(word), log_prob) | log_probs
+    doubted = {word for word in words.ADJECTIVES if log_probs.get(word, 0) < LIKELY}
+    action = _without(doubted, action)
     named = filter(grammar.is_content, grammar.split(" ".join(action)))
     least = min((log_probs.get(word, USUAL_WORD) for word in named), default=0)
     claim = Claim(" ".join(subject), " ".join(action), least)
     who = sum(log_probs.get(word.lower(), 0) for word in subject if word != "A")
-    if claim.human and who < SURE_SUBJECT and claim.head != "hand":
+    if claim.human and who < LIKELY and claim.head != "hand":
         return claim._replace(subject="People" if claim.plural else "A person")
     return claim
 
@@ -90,8 +93,17 @@ def _divided(parts: list[str]) -> tuple[list[str], list[str]]:
             return parts[:at], parts[at + 1 :] * acts
         if at in verbs and token != "wearing":
             present = verbs[at].form in ("s", "base")
-            return parts[:at], [
-                grammar.gerund(verbs[at].base) if present else token,
-                *parts[at + 1 :],
-            ]
+            verb = grammar.gerund(verbs[at].base) if present else token
+            return parts[:at], [verb, *parts[at + 1 :]]
     return [], []
+
+
+def _without(adjectives: set[str], parts: list[str]) -> list[str]:
+    """Less each that stands alone between "a" or "the" and a noun."""
+    kept = list(parts)
+    for at in reversed(range(1, len(parts) - 1)):
+        before, word, after = parts[at - 1 : at + 2]
+        if word in adjectives and before in ("a", "an", "the") and grammar.is_content(after):
+            article = before if before == "the" else "an" if after[0] in "aeiou" else "a"
+            kept[at - 1 : at + 1] = [article]
+    return kept

@@ -18,7 +18,9 @@ def says_the_same(first: str, second: str) -> bool:
     ours, theirs = _words(first), _words(second)
     ignored = _FILLERS | (_PERSON if "person" in ours + theirs else set())
     fewer, more = sorted((set(ours) - ignored, set(theirs) - ignored), key=len)
-    return fewer <= more and ours[-1:] == theirs[-1:] and _actions(first) == _actions(second)
+    lone_verb = any(words.BE.intersection(own[-2:-1]) for own in (ours, theirs))
+    same_object = lone_verb or ours[-1:] == theirs[-1:]
+    return fewer <= more and same_object and _actions(first) == _actions(second)
 
 
 def _words(sentence: str) -> list[str]:
@@ -43,7 +45,7 @@ def merged(events: Iterable[Event | None], same: Callable[[str, str], bool]) -> 
                 and same(held.sentence, event.sentence)
             ):
                 surer = max(held, event, key=lambda either: either.score)
-                held = dataclasses.replace(surer, start=held.start, end=event.end)
+                held = dataclasses.replace(surer, start=held.start, end=max(held.end, event.end))
                 continue
             done, held = held, event
             if done:

@@ -15,7 +15,8 @@ LOST = 1.5  # seconds for which a mover may be hidden
 SURE = 5  # sightings, after which a mover is taken to keep its speed
 IN_A_ROW = 0.9  # the share of a traveller's sightings
 TRAVELLING, CROSSING = 0.25, 0.6  # ways, as shares of the picture
-STRAIGHT = 0.85
+STRAIGHT = 0.85  # its way, as a share of the path that it took
+LARGE = 0.08  # the share of the picture in its box
 CLOSE_UP = 1.2  # times a mover's size
 
 
@@ -49,7 +50,9 @@ class Mover:
 
     @property
     def crosses(self) -> bool:
-        return self.travels and self.way > CROSSING and self.straightness > STRAIGHT
+        """And is large enough to be made out in a close-up."""
+        large = max(map(_area, self.boxes.values())) > LARGE
+        return self.travels and large and self.way > CROSSING and self.straightness > STRAIGHT
 
     def expected(self, time: float) -> np.ndarray:
         box = self.boxes[self.end]
@@ -81,12 +84,7 @@ def movers(masks: Mapping[float, np.ndarray]) -> list[Mover]:
 
 def close_up(mover: Mover, looks: Sequence[Look]) -> np.ndarray:
     """A square around it, from the picture in which most of it is seen by itself."""
-
-    def shown(look: Look) -> float:
-        box = mover.boxes.get(look.time)
-        return 0 if box is None else (box[1] - box[0]).prod()
-
-    look = max(looks, key=shown)
+    look = max(looks, key=lambda look: _area(mover.boxes.get(look.time, np.zeros((2, 2)))))
     shape = np.array(look.picture.shape[:2])
     box = mover.boxes.get(look.time, np.array([[0, 0], [1, 1]])) * shape
     size = np.minimum(CLOSE_UP * (box[1] - box[0]).max(), shape)
@@ -103,5 +101,9 @@ def _patches(moving: np.ndarray) -> Iterator[np.ndarray]:
 
 
 def _overlap(one: np.ndarray, other: np.ndarray) -> float:
-    shared = np.maximum(np.minimum(one[1], other[1]) - np.maximum(one[0], other[0]), 0).prod()
-    return shared / ((one[1] - one[0]).prod() + (other[1] - other[0]).prod() - shared)
+    shared = _area(np.array([np.maximum(one[0], other[0]), np.minimum(one[1], other[1])]))
+    return shared / (_area(one) + _area(other) - shared)
+
+
+def _area(box: np.ndarray) -> float:
+    return np.maximum(box[1] - box[0], 0).prod()

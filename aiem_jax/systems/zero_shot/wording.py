@@ -113,6 +113,8 @@ def _telling(claim: Claim) -> float:
     """Something moves in every span, so a posture says little. A lone verb is the last resort."""
     if claim.action == claim.verb:
         return 0
+    if claim.verb in GOING:
+        return 2
     if claim.verb in STILL or claim.log_prob < SURE_WORD:
         return 1
     return 1.5 if claim.verb == "holding" else 3

@@ -89,14 +89,14 @@ def test_the_option_decides_whether_an_unsupported_sentence_is_given(writer):
 def test_two_things_that_pass_each_other_are_two_events(writer):
     def passing():
         for number in range(48):
-            picture, left = backdrop(), round(number * 2.3)
-            picture[20:40, left : left + 20] = COLORS["red"]
-            picture[42:62, 108 - left : 128 - left] = COLORS["blue"]
+            picture, front = backdrop(), max(0, 4 * number - 16)
+            picture[10:42, max(0, front - 32) : front] = COLORS["red"]
+            picture[44:76, ::-1][:, max(0, front - 32) : front] = COLORS["blue"]
             yield number / 8, picture
 
-    events = Captioner.load("zero-shot", config={"decode.silence": 1}).caption(passing())
+    events = Captioner.load("zero-shot").caption(passing())
     assert sorted(event.sentence.split()[1] for event in events) == ["blue", "red"]
-    assert all(event.start < 1 and event.end > 5 for event in events)
+    assert all(event.start < 2 and event.end > 4.5 for event in events)
 
 
 def test_a_local_writer_is_given_the_frames_and_nothing_is_sent(text, tiny_writer, monkeypatch):

@@ -38,6 +38,9 @@ def written(text, finished=True):
         ("Two men carry a box", "Two men are carrying a box"),
         ("A man and a woman are dancing", "A man and a woman are dancing"),
         ("A woman? is walking a dog", "A person is walking a dog"),
+        ("A car is driving on a wet? road", "A car is driving on a road"),
+        ("A boy is eating a red? apple", "A boy is eating an apple"),
+        ("There is a man walking a dog", "A man is walking a dog"),
         ("Three? people are working", "People are working"),
         ("The person is holding a small object", None),
         ("The street is empty", None),
@@ -125,6 +128,7 @@ def test_an_action_beats_a_posture_if_it_is_sure_and_supported(log_prob, support
     [
         ("A person is sitting at a wooden table.", True),
         ("A young man is sitting at the desk.", True),
+        ("A man is sitting.", True),
         ("A woman is sitting at a desk.", False),
         ("A man is sitting at a desk, drinking.", False),
         ("A man is sitting on a bed.", False),
