@@ -14,7 +14,7 @@ from aiem_jax.backbones import pretrained
 from aiem_jax.backbones.smolvlm import Chat
 from aiem_jax.decode import sentences
 from aiem_jax.decode.beam_search import IMPOSSIBLE, Beams
-from aiem_jax.decode.writer import MAX_TOKENS, Question, Sentence, by_word, squashed
+from aiem_jax.decode.writer import MAX_TOKENS, Question, Sentence, Sight, by_word, squashed
 from aiem_jax.errors import AiemError
 from aiem_jax.nn.layers import Params
 from aiem_jax.nn.runtime import Runtime
@@ -122,7 +122,7 @@ class LocalWriter:
         _, prompt = self._prompts(tokens, [asked])
         return self._written(prompt, asked, candidates, max_tokens)
 
-    def look(self, frames: np.ndarray, questions: Sequence[Question]) -> "_LocalSight":
+    def look(self, frames: np.ndarray, questions: Sequence[Question]) -> Sight:
         """Reads frames uint8 [F, H, W, 3] once, for these questions and any of yes or no."""
         return _LocalSight(self, self.encode(frames)[None], questions)
 
@@ -218,7 +218,8 @@ def _in_packs(
         ids = [token for text in pack for token in text]
         offsets = [offset for text in pack for offset in range(len(text))]
         padding = [0] * (-len(ids) % SCORED_AT_ONCE if ids else SCORED_AT_ONCE)
-        [results] = np.asarray(function(*(np.int32([row + padding]) for row in (ids, offsets))))
+        packed = (np.array([row + padding], np.int32) for row in (ids, offsets))
+        [results] = np.asarray(function(*packed))
         yield from np.split(results, np.cumsum([len(text) for text in pack]))[:-1]
 
 

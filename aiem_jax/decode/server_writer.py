@@ -11,7 +11,7 @@ import numpy as np
 import openai
 from PIL import Image
 
-from aiem_jax.decode.writer import MAX_TOKENS, Question, Sentence, by_word
+from aiem_jax.decode.writer import MAX_TOKENS, Question, Sentence, Sight, by_word
 from aiem_jax.errors import AiemError
 from aiem_jax.phrases import client
 
@@ -71,7 +71,8 @@ class ServerWriter:
             found.setdefault(sentence.text, sentence)
         return list(found.values())
 
-    def look(self, frames: np.ndarray, questions: Sequence[Question]) -> "_ServerSight":
+    def look(self, frames: np.ndarray, questions: Sequence[Question]) -> Sight:
+        """Nothing is sent until a question is asked."""
         return _ServerSight(self, frames)
 
     def _ask(self, request: dict[str, Any]) -> Any:

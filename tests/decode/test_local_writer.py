@@ -92,7 +92,9 @@ def test_questions_that_are_read_together_get_the_answers_of_each_alone(writer):
         [alone] = writer.write(FRAMES[:1], text, start=start, max_tokens=5)
         answer = sight.answer(question)
         assert answer.tokens == limit and alone.text.startswith(answer.text)
-        assert sum(answer.word_log_probs) == pytest.approx(answer.log_prob, abs=1e-4)
+        whole = answer.word_log_probs[:-1]  # the last word may have been cut
+        assert whole == pytest.approx(alone.word_log_probs[: len(whole)], abs=1e-4)
+        assert len(answer.word_log_probs) == len(answer.text.split())
 
 
 def test_the_odds_are_those_of_yes_against_no(writer, next_log_probs):

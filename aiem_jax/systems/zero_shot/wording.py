@@ -27,7 +27,6 @@ TRAVELS = 0.5  # is gained by a verb of going, where something was seen to trave
 SURE_WORD = -1.25  # a `log_prob`
 INFERRED = 0.6  # is lost by a verb that a picture does not plainly show, and again if it is unsure
 EVEN_SUPPORT, SUPPORT_SPREAD = 0.4, 0.8  # at a score of 0.5, and the score's slope
-TELLING = 1.0  # the support that a claim may lack and still be chosen, if it says more
 STILL = {"standing", "sitting", "lying", "gathered"}
 GOING = {"walking", "running", "driving", "riding"}
 
@@ -99,7 +98,7 @@ def choose(claims: Sequence[Claim], support: np.ndarray) -> tuple[Claim, float]:
     """A claim and its score."""
     support = support - [_doubt(claim) for claim in claims]
     telling = np.array([_telling(claim) for claim in claims])
-    best = np.argmax(support + TELLING * telling * (support > EVEN_SUPPORT))
+    best = int(np.argmax(support + telling * (support > EVEN_SUPPORT)))
     return claims[best], float(expit((support[best] - EVEN_SUPPORT) / SUPPORT_SPREAD))
 
 
@@ -110,7 +109,10 @@ def _doubt(claim: Claim) -> float:
 
 
 def _telling(claim: Claim) -> float:
-    """Something moves in every span, so a posture says little. A lone verb is the last resort."""
+    """Added to its support in the choice alone.
+
+    Something moves in every span, so a posture says little. A lone verb is the last resort.
+    """
     if claim.action == claim.verb:
         return 0
     if claim.verb in GOING:
