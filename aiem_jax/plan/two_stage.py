@@ -109,7 +109,7 @@ class TwoStagePlan(StagePlan):
         return {name: count for stage in self.stages for name, count in stage.parameters.items()}
 
     @functools.cached_property
-    def step_flops(self) -> float:  # type: ignore[override]
+    def step_flops(self) -> float:
         return max(stage.step_flops for stage in self.stages)
 
     @functools.cached_property
@@ -131,6 +131,7 @@ class TwoStagePlan(StagePlan):
 def product_flops(jaxpr: Jaxpr) -> float:
     """Of its matrix products. XLA's own count would have only one turn of each LSTM."""
     total = 0.0
+    equation: Any
     for equation in jaxpr.eqns:
         if equation.primitive.name == "dot_general":
             (summed, _), _ = equation.params["dimension_numbers"]

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from operator import itemgetter
 from typing import Any
 
 import flax.linen as nn
@@ -50,8 +51,8 @@ class Networks:
         *shared: Any,
     ) -> Iterator[Any]:
         """Each example's outputs. Every batch is filled up to `size`, so that it compiles once."""
+        arrays = self.weights[name], *shared
         for group in chunks(examples, size):
             batch = stack(group + group[-1:] * (size - len(group)))
-            outputs = self.devices.map(method, (self.weights[name], *shared), *batch)
-            arrays, tree = jax.tree.flatten(jax.device_get(outputs))
-            yield from (tree.unflatten(own[row] for own in arrays) for row in range(len(group)))
+            outputs = jax.device_get(self.devices.map(method, arrays, *batch))
+            yield from (jax.tree.map(itemgetter(row), outputs) for row in range(len(group)))
