@@ -185,7 +185,10 @@ class Plan:
         validation = max(0, size_in_bytes(state.params) - gradients - working)
         outside = BATCHES_AHEAD * batch + size_in_bytes(self.vit) + validation
         frozen = size_in_bytes(self.frozen, shape)
-        weights, margin = size_in_bytes(state, shape), round(MARGIN * (gradients + working))
+        # On an H100, the paper's step took under two thirds of its estimate.
+        measured = self.runtime.attention == "cudnn" and not settings.compute.remat
+        margin = 0 if measured else round(MARGIN * (gradients + working))
+        weights = size_in_bytes(state, shape)
         return Memory(weights, frozen, batch, gradients, working, margin, outside)
 
     def what_would_fit(self) -> dict[str, Any] | None:

@@ -100,6 +100,12 @@ def test_the_two_stage_system_is_planned_by_its_most_demanding_stage(monkeypatch
     assert not report["fits"] and report["would_fit"]["train.accumulate"] > 1
 
 
+@pytest.mark.slow
+def test_the_papers_step_fits_one_h100_and_is_estimated_above_what_it_took_there():
+    topology = parse_topology("1xH100")
+    assert 24.8e9 < Plan(load_settings("youcook2"), topology).memory().total < topology.usable
+
+
 def held_against_xla(plan, most_memory):
     """Nothing runs: the step is only compiled. Gives the estimate of its FLOPs over XLA's."""
     # For a CPU, XLA would drop the barriers that hold recomputation back until it is needed.
