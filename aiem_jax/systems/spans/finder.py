@@ -44,11 +44,6 @@ def delayed(x: jax.Array, frames: int) -> jax.Array:
     return jax.lax.pad(x, jnp.zeros((), x.dtype), padding)
 
 
-def running_sums(x: jax.Array) -> jax.Array:
-    """[B, T, d] -> [B, T + 1, d]: the sum of the frames before each one, and of all."""
-    return jnp.pad(jnp.cumsum(x, 1), [(0, 0), (1, 0), (0, 0)])
-
-
 class SpanFinder(nn.Module):
     longest: int = 96  # frames
     lengths: int = 32
@@ -133,8 +128,10 @@ class SpanFinder(nn.Module):
         )
         # Half is a mean. Half is a sum of rare peaks, so that one cut in a long span still shows.
         is_mean = np.arange(width) < width // 2
-        sums = running_sums(jnp.where(is_mean, mean, jax.nn.relu(peaks - 1)))
-        x = sums[:, last[0] + 1 :, None] - sums[:, first]
+        frame = np.arange(count)
+        within = (first[..., None] <= frame) & (frame <= last[:, None, None])
+        pooled = jnp.where(is_mean, mean, jax.nn.relu(peaks - 1))
+        x = jnp.einsum("nkt,bth->bnkh", within.astype(np.float32), pooled)
         x *= (lengths[:, None] ** np.where(is_mean, -1, -0.5)).astype(np.float32)
         starts = jnp.concatenate([at_first, at_first + delayed(at_third, -2)], 1)
         x += starts[:, first + count * (lengths >= 3)] + at_last[:, last[0] :, None]
@@ -148,20 +145,20 @@ class SpanFinder(nn.Module):
     ) -> tuple[jax.Array, jax.Array]:
         """Twice the cosine of each span's mean to the frames inside it and before it [B, N, K, 8],
         and to each frame after it [B, N, K, lookahead]."""
-        sums, after = running_sums(space), last[:, None] + 1
+        sums = jnp.pad(jnp.cumsum(space, 1), [(0, 0), (1, 0), (0, 0)])  # [B, T + 1, d]
+        after = last[:, None] + 1
         norms = jnp.sqrt(jnp.square(sums[:, after] - sums[:, first]).sum(-1, keepdims=True) + 0.1)
 
-        # The sums are large beside their differences, so rounding would show.
-        by_frame = jnp.einsum("btd,bid->bti", space, sums, precision="highest")
+        def means(ranges: Sequence[tuple[int, int]]) -> jax.Array:
+            """[B, T, ranges, d]"""
+            frame = np.arange(space.shape[1])[:, None, None]
+            low, high = np.clip(frame + np.array(ranges), 0, space.shape[1]).transpose(2, 0, 1)
+            return (sums[:, high] - sums[:, low]) / np.diff(ranges).astype(np.float32)
 
         def dots(ranges: Sequence[tuple[int, int]], at: np.ndarray) -> jax.Array:
-            """With the mean of the frames in each range from `at`."""
-            means = [
-                sum(delayed(by_frame, -step) for step in range(low, high)) / (high - low)
-                for low, high in ranges
-            ]
-            every = jnp.stack(means, -1)  # [B, T, T + 1, ranges]
-            return 2 * (every[:, at, after] - every[:, at, first]) / norms
+            # The sums are large beside their differences, so rounding would show.
+            every = jnp.einsum("bid,btrd->bitr", sums, means(ranges), precision="highest")
+            return 2 * (every[:, after, at] - every[:, first, at]) / norms
 
         at_start = dots(AROUND_START, first)
         # A span of one or two frames does not hold the three that the last of these reads.
