@@ -55,3 +55,4 @@ nav:
       - Scores: results.md
       - Two-stage scores: two-stage-results.md
       - Speed: speed.md
+      - Time of commands: commands.md
