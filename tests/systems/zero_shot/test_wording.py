@@ -40,7 +40,7 @@ def written(text, finished=True):
         ("A woman? is walking a dog", "A person is walking a dog"),
         ("A car is driving on a wet? road", "A car is driving on a road"),
         ("A boy is eating a red? apple", "A boy is eating an apple"),
-        ("There is a man walking a dog", "A man is walking a dog"),
+        ("In this image, there is a man walking a dog", "A man is walking a dog"),
         ("Three? people are working", "People are working"),
         ("The person is holding a small object", None),
         ("The street is empty", None),
