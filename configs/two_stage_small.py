@@ -21,7 +21,7 @@ def get_config() -> ConfigDict:
     own.ranking.update(width=48, windows=64, step_share=0.4)
     own.pointer.update(width=48, most_events=16, step_share=0.2, rate_share=2.0)
     own.captioner.update(width=192, inter_width=160, embedding=128, attended=6, neighbours=3)
-    # The rewarded stages gain nothing at this size: see docs/two-stage-results.md.
+    # The rewarded stages gain nothing on cooking: see docs/two-stage-results.md.
     own.reinforce.update(step_share=0.0, augmented_share=0.0, rate_share=0.025)
     own.proposals.k = 1
     return config
