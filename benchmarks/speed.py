@@ -18,7 +18,6 @@ import resource
 import statistics
 import sys
 import time
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +29,7 @@ import numpy as np
 import speed_ours as ours
 import speed_peer as peer
 import speed_write
+from speed_ours import Job
 from speed_workload import Workload, typical_spoken_length
 
 from aiem_jax.platform import runtime
@@ -37,7 +37,6 @@ from aiem_jax.platform.devices import peak_flops
 from aiem_jax.systems.aiem import flops, sizing
 
 Row = dict[str, Any]
-Job = Callable[[], Any]
 
 runtime.keep_freed_memory()  # as `aiem train` does; in one process, the peer gains from it too
 ON_CPU = jax.default_backend() == "cpu"

@@ -1,5 +1,6 @@
 """Videos as a trained model reads them: whole and many at once, or a few frames at a time."""
 
+import abc
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple, Protocol, runtime_checkable
@@ -41,7 +42,7 @@ class CaptionsInBatches(Protocol):
         """By name, in any order."""
 
 
-class ReadsVideos:
+class ReadsVideos(abc.ABC):
     """What is the same in every model that reads a frozen ViT's tokens, or feature files."""
 
     def __init__(
@@ -53,6 +54,16 @@ class ReadsVideos:
         if self.encoder is None:
             raise AiemError("this model was trained on feature files, and cannot read videos")
         return self.encoder
+
+    @abc.abstractmethod
+    def caption_encoded(
+        self, videos: Iterable[tuple[str, Encoded]]
+    ) -> Iterator[tuple[str, list[Event]]]:
+        """By name, in any order."""
+
+    def caption_features(self, paths: Iterable[PathLike], duration: float | None) -> list[Event]:
+        [(_, events)] = self.caption_encoded([("", self.encode_features(paths, duration))])
+        return events
 
     def encode_features(self, paths: Iterable[PathLike], duration: float | None) -> Encoded:
         return Encoded(*feature_rows.features_for(self.reads, paths, duration, self.settings))

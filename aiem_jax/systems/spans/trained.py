@@ -14,7 +14,6 @@ from aiem_jax.media import video
 from aiem_jax.media.grids import chunks
 from aiem_jax.nn.layers import Params
 from aiem_jax.nn.local_devices import LocalDevices
-from aiem_jax.platform import files
 from aiem_jax.settings import Decode
 from aiem_jax.systems.encoded import Encoded, ReadsVideos, arrivals
 from aiem_jax.systems.spans import frames
@@ -70,12 +69,6 @@ class SpanModel(ReadsVideos):
             while chooser.now < first + len(new) + self.settings.lookahead * (end < math.inf):
                 scores = scorer.stretches([(rows, chooser.now - forgotten)], size)[0]
                 yield self._spans(chooser.add(scores), rows, forgotten, end, retriever)
-
-    def caption_features(
-        self, paths: Iterable[files.PathLike], duration: float | None
-    ) -> list[Event]:
-        [(_, events)] = self.caption_encoded([("", self.encode_features(paths, duration))])
-        return events
 
     def caption_encoded(
         self, videos: Iterable[tuple[str, Encoded]]

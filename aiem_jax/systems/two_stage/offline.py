@@ -11,7 +11,6 @@ from aiem_jax.errors import AiemError
 from aiem_jax.events import Event
 from aiem_jax.media.grids import chunks
 from aiem_jax.media.video import Video
-from aiem_jax.platform import files
 from aiem_jax.systems.encoded import Encoded, ReadsVideos
 from aiem_jax.systems.two_stage.pipeline import Pipeline
 from aiem_jax.text.time_tokens import time_format
@@ -39,12 +38,6 @@ class OfflineModel(ReadsVideos):
         if parts and source.end:
             pooled = np.concatenate([part.pooled for part in parts])
             yield from self.pipeline.events([self.assets.segments(pooled, source.end)])[0]
-
-    def caption_features(
-        self, paths: Iterable[files.PathLike], duration: float | None
-    ) -> list[Event]:
-        [(_, events)] = self.caption_encoded([("", self.encode_features(paths, duration))])
-        return events
 
     def caption_encoded(
         self, videos: Iterable[tuple[str, Encoded]]
