@@ -64,6 +64,7 @@ def test_cudnn_equals_plain_attention(mask):
     )
 
 
+@pytest.mark.skipif(jax.default_backend() == "gpu", reason="traced for 8 devices on a CPU")
 @pytest.mark.parametrize(
     ("queries", "keys", "mask"),
     [

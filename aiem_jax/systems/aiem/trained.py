@@ -67,6 +67,7 @@ class TrainedModel(ReadsVideos):
     def caption_features(
         self, paths: Iterable[files.PathLike], duration: float | None
     ) -> list[Event]:
+        """With their phrases, which `caption_encoded` leaves out."""
         encoded = self.encode_features(paths, duration)
         return self.caption_visual_tokens(encoded.visual_tokens, encoded.duration)
 

@@ -10,6 +10,7 @@ from aiem_jax.systems.zero_shot.trimming import main_clause
 
 LIKELY = math.log(0.5)  # below this, "a woman" is "a person" and "a wet road" is "a road"
 USUAL_WORD = -1.0  # stands in for the log-probabilities that a server does not give
+UNDER_WAY = "in progress"  # the one action that has no verb, as of a game
 _PEOPLE = words.PEOPLE - {"cat", "dog"} | {"people", "someone", "worker", "officer", "hand"}
 _VAGUE = {"nothing", "anything", "something", "object", "item"}
 
@@ -18,6 +19,7 @@ class Claim(NamedTuple):
     subject: str  # as in "A white van"
     action: str  # as in "driving down a street" or "parked"
     log_prob: float  # of the least likely word of the action that names something
+    volunteered: bool = False  # the writer told it without being asked for an action
 
     @property
     def plural(self) -> bool:
@@ -53,7 +55,13 @@ class Claim(NamedTuple):
     @property
     def happens(self) -> bool:
         """As it does not that bottles are lined up."""
-        return self.human or (self.verb.endswith("ing") and self.verb != "being")
+        return self.human or self.verb.endswith("ing") or self.action == UNDER_WAY
+
+    def is_told_in(self, text: str) -> bool:
+        """The text has the action's verb and its last word."""
+        tokens = grammar.split(text)
+        told = {*tokens, *(grammar.gerund(verb.base) for verb in grammar.find_verbs(tokens))}
+        return {self.verb, grammar.split(self.action)[-1]} <= told
 
     def driving(self) -> "Claim":
         """For a vehicle that was seen to travel, which one frame cannot show."""
@@ -89,6 +97,8 @@ def _divided(parts: list[str]) -> tuple[list[str], list[str]]:
     verbs = {verb.position: verb for verb in grammar.find_verbs(tokens)}
     for at, token in enumerate(tokens):
         if token in words.BE:
+            if " ".join(tokens[at + 1 :]).startswith((UNDER_WAY, "underway")):
+                return parts[:at], UNDER_WAY.split()
             acts = grammar.is_participle("".join(tokens[at + 1 : at + 2]))
             return parts[:at], parts[at + 1 :] * acts
         if at in verbs and token != "wearing":

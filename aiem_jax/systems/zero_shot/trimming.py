@@ -5,10 +5,12 @@ import re
 
 from aiem_jax.phrases import grammar, words
 
-_PICTURE = r"(?:(?:the|this|these) (?:image|picture|video|frame|scene)s?|an? (?:\w+ )?camera)"
-_LEAD_IN = re.compile(
-    rf"^((in {_PICTURE},?|{_PICTURE} (show|depict|feature|capture)s?|there (is|are)) )+", re.I
+_PICTURE = (
+    r"(?:the|this|these|an?) (?:\S+ )?(?:image|picture|photo|video|frame|scene|camera|view)s?"
 )
+_SHOWS = r"(?:(?:show|depict|feature|capture)s?|of)"
+_SEEING = r"(?:there (?:is|are)|(?:we|i|you) (?:can )?see)"
+_LEAD_IN = re.compile(rf"^((in {_PICTURE},?|{_PICTURE} {_SHOWS}|{_SEEING}) )+", re.I)
 _SEEN = re.compile(r"\b(is|are) seen (?=\w+ing\b)")
 _CLOTHES = re.compile(r"^((?:\S+ ){0,4}?\w+),? (?:in|wearing) [^,]*?,? (is|are) (?=\w+ing\b)")
 _ASIDE = re.compile(

@@ -1,9 +1,8 @@
 """Words a span: a writer makes claims about its best frame, and the best supported one is kept."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
-from scipy.special import expit
 
 from aiem_jax.decode.writer import Question, Sight, Writer, squashed
 from aiem_jax.events import Event
@@ -12,6 +11,7 @@ from aiem_jax.systems.zero_shot.looks import PLENTY_MOVING
 from aiem_jax.systems.zero_shot.matching import Matcher
 from aiem_jax.systems.zero_shot.movers import close_up, movers
 from aiem_jax.systems.zero_shot.spans import Span
+from aiem_jax.systems.zero_shot.weighing import GOING, Evidence, choose
 
 # The first seldom invents and often names no action. The second always names one.
 DESCRIBE = Question("Describe this image in one short sentence.", max_tokens=17)
@@ -20,15 +20,6 @@ WHAT_IS_HELD = Question("What is the person holding, if anything?", "The person 
 ANYONE = "Is there a person in this image?"
 MOVING_WEIGHT = 0.03  # of the logarithm of a frame's moving share, beside a cosine
 MOST_APART = 3  # things that cross the picture in one span and are each worded
-
-# A claim's support is the log-odds that the writer confirms it, and these.
-SIGLIP_WEIGHT, WORD_WEIGHT = 0.1, 0.3  # of SigLIP's logit, and of the claim's `log_prob`
-TRAVELS = 0.5  # is gained by a verb of going, where something was seen to travel
-SURE_WORD = -1.25  # a `log_prob`
-INFERRED = 0.6  # is lost by a verb that a picture does not plainly show, and again if it is unsure
-EVEN_SUPPORT, SUPPORT_SPREAD = 0.4, 0.8  # at a score of 0.5, and the score's slope
-STILL = {"standing", "sitting", "lying", "gathered"}
-GOING = {"walking", "running", "driving", "riding"}
 
 
 class Describer:
@@ -59,9 +50,8 @@ class Describer:
         if odds := confirmed(sight, travels):
             claims = [claim.driving() for claim in odds]
             cosines = self.matcher.embed_sentences([claim.sentence for claim in claims]) @ embedding
-            support = SIGLIP_WEIGHT * self.matcher.logits(cosines) + list(odds.values())
-            support += [TRAVELS * (travels and claim.verb in GOING) for claim in claims]
-            claim, score = choose(claims, support)
+            evidence = map(Evidence, claims, odds.values(), self.matcher.logits(cosines))
+            claim, score = choose(list(evidence), travels)
             yield Event(start, end, f"{claim.sentence}.", score)
 
 
@@ -79,9 +69,9 @@ def confirmed(sight: Sight, travels: bool) -> dict[Claim, float]:
     made = [claim for claim in made if claim.happens or (travels and claim.verb == "parked")]
     if person := next((claim for claim in made if claim.human and not claim.plural), None):
         held = claim_of(sight.answer(WHAT_IS_HELD))
-        if held and held.log_prob > SURE_WORD:
-            made.append(held._replace(subject=person.subject))
+        made += [held._replace(subject=person.subject)] if held else []
     made += [claim._replace(action=claim.verb) for claim in made if claim.verb in GOING]
+    made = [claim._replace(volunteered=claim.is_told_in(description.text)) for claim in made]
     claims = {claim.question: claim for claim in sorted(made, key=lambda claim: claim.log_prob)}
     # Asked for an action, a writer puts a person in an empty scene.
     doubt = any(claim.human for claim in made) and not names_a_person(description.text)
@@ -92,31 +82,3 @@ def confirmed(sight: Sight, travels: bool) -> dict[Claim, float]:
         for question, claim in claims.items()
         if odds[question] > 0 and not (claim.human and odds.get(ANYONE, 1) < 0)
     }
-
-
-def choose(claims: Sequence[Claim], support: np.ndarray) -> tuple[Claim, float]:
-    """A claim and its score."""
-    support = support - [_doubt(claim) for claim in claims]
-    telling = np.array([_telling(claim) for claim in claims])
-    best = int(np.argmax(support + telling * (support > EVEN_SUPPORT)))
-    return claims[best], float(expit((support[best] - EVEN_SUPPORT) / SUPPORT_SPREAD))
-
-
-def _doubt(claim: Claim) -> float:
-    """A writer infers "cooking" from a kitchen, and "cleaning" from a mess."""
-    inferred = claim.verb not in STILL | GOING | {"holding"}
-    return INFERRED * inferred * (1 + (claim.log_prob < SURE_WORD)) - WORD_WEIGHT * claim.log_prob
-
-
-def _telling(claim: Claim) -> float:
-    """Added to its support in the choice alone.
-
-    Something moves in every span, so a posture says little. A lone verb is the last resort.
-    """
-    if claim.action == claim.verb:
-        return 0
-    if claim.verb in GOING:
-        return 2
-    if claim.verb in STILL or claim.log_prob < SURE_WORD:
-        return 1
-    return 1.5 if claim.verb == "holding" else 3

@@ -203,9 +203,9 @@ def test_a_table_needs_the_same_embedder(text, tmp_path):
 
 @pytest.mark.slow
 def test_real_footage_is_worded_and_a_frozen_picture_is_not(shared):
-    with Video(min((shared / "data/clips/train").glob("*_Archery_*"))) as video:
+    with Video(min((shared / "data/clips/train").glob("*_BenchPress_*"))) as video:
         pictures = list(video.frames(np.arange(24) / 8, None))
     frames = [(n / 8, picture) for n, picture in enumerate(pictures + pictures[-1:] * 40)]
     [event] = Captioner.load("zero-shot").caption(frames)
     assert event.start == 0 and 2 < event.end < 3.5
-    assert {"bow", "arrow"} & set(event.sentence.rstrip(".").split())
+    assert {"bench", "barbell", "weights"} & set(event.sentence.rstrip(".").split())

@@ -1,7 +1,6 @@
 import operator
 from types import SimpleNamespace
 
-import numpy as np
 import pytest
 from hypothesis import given, strategies
 
@@ -11,6 +10,7 @@ from aiem_jax.systems.zero_shot import wording
 from aiem_jax.systems.zero_shot.claims import Claim, claim_of
 from aiem_jax.systems.zero_shot.merging import LONGEST_EVENT, merged, says_the_same
 from aiem_jax.systems.zero_shot.trimming import main_clause
+from aiem_jax.systems.zero_shot.weighing import Evidence, choose
 
 
 def written(text, finished=True):
@@ -41,6 +41,10 @@ def written(text, finished=True):
         ("A car is driving on a wet? road", "A car is driving on a road"),
         ("A boy is eating a red? apple", "A boy is eating an apple"),
         ("In this image, there is a man walking a dog", "A man is walking a dog"),
+        ("In this image, we can see a dog chasing a ball", "A dog is chasing a ball"),
+        ("A close-up view of a hand stirring soup", "A hand is stirring soup"),
+        ("An aerial view shows a warehouse with shelves", None),
+        ("A chess game is underway, with two players", "A chess game is in progress"),
         ("Three? people are working", "People are working"),
         ("The person is holding a small object", None),
         ("The street is empty", None),
@@ -76,13 +80,17 @@ def test_a_claim_adds_no_word(parts):
         assert said <= {*parts, "is", "are", "boxing", "manning"} and claim.question
 
 
-def confirmed(description, action, held="The person is holding nothing", denied=(), travels=False):
+def sight(description, action, held="The person is holding nothing", denied=()):
     questions = wording.DESCRIBE, wording.WHAT_HAPPENS, wording.WHAT_IS_HELD
-    sight = SimpleNamespace(
+    return SimpleNamespace(
         answer=dict(zip(questions, map(written, (description, action, held)), strict=True)).get,
         odds=lambda asked: [-2 if question in denied else 2 for question in asked],
     )
-    return {claim.driving().sentence for claim in wording.confirmed(sight, travels)}
+
+
+def confirmed(*answers, denied=(), travels=False):
+    claims = wording.confirmed(sight(*answers, denied=denied), travels)
+    return {claim.driving().sentence for claim in claims}
 
 
 def test_what_the_writer_denies_when_asked_again_is_not_said():
@@ -98,10 +106,21 @@ def test_a_person_whom_the_description_lacks_must_be_confirmed():
     assert confirmed(*answers) == {"A man is crossing the road"}
 
 
-def test_what_is_held_is_named_only_if_the_writer_is_sure():
-    answers = ["A man is sitting at a desk"] * 2
-    assert "A man is holding a cup" in confirmed(*answers, "The person is holding a cup")
-    assert confirmed(*answers, "The person is holding a cup?") == {answers[0]}
+def test_a_claim_is_volunteered_if_the_plain_description_tells_it():
+    def volunteered(*answers):
+        claims = wording.confirmed(sight(*answers), travels=False)
+        return {claim.action for claim in claims if claim.volunteered}
+
+    lying = "A man is lying on a bench, lifting weights"
+    assert volunteered(lying, "A man is lifting weights") == {"lying on a bench", "lifting weights"}
+    assert volunteered(lying, "A man is lifting a box") == {"lying on a bench"}
+    assert volunteered("A girl throws a ball", "A girl is resting") == {"throwing a ball"}
+
+
+def test_a_game_is_an_event_and_a_row_of_bottles_is_none():
+    assert confirmed("A game is in progress", "Three bottles are lined up") == {
+        "A game is in progress"
+    }
 
 
 def test_a_parked_van_is_driving_if_it_travels_and_else_no_event():
@@ -110,17 +129,34 @@ def test_a_parked_van_is_driving_if_it_travels_and_else_no_event():
     assert confirmed(*answers) == set()
 
 
+SURE, UNSURE, SEEN, UNSEEN = -0.5, -2, -1, -8
+
+
 @pytest.mark.parametrize(
-    ("log_prob", "support", "chosen"),
-    [(-0.5, 2.5, "reading"), (-2, 2.5, "sitting"), (-0.5, 1, "sitting")],
+    ("action", "log_prob", "volunteered", "odds", "logit", "wins"),
+    [
+        ("reading a book", SURE, False, 3, UNSEEN, True),
+        ("reading a book", SURE, False, 1.5, UNSEEN, False),
+        ("reading a book", UNSURE, False, 3, SEEN, False),
+        ("reading a book", UNSURE, True, 3, UNSEEN, False),
+        ("reading a book", UNSURE, True, 1.5, SEEN, True),
+        ("holding a cup", SURE, False, 3.5, UNSEEN, True),
+        ("holding a cup", UNSURE, False, 9, UNSEEN, False),
+        ("holding a cup", UNSURE, False, 3.5, SEEN, True),
+    ],
 )
-def test_an_action_beats_a_posture_if_it_is_sure_and_supported(log_prob, support, chosen):
-    claims = [
-        Claim("A man", "sitting at a table", -0.5),
-        Claim("A man", "reading a book", log_prob),
-    ]
-    claim, score = wording.choose(claims, np.array([3, support]))
-    assert claim.verb == chosen and score > 0.5 > wording.choose(claims, np.zeros(2))[1]
+def test_an_action_beats_a_posture_if_the_writer_is_sure_or_both_models_saw_it(
+    action, log_prob, volunteered, odds, logit, wins
+):
+    posture = Evidence(Claim("A man", "sitting at a table", SURE), 2.5, SEEN)
+    other = Evidence(Claim("A man", action, log_prob, volunteered), odds, logit)
+    claim, score = choose([posture, other], travels=False)
+    assert (claim == other.claim) == wins and score > 0.5
+
+
+def test_driving_is_doubted_where_nothing_travels():
+    driving = [Evidence(Claim("A person", "driving a car", UNSURE), 2, SEEN)]
+    assert choose(driving, travels=True)[1] > 0.5 > choose(driving, travels=False)[1]
 
 
 @pytest.mark.parametrize(
