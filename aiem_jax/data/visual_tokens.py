@@ -1,7 +1,7 @@
 """Turns a video into what the trained part of the model reads."""
 
 import math
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -60,13 +60,20 @@ def encode(
 
     Under `jax.set_mesh`, the mesh's devices share them.
     """
+    return start(encoder, images, batch, patches)()
+
+
+def start(
+    encoder: VisionEncoder, images: Sequence[np.ndarray], batch: int, patches: bool
+) -> Callable[[], VisualTokens]:
+    """Begins to `encode`, and gives the function that waits for the result."""
     padded: Any = np.zeros((batch, encoder.spec.image_size, encoder.spec.image_size, 3), np.uint8)
     for index, image in enumerate(images):
         padded[index] = image
     if not jax.sharding.get_abstract_mesh().empty:
         padded = jax.device_put(padded, spec("batch"))
     tokens, pooled = encode_images(encoder.vit, patches, encoder.params, padded)
-    return jax.device_get(VisualTokens(pooled, tokens)).take(slice(len(images)))
+    return lambda: jax.device_get(VisualTokens(pooled, tokens)).take(slice(len(images)))
 
 
 def batch_size(encoder: VisionEncoder) -> int:

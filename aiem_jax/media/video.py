@@ -54,6 +54,7 @@ class Video:
         self.source, self.timeout = source, timeout
         self.name = name_of(source)
         self.live = is_live(source)  # anything but a seekable file
+        self.urgent = self.live  # if not, a model may read ahead before it gives an event
         self.end: float | None = None  # known once `frames` has run into it
         self.position = 0.0  # the time of the last picture given out
         # Observers: of each new position, and of each decoded frame (if live, that is every one).

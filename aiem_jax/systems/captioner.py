@@ -77,11 +77,15 @@ class Captioner:
         """
         if not getattr(self.model, "online", True):
             raise AiemError("this model is offline, and cannot stream: use `caption`")
-        return self.events(source, timeout)
+        return self._events(source, timeout, urgent=True)
 
     def events(self, source: Source | Video, timeout: float = 30.0) -> Iterator[Event]:
-        """Like `stream`, except that an offline model yields them too, at the end of a file."""
+        """Like `stream`, but faster on a file, which it reads ahead. Offline models take it too."""
+        return self._events(source, timeout, urgent=False)
+
+    def _events(self, source: Source | Video, timeout: float, urgent: bool) -> Iterator[Event]:
         with nullcontext(source) if isinstance(source, Video) else Video(source, timeout) as video:
+            video.urgent |= urgent
             yield from self.model.events(video)
 
     def caption(self, source: Source | Video, timeout: float = 30.0) -> list[Event]:

@@ -3,7 +3,7 @@
 import abc
 import math
 from collections.abc import Iterable, Iterator, Mapping
-from typing import NamedTuple, Protocol, runtime_checkable
+from typing import NamedTuple, Protocol, TypeVar, runtime_checkable
 
 import numpy as np
 
@@ -19,6 +19,8 @@ from aiem_jax.media.grids import grids
 from aiem_jax.platform.files import PathLike
 from aiem_jax.settings import Settings, Time
 from aiem_jax.text.time_tokens import time_format
+
+T = TypeVar("T")
 
 
 class Encoded(NamedTuple):
@@ -122,6 +124,21 @@ def arrivals(
     yield Arrival(waiting, first, _stream_end(source, first + len(waiting), time))
     if stall:
         raise stall
+
+
+def in_bursts(items: Iterable[T], count: int) -> Iterator[T]:
+    """Takes `count` at a time before it gives them. A video's error comes after those before it."""
+    taken: list[T] = []
+    try:
+        for item in items:
+            taken.append(item)
+            if len(taken) == count:
+                yield from taken
+                taken = []
+    except AiemError:
+        yield from taken
+        raise
+    yield from taken
 
 
 def _stream_end(source: video.Video, frames: int, time: Time) -> float:

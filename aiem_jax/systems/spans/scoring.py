@@ -50,6 +50,10 @@ class SpanScorer:
         Each is a video's rows, and the first of the `count` frames to score. Frames beyond the rows
         are taken to be after the video's end.
         """
+        return np.asarray(self.start(stretches, count))[: len(stretches)]
+
+    def start(self, stretches: Sequence[tuple[np.ndarray, int]], count: int) -> jax.Array:
+        """As `stretches`, for every device and without waiting."""
         shape = (len(self.devices), self.history + count)
         rows, valid = (
             np.zeros((*shape, stretches[0][0].shape[1]), np.float16),
@@ -59,8 +63,7 @@ class SpanScorer:
             part = video[max(0, first - self.history) : first + count]
             place = slice(start := max(0, self.history - first), start + len(part))
             rows[slot, place], valid[slot, place] = part, True
-        scores = self.devices.map(_Scoring(self.finder, count), self.weights, rows, valid)
-        return np.asarray(scores)[: len(stretches)]
+        return self.devices.map(_Scoring(self.finder, count), self.weights, rows, valid)
 
     def videos(self, videos: Sequence[np.ndarray]) -> list[np.ndarray]:
         """Of whole videos: [frames + lookahead, lookahead + 1, K] each."""

@@ -15,7 +15,7 @@ from aiem_jax.media.grids import chunks
 from aiem_jax.nn.layers import Params
 from aiem_jax.nn.local_devices import LocalDevices
 from aiem_jax.settings import Decode
-from aiem_jax.systems.encoded import Encoded, ReadsVideos, arrivals
+from aiem_jax.systems.encoded import Encoded, ReadsVideos, arrivals, in_bursts
 from aiem_jax.systems.spans import frames
 from aiem_jax.systems.spans.assets import Assets
 from aiem_jax.systems.spans.retrieval import Retriever
@@ -25,6 +25,7 @@ from aiem_jax.systems.spans.wording import Span, Wording
 from aiem_jax.text.time_tokens import time_format
 
 VIDEOS_AT_ONCE = 16
+SEGMENTS_AHEAD = 16  # of a file; the ViT works on some while the next are decoded
 Chosen = Sequence[tuple[int, int, float]]  # see `SpanChooser.add`
 
 
@@ -49,22 +50,30 @@ class SpanModel(ReadsVideos):
     def events(self, source: video.Video) -> Iterator[Event]:
         """Each event, at most `spans.delay_seconds` of the video after its end."""
         times = time_format(self.settings.time).frame_times(math.inf)
-        for spans in self.live_spans(source, source.frames(times, self.settings.vision.frame_size)):
+        pictures = source.frames(times, self.settings.vision.frame_size)
+        for spans in self.live_spans(source, pictures, 1 if source.urgent else SEGMENTS_AHEAD):
             yield from self.wording.events(spans, live=True)
 
     def live_spans(
-        self, source: video.Video, pictures: Iterable[np.ndarray]
+        self, source: video.Video, pictures: Iterable[np.ndarray], ahead: int = 1
     ) -> Iterator[list[Span]]:
         """After each segment of the source's `pictures`, the spans that have become certain."""
         encoder, time = self.require_encoder(), self.settings.time
         scorer = SpanScorer(self.assets, self.params, LocalDevices(1))
         chooser, retriever = self.chooser(self.settings.decode), self.wording.retriever()
         size, rows = time.frames_per_segment, np.zeros((0, len(self.assets.projection.mean)), "f2")
-        for new, first, end in arrivals(source, pictures, size, time):
+        started = (
+            (new, first, end, visual_tokens.start(encoder, new, size, False) if new else None)
+            for new, first, end in arrivals(source, pictures, size, time)
+        )
+        for new, first, end, encoded in in_bursts(started, ahead):
+            if first == 0:  # while the ViT works, and so that no event waits for a compiler
+                scorer.start([(rows, 0)], size)
+                self.wording.warm_up()
             rows = rows[-scorer.history :]
             forgotten = first - len(rows)
-            if new:
-                rows = np.r_[rows, visual_tokens.encode(encoder, new, size, False).pooled]
+            if encoded:
+                rows = np.r_[rows, encoded().pooled]
             # At the video's end, the last spans wait for frames that never come.
             while chooser.now < first + len(new) + self.settings.lookahead * (end < math.inf):
                 scores = scorer.stretches([(rows, chooser.now - forgotten)], size)[0]

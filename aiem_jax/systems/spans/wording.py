@@ -117,6 +117,12 @@ class Wording:
             for span, *beams in zip(group[: active.sum()], *jax.device_get(found), strict=False):
                 yield self._offer(Beams(*beams), span.retrieved)
 
+    def warm_up(self) -> None:
+        """Compiles the search for a live span, and does not wait for it to run."""
+        shapes = (1, 3, self.assets.projection.basis.shape[1]), (1, self.assets.meaning_width)
+        prompt = Prompt(*(np.zeros(shape, np.float32) for shape in shapes))
+        LocalDevices(1).map(self.search, self.weights(1), prompt, np.zeros(1, bool))
+
     def _prompt(self, span: Span) -> tuple[np.ndarray, np.ndarray]:
         meaning = np.zeros(self.assets.meaning_width, np.float32)
         if span.retrieved and (own := self.retrieval):

@@ -91,6 +91,8 @@ def test_a_stream_gives_the_files_events_within_the_delay(captioner, tmp_path):
     assert len(frames) / FPS > model.scorer.history * model.settings.time.frame_seconds / 2
     assert 0 < max(waits) <= model.settings.spans.delay_seconds
 
+    assert captioner.caption(path) == live  # which reads ahead
+
     [(_, stored)] = model.caption_encoded(model.encode_videos({"long": str(path)}))
     assert [(e.start, e.end, e.sentence) for e in live] == [
         (e.start, e.end, e.sentence) for e in stored
