@@ -10,7 +10,7 @@ from aiem_jax.cli.main import main
 from aiem_jax.data.visual_tokens import VisualTokens
 from aiem_jax.media.video import Video
 from aiem_jax.systems.encoded import Encoded
-from tests.tiny_data import FPS, train_command, write_dataset
+from tests.tiny_data import COLOURS, FPS, train_command, write_dataset
 from tests.videos import write_video
 
 TINY = {
@@ -79,8 +79,8 @@ def test_an_event_depends_on_nothing_after_the_declared_delay(captioner):
 
 def test_a_stream_gives_the_files_events_within_the_delay(captioner, tmp_path):
     random = np.random.default_rng(1)
-    pictures = random.integers(0, 256, (20, 32, 32, 3), np.uint8)
-    frames = np.repeat(pictures, random.integers(FPS, 4 * FPS, 20), 0)
+    pictures = [np.full((32, 32, 3), colour, np.uint8) for colour in COLOURS.values()] * 5
+    frames = np.repeat(pictures, random.integers(2 * FPS, 4 * FPS, 20), 0)
     path = write_video(tmp_path / "long.mov", list(frames), fps=FPS, codec="png", pix_fmt="rgb24")
     live, waits = [], []
     with Video(path) as video:
