@@ -29,6 +29,8 @@ class Evidence(NamedTuple):
     @property
     def shown(self) -> bool:
         """Both models saw it. Pressed for an action, a writer infers "cooking" from a kitchen."""
+        if self.claim.verb == "driving":  # no picture tells that from being parked
+            return False
         return self.logit > SEEN and (self.claim.volunteered or self.claim.verb == "holding")
 
     @property

@@ -155,7 +155,7 @@ def test_an_action_beats_a_posture_if_the_writer_is_sure_or_both_models_saw_it(
 
 
 def test_driving_is_doubted_where_nothing_travels():
-    driving = [Evidence(Claim("A person", "driving a car", UNSURE), 2, SEEN)]
+    driving = [Evidence(Claim("A person", "driving a car", UNSURE, True), 2, SEEN)]
     assert choose(driving, travels=True)[1] > 0.5 > choose(driving, travels=False)[1]
 
 
