@@ -80,7 +80,7 @@ class Captioner:
         return self._events(source, timeout, urgent=True)
 
     def events(self, source: Source | Video, timeout: float = 30.0) -> Iterator[Event]:
-        """Like `stream`, but faster on a file, which it reads ahead. Offline models take it too."""
+        """Like `stream`, but it may read a file ahead, and so an offline model works too."""
         return self._events(source, timeout, urgent=False)
 
     def _events(self, source: Source | Video, timeout: float, urgent: bool) -> Iterator[Event]:
