@@ -19,7 +19,6 @@ class Claim(NamedTuple):
     subject: str  # as in "A white van"
     action: str  # as in "driving down a street" or "parked"
     log_prob: float  # of the least likely word of the action that names something
-    volunteered: bool = False  # the writer told it without being asked for an action
 
     @property
     def plural(self) -> bool:
@@ -56,12 +55,6 @@ class Claim(NamedTuple):
     def happens(self) -> bool:
         """As it does not that bottles are lined up."""
         return self.human or self.verb.endswith("ing") or self.action == UNDER_WAY
-
-    def is_told_in(self, text: str) -> bool:
-        """The text has the action's verb and its last word."""
-        tokens = grammar.split(text)
-        told = {*tokens, *(grammar.gerund(verb.base) for verb in grammar.find_verbs(tokens))}
-        return {self.verb, grammar.split(self.action)[-1]} <= told
 
     def driving(self) -> "Claim":
         """For a vehicle that was seen to travel, which one frame cannot show."""

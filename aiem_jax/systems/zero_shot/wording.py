@@ -71,7 +71,6 @@ def confirmed(sight: Sight, travels: bool) -> dict[Claim, float]:
         held = claim_of(sight.answer(WHAT_IS_HELD))
         made += [held._replace(subject=person.subject)] if held else []
     made += [claim._replace(action=claim.verb) for claim in made if claim.verb in GOING]
-    made = [claim._replace(volunteered=claim.is_told_in(description.text)) for claim in made]
     claims = {claim.question: claim for claim in sorted(made, key=lambda claim: claim.log_prob)}
     # Asked for an action, a writer puts a person in an empty scene.
     doubt = any(claim.human for claim in made) and not names_a_person(description.text)

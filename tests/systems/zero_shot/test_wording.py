@@ -106,17 +106,6 @@ def test_a_person_whom_the_description_lacks_must_be_confirmed():
     assert confirmed(*answers) == {"A man is crossing the road"}
 
 
-def test_a_claim_is_volunteered_if_the_plain_description_tells_it():
-    def volunteered(*answers):
-        claims = wording.confirmed(sight(*answers), travels=False)
-        return {claim.action for claim in claims if claim.volunteered}
-
-    lying = "A man is lying on a bench, lifting weights"
-    assert volunteered(lying, "A man is lifting weights") == {"lying on a bench", "lifting weights"}
-    assert volunteered(lying, "A man is lifting a box") == {"lying on a bench"}
-    assert volunteered("A girl throws a ball", "A girl is resting") == {"throwing a ball"}
-
-
 def test_a_game_is_an_event_and_a_row_of_bottles_is_none():
     assert confirmed("A game is in progress", "Three bottles are lined up") == {
         "A game is in progress"
@@ -133,29 +122,53 @@ SURE, UNSURE, SEEN, UNSEEN = -0.5, -2, -1, -8
 
 
 @pytest.mark.parametrize(
-    ("action", "log_prob", "volunteered", "odds", "logit", "wins"),
+    ("action", "log_prob", "odds", "logit", "wins"),
     [
-        ("reading a book", SURE, False, 3, UNSEEN, True),
-        ("reading a book", SURE, False, 1.5, UNSEEN, False),
-        ("reading a book", UNSURE, False, 3, SEEN, False),
-        ("reading a book", UNSURE, True, 3, UNSEEN, False),
-        ("reading a book", UNSURE, True, 1.5, SEEN, True),
-        ("holding a cup", SURE, False, 3.5, UNSEEN, True),
-        ("holding a cup", UNSURE, False, 9, UNSEEN, False),
-        ("holding a cup", UNSURE, False, 3.5, SEEN, True),
+        ("reading a book", SURE, 2, UNSEEN, True),
+        ("reading a book", UNSURE, 2, SEEN, False),
+        ("holding a cup", SURE, 3.5, SEEN, True),
+        ("holding a cup", SURE, 1, UNSEEN, False),
+        ("holding a cup", UNSURE, 3.5, SEEN, False),
     ],
 )
-def test_an_action_beats_a_posture_if_the_writer_is_sure_or_both_models_saw_it(
-    action, log_prob, volunteered, odds, logit, wins
+def test_an_action_beats_a_posture_only_if_it_is_well_supported(
+    action, log_prob, odds, logit, wins
 ):
     posture = Evidence(Claim("A man", "sitting at a table", SURE), 2.5, SEEN)
-    other = Evidence(Claim("A man", action, log_prob, volunteered), odds, logit)
+    other = Evidence(Claim("A man", action, log_prob), odds, logit)
     claim, score = choose([posture, other], travels=False)
     assert (claim == other.claim) == wins and score > 0.5
 
 
+def test_an_action_scores_below_a_posture_on_the_same_evidence():
+    action, posture = (
+        choose([Evidence(Claim("A man", action, SURE), 2, SEEN)], travels=False)[1]
+        for action in ("cooking in a kitchen", "standing in a kitchen")
+    )
+    assert 0.5 < action < posture < 1
+
+
+EVIDENCE = strategies.builds(
+    Evidence,
+    strategies.builds(
+        Claim,
+        strategies.just("A man"),
+        strategies.sampled_from(["walking", "sitting down", "holding a cup", "reading a book"]),
+        strategies.floats(-4, 0),
+    ),
+    strategies.floats(0, 5),
+    strategies.floats(-15, 5),
+)
+
+
+@given(strategies.lists(EVIDENCE, min_size=1, max_size=4), strategies.booleans())
+def test_a_likely_claim_is_never_given_up_for_an_unlikely_one(candidates, travels):
+    alone = [choose([evidence], travels)[1] for evidence in candidates]
+    assert choose(candidates, travels)[1] >= min(max(alone), 0.5)
+
+
 def test_driving_is_doubted_where_nothing_travels():
-    driving = [Evidence(Claim("A person", "driving a car", UNSURE, True), 2, SEEN)]
+    driving = [Evidence(Claim("A person", "driving a car", UNSURE), 2, SEEN)]
     assert choose(driving, travels=True)[1] > 0.5 > choose(driving, travels=False)[1]
 
 
