@@ -45,7 +45,9 @@ class Comparison:
         for name, gap in self.differences.items():
             figures = f"{first[name]:.2f}", f"{second[name]:.2f}", f"{gap.difference:+.2f}"
             interval = f"[{gap.low:+.2f}, {gap.high:+.2f}]"
-            rows.append([LABELS[name], *figures, interval, "*" * (gap.low > 0 or gap.high < 0)])
+            # As printed, since BLEU's smoothing leaves two systems with no match 1e-9 apart.
+            differs = round(gap.low, 2) > 0 or round(gap.high, 2) < 0
+            rows.append([LABELS[name], *figures, interval, "*" * differs])
         key = f"* The interval excludes 0 (paired bootstrap over videos, {DRAWS:,} draws)."
         return f"{self.first.heading()}\n\n{table(rows)}\n\n{key}"
 
