@@ -1,5 +1,6 @@
 """Captions a set of videos and scores the result. Hosts share the videos; each counts once."""
 
+import collections
 import dataclasses
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeVar
@@ -86,17 +87,30 @@ def in_batches(encode: Work[Encoded], batched: Batched[T]) -> Work[T]:
 def score_once(
     scorer: Scorer, predictions: Captions, references: Sequence[Captions], stop: Callable[[], bool]
 ) -> dict[str, float] | None:
-    """The first host scores, and all get the result. None if a stop cut that short."""
+    """The first host scores a validation, and all get the result. None if a stop cut it short."""
 
     def score() -> dict[str, float] | None:
         try:
-            return scorer.score(predictions, references).overall
+            scores = dict(scorer.score(predictions, references).overall)
         except AiemError:
             if stop():  # Slurm signals every process of a job, and so Java too
                 return None
             raise
+        if not _suits_cider(references):
+            del scores["cider"]
+        return scores
 
     return hosts.from_first(score)
+
+
+def _suits_cider(references: Sequence[Captions]) -> bool:
+    """Where a video has one sentence, CIDEr gives the right answer 0, and wrong events more."""
+    sentences: dict[str, set[str]] = collections.defaultdict(set)
+    for videos in references:
+        for name, events in videos.items():
+            sentences[name] |= {event.sentence for event in events}
+    counts = [len(own) for own in sentences.values() if own]
+    return 2 * counts.count(1) <= len(counts)
 
 
 def caption_annotated(

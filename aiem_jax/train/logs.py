@@ -15,6 +15,8 @@ from aiem_jax.train.growing_file import GrowingFile
 from aiem_jax.train.writers import TensorBoard, named_writers
 
 METRICS, VALIDATION, TENSORBOARD = "metrics.jsonl", "validation.jsonl", "tensorboard"
+# Of wording, the best first. Two need Java, and CIDEr needs videos with several sentences.
+JUDGES = ("soda_c", "meteor", "cider", "bleu4")
 
 Row = dict[str, Any]
 
@@ -56,9 +58,9 @@ def read_rows(path: epath.Path) -> list[Row]:
 
 
 def best_step(validation: Iterable[Row], saved: Collection[int]) -> int | None:
-    """By SODA_c, else METEOR, or by CIDEr without Java. Ties go to F1, then to the later."""
+    """By the first of `JUDGES` that all have. Ties go to F1, then to the later."""
     rows = [row for row in validation if row["step"] in saved]
-    score = next((n for n in ("soda_c", "meteor") if all(n in row for row in rows)), "cider")
+    score = next((name for name in JUDGES if all(name in row for row in rows)), "f1")
     ranked = [(row.get(score, 0), row.get("f1", 0), row["step"]) for row in rows]
     return max(ranked)[2] if ranked else None
 

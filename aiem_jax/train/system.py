@@ -173,7 +173,7 @@ class System(abc.ABC):
         kind, shape = jax.devices()[0].device_kind, mesh.describe(self.mesh_shape())
         log.info("Training %.1fM parameters on %s, %s", count / 1e6, kind, shape)
         if job.validates and not self.scorer.has_meteor:
-            log.warning("The best checkpoint is chosen by CIDEr. For SODA_c, %s.", HOW_TO_INSTALL)
+            log.warning("To choose the best checkpoint by SODA_c, %s.", HOW_TO_INSTALL)
         loop.run()
         return loop
 

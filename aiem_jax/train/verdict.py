@@ -17,7 +17,6 @@ from aiem_jax.train.logs import Validation
 
 FEW_VIDEOS, FEW_EVENTS = 10, 50
 FILE = "summary.json"
-SHOWN = ("soda_c", "cider", "meteor", "f1")
 ADVICE = (
     "Check that the times and sentences belong to these videos (`aiem caption --references FILE "
     "-o page.html` shows them together). Then label more videos, train for more steps, or use "
@@ -47,7 +46,8 @@ def report(
     training = [event for source in data.sources for item in source for event in item.events]
     durations = {name: data.entries[name].duration for videos in references for name in videos}
     ours, theirs = validation.scores, scorer.score(blind(training, durations), references).overall
-    names = [name for name in SHOWN if name in ours and name in theirs]
+    shown = ("soda_c", "cider" if "cider" in ours else "bleu4", "meteor", "f1")
+    names = [name for name in shown if name in ours and name in theirs]
     rows = [["", *(HEADLINE[name] for name in names)]] + [
         [label, *(f"{scores[name]:.1f}" for name in names)]
         for label, scores in (("This model", ours), ("Blind baseline", theirs))

@@ -15,6 +15,7 @@ from aiem_jax.data.prepare import Gathered
 from aiem_jax.events import Event
 from aiem_jax.media.grids import chunks
 from aiem_jax.metrics.scorer import Scorer
+from aiem_jax.metrics.scores import HEADLINE
 from aiem_jax.nn.layers import Params
 from aiem_jax.nn.vision_language import Decoder
 from aiem_jax.platform import hosts
@@ -29,7 +30,7 @@ from aiem_jax.systems.spans_vlm.objective import AdapterObjective, Batch
 from aiem_jax.systems.spans_vlm.settings import SpansVlmSettings
 from aiem_jax.systems.spans_vlm.trained import SpansVlmModel
 from aiem_jax.systems.spans_vlm.wording import SpanWriter
-from aiem_jax.train.logs import Validation
+from aiem_jax.train.logs import JUDGES, Validation
 from aiem_jax.train.mesh import place, shardings
 
 TRUSTS = (0.7, 0.85, 0.5, 1.0, 0.3, 0.0)  # ties go to the first
@@ -120,11 +121,13 @@ class AdapterJob:
     def _calibrated(
         self, captions: Callable[[float], Mapping[str, Sequence[Event]]]
     ) -> dict[str, float]:
-        """By CIDEr, which needs no Java."""
-        scorer, ciders = Scorer(meteor=False), {}
+        """By CIDEr or else BLEU-4, which need no Java."""
+        scorer, merits = Scorer(meteor=False), {}
         for trust in TRUSTS:
             scores = evaluation.score_once(scorer, captions(trust), self.data.references, bool)
-            ciders[trust] = scores["cider"] if scores else 0
-        tried = (f"{trust:g}: {ciders[trust]:.1f}" for trust in sorted(ciders))
-        log.info("CIDEr by writer.trust, where 0 is the span model alone. %s", ", ".join(tried))
-        return {"writer.trust": max(TRUSTS, key=ciders.__getitem__)}
+            assert scores  # nothing stops it
+            judge = next(name for name in JUDGES if name in scores)
+            merits[trust] = scores[judge]
+        tried = ", ".join(f"{trust:g}: {merits[trust]:.1f}" for trust in sorted(merits))
+        log.info("%s by writer.trust, where 0 is the span model alone. %s", HEADLINE[judge], tried)
+        return {"writer.trust": max(TRUSTS, key=merits.__getitem__)}
