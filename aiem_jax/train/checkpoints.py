@@ -1,6 +1,7 @@
 """Asynchronous Orbax checkpoints, one folder a step. Only finished ones are ever listed.
 
-docs/architecture.md says why Orbax's CheckpointManager is not used.
+Orbax's CheckpointManager cannot restore existing runs, and would delete the best checkpoint,
+because a step is saved before it is validated.
 """
 
 import re
