@@ -1,0 +1,67 @@
+"""What may be said of a URL: its scheme, host and port.
+
+A password or key can be anywhere else, the path included, so nothing else is ever shown.
+"""
+
+import functools
+import hmac
+import os
+import re
+import secrets
+import tempfile
+from contextlib import suppress
+
+from aiem_jax.platform.files import cache_folder
+
+_SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+]{0,9})://(.*)", re.S)
+_HOST = re.compile(r"(?:[^/?#]*@)?((?:[\w.-]+|\[[\dA-Fa-f:.]+\])(?::\d{1,5})?)([/?#].*)?", re.S)
+
+
+def safe_url(url: str) -> str:
+    """The part of any text, however mistyped, that is known to be safe to print."""
+    scheme, host, _ = _split(url)
+    return f"{scheme}://{host or '...'}" if scheme else "the URL"
+
+
+def safe_host(url: str) -> str:
+    """The host and port, or "" if they cannot be told from a password."""
+    return _split(url)[1]
+
+
+def has_host(url: str) -> bool:
+    """False if what stands in the host's place is none, as in `rtsp://admin:pa/ss@camera`."""
+    parts = _SCHEME.fullmatch(url)
+    return bool(parts and _HOST.fullmatch(parts[2]))
+
+
+def fingerprint(url: str) -> str:
+    """Six characters that tell URLs apart, and stay the same for one user on one machine.
+
+    It is keyed, because a short password could be found again from a plain hash.
+    """
+    text = "".join(_split(url)).encode(errors="backslashreplace")
+    return hmac.digest(_key(os.fspath(cache_folder())), text, "sha256").hex()[:6]
+
+
+def _split(url: str) -> tuple[str, str, str]:
+    """The scheme, the host with its port, and the rest. The first two are "" if in doubt."""
+    if not (parts := _SCHEME.fullmatch(url)):
+        return "", "", url
+    scheme, address = parts[1].lower(), _HOST.fullmatch(parts[2])
+    # A later @ may end a password that holds / ? or #, and then the "host" is a part of that.
+    if not address or "@" in (address[2] or ""):
+        return scheme, "", parts[2]
+    return scheme, address[1], address[2] or ""
+
+
+@functools.cache
+def _key(folder: str) -> bytes:
+    key, path = secrets.token_bytes(32), os.path.join(folder, "url_key")
+    with suppress(OSError):  # the link fails if there is a key already
+        os.makedirs(folder, exist_ok=True)
+        with tempfile.NamedTemporaryFile(dir=folder, buffering=0) as new:
+            new.write(key)
+            os.link(new.name, path)
+    with suppress(OSError), open(path, "rb") as stored:
+        return stored.read()
+    return key  # nothing can be stored, so it lasts for this run
