@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -16,6 +17,8 @@ class Event:
     sentence: str
     score: float = 1.0
     phrases: tuple[str, ...] = field(default=(), compare=False, repr=False)  # retrieved, best first
+    # For a live source: the date and time of `start`, with this machine's time zone.
+    wall_clock: datetime | None = field(default=None, compare=False, repr=False)
 
 
 def spans_of(events: Iterable[Event]) -> NDArray[np.float64]:
