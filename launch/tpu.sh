@@ -14,6 +14,8 @@
 #   --type TYPE        such as v5p-32          --runtime VERSION  default: by the type
 #   --wheel FILE       from python -m build    --project PROJECT  default: gcloud's
 #   --spot             may be preempted        --restarts N       of keep-running (default 50)
+#   --extras A,B       of aiem-jax to install (default: wandb)
+#   --env NAME         a variable to pass on, beside HF_TOKEN, WANDB_API_KEY, WANDB_PROJECT and such
 #   --dry-run          prints the gcloud commands, and runs none
 set -euo pipefail
 # shellcheck source-path=SCRIPTDIR
@@ -21,8 +23,11 @@ source "$(dirname "$0")/common.sh"
 
 POLL_SECONDS=${POLL_SECONDS:-60}
 DESCRIBE_TRIES=15
+INSTALL_TRIES=5
+SSH_KEY=~/.ssh/google_compute_engine
 
-action="" name="" zone="" project="" type="" runtime="" wheel="" spot="" restarts=50
+action="" name="" zone="" project="" type="" runtime="" wheel="" spot="" restarts=50 extras=wandb
+variables=(HF_TOKEN WANDB_{API_KEY,BASE_URL,ENTITY,MODE,NAME,PROJECT,RUN_GROUP,TAGS})
 while (($#)) && [[ $1 != -- ]]; do
   taken=1
   case ${1%%=*} in
@@ -30,7 +35,14 @@ while (($#)) && [[ $1 != -- ]]; do
     create | install | run | keep-running | stop | delete) action=$1 ;;
     --dry-run) dry_run=true ;;
     --spot) spot=yes ;;
-    --name | --zone | --project | --type | --runtime | --wheel | --restarts)
+    --env)
+      option_value "$@"
+      # The word is not shown, since it may be the secret itself.
+      { [[ $value =~ ^[A-Za-z_][A-Za-z0-9_]*$ ]] && printenv "$value" >/dev/null; } ||
+        fail "--env takes the name of an exported variable"
+      variables+=("$value")
+      ;;
+    --name | --zone | --project | --type | --runtime | --wheel | --restarts | --extras)
       option_value "$@"
       option=${1%%=*}
       printf -v "${option#--}" %s "$value"
@@ -59,6 +71,33 @@ if [[ $action == install || $action == keep-running ]]; then
 fi
 if [[ $action == run || $action == keep-running ]]; then
   (($#)) || fail "give aiem's arguments after --"
+fi
+
+# gcloud refuses to reach several workers if an ssh-agent holds keys, and not gcloud's own.
+# With no agent, or an empty one, a passphrase would stall it.
+require_ssh_key() {
+  local held fingerprint
+  if held=$(ssh-add -l 2>/dev/null); then
+    fingerprint=$(ssh-keygen -lf "$SSH_KEY" 2>/dev/null | cut -d " " -f 2) ||
+      fail "gcloud needs its key in your ssh-agent: run ssh-keygen -f $SSH_KEY && ssh-add $SSH_KEY"
+    [[ $held == *"$fingerprint"* ]] || fail "gcloud needs its key in your ssh-agent: run ssh-add $SSH_KEY"
+  elif [[ -f $SSH_KEY && $(ssh-keygen -y -P "" -f "$SSH_KEY" 2>&1) == *passphrase* ]]; then
+    fail "gcloud's key has a passphrase: start an ssh-agent, and run ssh-add $SSH_KEY"
+  fi
+}
+
+# A new pod has no login of its own.
+require_wandb_key() {
+  local uses_wandb='train\.writers[= ]([a-z_]+[, ]+)*wandb'
+  if [[ $* =~ $uses_wandb && ${WANDB_MODE:-online} == online ]]; then
+    printenv WANDB_API_KEY >/dev/null || fail "train.writers=wandb needs: export WANDB_API_KEY=..."
+  fi
+}
+
+# A pod can take days to come, so whatever would stop the run is checked before queueing.
+if ! $dry_run && [[ $action == create || $action == keep-running ]]; then
+  require_ssh_key
+  require_wandb_key "$@"
 fi
 
 tpus() { run gcloud compute tpus "$@" "--zone=$zone" ${project:+"--project=$project"}; }
@@ -108,19 +147,49 @@ create() {
   done
 }
 
-install() {
+install_once() {
   local steps=(
     "sudo apt-get -o DPkg::Lock::Timeout=600 update -q"
     "sudo apt-get -o DPkg::Lock::Timeout=600 install -qy default-jre-headless"
     "python3 -m pip install -q --user uv"
     "python3 -m uv venv --allow-existing --python 3.11 aiem-venv"
     "python3 -m uv pip install --python aiem-venv --reinstall-package aiem-jax $(
-      quote "./${wheel##*/}" "jax[tpu]"
+      quote "./${wheel##*/}${extras:+[$extras]}" "jax[tpu]"
     )"
   )
   tpus tpu-vm scp "$wheel" "$name:" --worker=all &&
     on_all_workers "$(printf '%s && ' "${steps[@]}")true"
 }
+
+# with_retries FUNCTION. On a new pod, apt's lock, a mirror or SSH often fails once.
+with_retries() {
+  local try
+  for ((try = 1; try < INSTALL_TRIES; try++)); do
+    if "$1"; then return; fi
+    [[ $(state) == ACTIVE ]] || return 255 # as when SSH cannot connect
+    echo "$name: try $try of $INSTALL_TRIES failed" >&2
+    sleep "$POLL_SECONDS"
+  done
+  "$1"
+}
+
+install() { with_retries install_once; }
+
+# Values travel in a file that only its owner reads, since others see command lines and gcloud
+# logs them. Each worker deletes its copy as the command starts.
+send_variables() (
+  set +x
+  exports=""
+  for variable in "${variables[@]}"; do
+    if [[ ${!variable-} ]]; then exports+="export $variable=$(quote "${!variable}")"$'\n'; fi
+  done
+  [[ $exports ]] || exit 0
+  folder=$(mktemp -d) || exit
+  trap 'rm -r "$folder"' EXIT
+  file=$folder/aiem-env-${attempt##*/}
+  $dry_run || (umask 077 && printf %s "$exports" >"$file") || exit
+  tpus tpu-vm scp "$file" "$name:" --worker=all
+)
 
 # What each worker runs, given a folder for this attempt and the command. gcloud runs it again
 # whenever SSH drops, so it starts the command only once, apart from the connection, and follows it.
@@ -131,6 +200,8 @@ WORKER='dir=$1 && shift && mkdir -p aiem-runs
   flock -n 9 || { echo "waiting for the command that is still running" >&2; flock 9; }
   mkdir "$dir" 2>/dev/null || exit 0
   rm -f aiem-runs/stopped
+  variables=./aiem-env-${dir##*/}
+  if [ -f "$variables" ]; then . "$variables"; rm "$variables"; fi
   setsid sh -c "\"\$@\" 9>&- & echo \$! >aiem-runs/pid; wait \$!; echo \$? >$dir/status; rm aiem-runs/pid" \
     sh "$@" >>"$dir/log" 2>&1 </dev/null &
 ) 9>aiem-runs/lock
@@ -140,7 +211,10 @@ tail -n +1 -f -s 0.1 --pid=$! "$dir/log"
 [ ! -f aiem-runs/stopped ] || exit 130
 exit "$(cat "$dir/status" 2>/dev/null || echo 137)"'
 
-new_attempt() { attempt=aiem-runs/$(date +%Y%m%d-%H%M%S)-$RANDOM; }
+new_attempt() {
+  attempt=aiem-runs/$(date +%Y%m%d-%H%M%S)-$RANDOM
+  with_retries send_variables
+}
 
 start() {
   on_all_workers "$(quote sh -c "$WORKER" sh "$attempt" aiem-venv/bin/aiem "$@" --coordinator auto)"
@@ -160,8 +234,7 @@ run_once() {
   status=0
   if [[ $ending != disconnected ]]; then
     create
-    new_attempt
-    install || { status=$? started=false; }
+    { install && new_attempt; } || { status=$? started=false; }
   fi
   if $started; then start "$@" || status=$?; fi
   if ((status == 0 || status == 130)); then ending="done" && return; fi # 130 follows `stop`

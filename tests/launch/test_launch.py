@@ -16,7 +16,7 @@ LAUNCH = Path(__file__).resolve().parents[2] / "launch"
 WORDS = ["train", "--workdir", "my run's $(touch x) `y` \\ & *\n!", "", "--videos=é;ü"]
 POD = ["--name", "pod", "--zone=z", "--type", "v5e-16", "--wheel", "aiem jax.whl", "--spot"]
 STAND_IN = f"""#!{sys.executable} -S
-import json, os, signal, subprocess, sys, time
+import json, os, shutil, signal, subprocess, sys, time
 name, words = os.path.basename(sys.argv[0]), sys.argv[1:]
 def note():
     with open("calls", "a") as file:
@@ -36,6 +36,11 @@ if name == "scancel":
 if "describe" in words:
     state = answer("states", "ACTIVE")
     print(state) if state.isupper() else sys.exit("ERROR: " + (state or "NOT_FOUND"))
+if "scp" in words:
+    for worker in "worker0", "worker1":
+        shutil.copy(words[4], worker)
+if any("pip install" in word for word in words):
+    sys.exit(int(answer("installs", "0")))
 if name == "srun":
     sys.exit(int(answer("statuses", "0")))
 for command in [word.removeprefix("--command=") for word in words if "aiem-runs" in word]:
@@ -62,6 +67,7 @@ sys.exit(3 if name == "aiem" and "fail" in words and words[-1] == "1" else 0)
 # aiem on a pod's worker: it notes its words, and ends with the next of that worker's statuses.
 WORKER = """#!/bin/bash
 printf '%s\\0' "$@" >words
+env -0 >variables
 trap 'exit 143' TERM
 echo >>starts
 for _ in {1..3000}; do [ -e ../go ] && break; sleep 0.01; done
@@ -88,7 +94,10 @@ def stand_ins(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", f"{tmp_path / 'bin'}:{os.environ['PATH']}")
     monkeypatch.setenv("POLL_SECONDS", "0")
     monkeypatch.setenv("SLURM_JOB_ID", "7")
-    monkeypatch.delenv("AIEM", raising=False)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    for name in list(os.environ):
+        if name in ("AIEM", "HF_TOKEN", "SSH_AUTH_SOCK") or name.startswith("WANDB_"):
+            monkeypatch.delenv(name)
 
 
 def launch(script, *words):
@@ -144,6 +153,8 @@ def test_a_dry_run_runs_nothing_and_prints_what_would_run(script, options):
         (["tpu.sh", "create", "--name=a", "--zone=z", "--type=v9-8"], "--runtime"),
         (["tpu.sh", "install", *POD, "--wheel=gone.whl"], "does not exist"),
         (["tpu.sh", "run", *POD, "train"], "unknown option train"),
+        (["tpu.sh", "run", *POD, "--env", "A=b", "--", "train"], "name of an exported variable"),
+        (["tpu.sh", "keep-running", *POD, "--", "--config.train.writers=wandb"], "WANDB_API_KEY"),
     ],
 )
 def test_mistakes_are_named(words, message):
@@ -236,6 +247,63 @@ def test_a_lost_connection_joins_the_command_that_is_running(ssh):
 def test_giving_up_deletes_its_own_pod_if_nothing_is_lost(states, workdir, actions):
     result, done = keep_running("--workdir", workdir, states=states, worker0="1", worker1="1")
     assert (result.returncode, done) == (1, actions)
+
+
+@pytest.mark.parametrize(
+    "installs, status, actions",
+    [("100,1,0", 0, "create scp scp scp"), ("1", 1, "create" + " scp" * 5 + " delete")],
+)
+def test_a_failed_install_is_tried_again(installs, status, actions):
+    result, done = keep_running("--workdir=gs://bucket/run", states=",ACTIVE", installs=installs)
+    assert (result.returncode, done) == (status, actions), result.stderr
+    assert any("aiem jax.whl[wandb]" in word for call in calls() for word in call)
+
+
+@pytest.mark.skipif(not shutil.which("ssh-keygen"), reason="OpenSSH is not installed")
+@pytest.mark.parametrize(
+    "passphrase, agent_holds, queues",
+    [
+        ("", "other", False),
+        (None, "other", False),  # gcloud would make its key, and then miss it in the agent
+        ("secret", None, False),
+        ("secret", "google_compute_engine", True),
+        ("", None, True),
+    ],
+)
+def test_the_ssh_agent_is_checked_before_queueing(passphrase, agent_holds, queues):
+    Path(".ssh").mkdir()
+    for key, phrase in ("other", ""), ("google_compute_engine", passphrase):
+        if phrase is not None:
+            make = ["ssh-keygen", "-q", "-t", "ed25519", "-N", phrase, "-f", f".ssh/{key}"]
+            subprocess.run(make, check=True)
+    listing = f"ssh-keygen -lf .ssh/{agent_holds}" if agent_holds else "exit 2"
+    Path("bin/ssh-add").write_text(f"#!/bin/sh\n{listing}\n")
+    Path("bin/ssh-add").chmod(0o755)
+    result, done = keep_running(states=",ACTIVE")
+    assert (result.returncode, done) == ((0, "create scp") if queues else (2, ""))
+    assert ("ssh-add" in result.stderr) != queues
+
+
+def test_secrets_reach_the_workers_and_nothing_else(monkeypatch, tmp_path):
+    secrets = {"WANDB_API_KEY": "SECRET1", "HF_TOKEN": "SECRET' $(touch x)\n", "MINE": "SECRET3"}
+    for name, value in secrets.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    # SSH passes no variable on.
+    Path("bin/gcloud").write_text(
+        STAND_IN.replace(
+            "note()\nif name", f"note()\n[*map(os.unsetenv, {list(secrets)})]\nif name"
+        )
+    )
+    words = ["keep-running", *POD, "--env=MINE", "--", "train", "--config.train.writers=wandb"]
+    results = [launch("tpu.sh", *dry, *words) for dry in (["--dry-run"], [])]
+    assert [result.returncode for result in results] == [0, 0]
+    assert "SECRET" not in str([(result.stdout, result.stderr) for result in results])
+    for worker in "worker0", "worker1":
+        received = Path(worker, "variables").read_text().split("\0")
+        assert {f"{name}={value}" for name, value in secrets.items()} <= set(received)
+    holders = [p.name for p in Path().rglob("*") if p.is_file() and b"SECRET" in p.read_bytes()]
+    assert holders == ["variables", "variables"] and not list(Path().rglob("x"))
 
 
 def test_stop_ends_the_command_for_good():
