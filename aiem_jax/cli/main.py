@@ -9,6 +9,7 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
+from typing import NoReturn
 
 from aiem_jax import __version__
 from aiem_jax.errors import AiemError, Stopped
@@ -37,8 +38,20 @@ class _AboveProgressBars(logging.Handler):
         (bars.tqdm.write if bars else print)(self.format(record), file=sys.stderr)
 
 
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        super().error(_without_secrets(message, message.split()))
+
+
+def _without_secrets(message: str, words: Sequence[str]) -> str:
+    """A URL that is given in the wrong place may reach any message."""
+    from aiem_jax.platform import urls  # imports NumPy
+
+    return urls.without_secrets(message, words)
+
+
 def parse(argv: Sequence[str]) -> argparse.Namespace:
-    parser = argparse.ArgumentParser(prog="aiem", description="Video in, timed sentences out.")
+    parser = _Parser(prog="aiem", description="Video in, timed sentences out.")
     parser.add_argument("--version", action="version", version=f"aiem-jax {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for name, summary in COMMANDS.items():
@@ -75,14 +88,15 @@ def _run(argv: Sequence[str]) -> int:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    argv = sys.argv[1:] if argv is None else argv
     try:
         with unwinding_on(signal.SIGINT):
-            return _run(sys.argv[1:] if argv is None else argv)
+            return _run(argv)
     except BrokenPipeError:  # as in `aiem caption ... | head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except (AiemError, OSError) as error:
-        print(f"aiem: error: {error}", file=sys.stderr)
+        print(f"aiem: error: {_without_secrets(str(error), argv)}", file=sys.stderr)
         return 1
     except Stopped as stopped:
         print(f"aiem: {stopped}", file=sys.stderr)

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import PurePosixPath
 from typing import Any, BinaryIO, cast
+from urllib.parse import unquote
 
 import av
 import numpy as np
@@ -21,6 +22,7 @@ from aiem_jax.errors import AiemError
 from aiem_jax.media.rates import split_rate
 from aiem_jax.media.truncation import holes, is_cut_off
 from aiem_jax.media.waiting import Pipe
+from aiem_jax.platform import urls
 from aiem_jax.platform.files import is_remote
 
 Source = str | os.PathLike | BinaryIO | Iterable[tuple[float, np.ndarray]]
@@ -33,24 +35,32 @@ _NOT_VIDEO = {"concat", "dash", "hls", "imf", "sdp", "image2", "vobsub", "tty", 
 _LOCAL_FORMATS = ",".join(sorted(av.formats_available - _NOT_VIDEO))
 # FFmpeg would study 5 s of a stream before it gave out the first frame.
 _START_AT_ONCE = {"analyzeduration": "200000", "fpsprobesize": "0"}
+_ESCAPE_PASSWORDS = "In a password, write / as %2F, ? as %3F and # as %23"
+_GIVEN_ID = re.compile(r"#id=(\w[\w.-]*)\Z")
+_FILE_URL = re.compile(r"file:(?://(?:localhost)?)?(/.*)", re.I | re.S)
 
 
 def is_url(source: Source) -> bool:
-    return isinstance(source, str) and source.lower().startswith(
-        tuple(f"{scheme}://" for scheme in URL_SCHEMES)
-    )
+    """Mistyped ones count too, so that their secrets are kept."""
+    return isinstance(source, str | os.PathLike) and urls.looks_like_url(split_rate(source)[0])
 
 
 def is_path(source: Source) -> bool:
     return isinstance(source, str | os.PathLike) and source != "-" and not is_url(source)
 
 
+def from_file_url(text: str) -> str:
+    """The path that a file:// URL stands for. Any other text stays as it is."""
+    url = _FILE_URL.fullmatch(text)
+    return unquote(url[1], errors="surrogateescape") if url else text
+
+
 def name_of(source: Source) -> str:
-    """What messages call a source. A URL loses its password and query, which may be secret."""
+    """What messages call a source. For a file, that is its path."""
     if is_url(source):
-        return re.sub(r"(?<=://)[^/]*@|[?#].*", "", str(source))
+        return f"{urls.safe_url(str(source))} ({_label(str(source))})"
     if isinstance(source, str | os.PathLike):
-        return "standard input" if source == "-" else split_rate(source)[0]
+        return "standard input" if source == "-" else from_file_url(split_rate(source)[0])
     if hasattr(source, "read"):
         name = getattr(source, "name", None)
         return name if isinstance(name, str) else "the stream"
@@ -59,7 +69,19 @@ def name_of(source: Source) -> str:
 
 def stem_of(source: Source) -> str:
     """A source's id in predictions, references and the names of output files."""
-    return "stdin" if source == "-" else PurePosixPath(name_of(source)).stem
+    if not is_url(source):
+        return "stdin" if source == "-" else PurePosixPath(name_of(source)).stem
+    url = str(source)
+    if _GIVEN_ID.search(url):
+        return _label(url)
+    host = re.sub(r"\W+", "-", urls.safe_host(url)).strip("-")
+    return f"{host or 'stream'}-{_label(url)}"
+
+
+def _label(url: str) -> str:
+    """Tells apart the cameras of one host, whose paths cannot be shown."""
+    given = _GIVEN_ID.search(url)
+    return given[1] if given else urls.fingerprint(url)
 
 
 def is_live(source: Source) -> bool:
@@ -80,7 +102,10 @@ def naming_errors(name: str, hint: Callable[[], str] = str) -> Iterator[None]:
     try:
         yield
     except (av.FFmpegError, OSError) as error:
-        raise AiemError(f"{name} cannot be read: {error.strerror or error}{hint()}") from None
+        cause = error.strerror or str(error)
+        if isinstance(error, av.FFmpegError):  # it stays in the chain, and holds the whole URL
+            error.args = error.args[:2]
+        raise AiemError(f"{name} cannot be read: {cause}{hint()}") from None
 
 
 class Opener:
@@ -94,7 +119,7 @@ class Opener:
         self.holes: list[int] = []
 
     def open(self) -> InputContainer:
-        with naming_errors(self.name):
+        with naming_errors(self.name, self._hint):
             container = self._open_url() if is_url(self.source) else self._open_file()
         return self._opened.enter_context(container)
 
@@ -106,8 +131,18 @@ class Opener:
     def close(self) -> None:
         self._opened.close()
 
+    def _hint(self) -> str:
+        in_doubt = is_url(self.source) and not urls.safe_host(str(self.source))
+        return f". {_ESCAPE_PASSWORDS}" if in_doubt else ""
+
     def _open_url(self) -> InputContainer:
-        scheme, rest = str(self.source).split("://", 1)
+        url = _GIVEN_ID.sub("", str(self.source))
+        scheme, _, rest = url.partition("://")
+        if scheme.lower() not in URL_SCHEMES:
+            starts = ", ".join(f"{known}://" for known in ("file", "gs", *URL_SCHEMES))
+            raise AiemError(f"{self.name} is no file, and a URL must start with one of {starts}")
+        if urls.has_broken_password(url):  # FFmpeg would take the user's name for the host
+            raise AiemError(f"{self.name} names no host. {_ESCAPE_PASSWORDS}")
         options = {
             "protocol_whitelist": _NETWORK_PROTOCOLS,
             "tls_verify": "1",
@@ -154,7 +189,7 @@ class Opener:
         if not is_remote(self.name):
             return self._opened.enter_context(open(self.name, "rb"))
         if not self.name.startswith("gs://"):
-            raise AiemError(f"{self.name}: a URL must start with gs, {', '.join(URL_SCHEMES)}")
+            raise AiemError(f"{self.name} cannot be read: of remote files, only gs:// can")
         return cast(BinaryIO, self._opened.enter_context(epath.Path(self.name).open("rb")))
 
 

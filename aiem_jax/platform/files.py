@@ -22,6 +22,7 @@ PathLike = str | os.PathLike[str]
 
 _SCRATCH = re.compile(r"\.[0-9a-f]{32}\.(partial|old)")
 _MOVING = ".moving"
+_REMOTE = ("gs://", "s3://", "az://", "hf://")  # epath's buckets, and the Hub
 
 NFS_SECONDS = 70.0  # NFS remembers "does not exist" for up to a minute
 
@@ -44,12 +45,14 @@ def _use_gcsfs() -> None:
 
 def as_path(path: PathLike) -> epath.Path:
     """As it was typed. Unlike `epath.Path`, it reaches a bucket through gcsfs."""
-    is_remote(path)
+    if is_remote(path) and not os.fspath(path).startswith(_REMOTE):
+        # It is not named, because a URL may hold a password.
+        raise AiemError("a URL was given where a file, a folder or a gs:// path is needed")
     return epath.Path(path)
 
 
 def absolute(path: PathLike) -> epath.Path:
-    return epath.Path(path if is_remote(path) else os.path.abspath(os.path.expanduser(path)))
+    return as_path(path if is_remote(path) else os.path.abspath(os.path.expanduser(path)))
 
 
 def cache_folder() -> epath.Path:

@@ -9,12 +9,31 @@ import os
 import re
 import secrets
 import tempfile
+from collections.abc import Iterable
 from contextlib import suppress
 
 from aiem_jax.platform.files import cache_folder
 
 _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+]{0,9})://(.*)", re.S)
 _HOST = re.compile(r"(?:[^/?#]*@)?((?:[\w.-]+|\[[\dA-Fa-f:.]+\])(?::\d{1,5})?)([/?#].*)?", re.S)
+# Signs of a URL, however mistyped: "rtsp:/", "rtsp//", "admin:word@", "&key=" or "camera:554/".
+_SIGN = re.compile(r"[:;][/\\]|^\W*(?:htt|rt|rs|udp|tcp|srt)[a-z]{0,3}//|:.*@|[?&]\w+=|:\d+/", re.I)
+
+
+def looks_like_url(text: str) -> bool:
+    """Whether it may be an address with a secret. Buckets, the Hub and local files have none."""
+    if re.match(r"(?:gs|hf|file):/|[.~]*/(?!/)", text, re.I):
+        return False
+    return bool(_SIGN.search(text)) and not os.path.lexists(text)
+
+
+def without_secrets(message: str, arguments: Iterable[str]) -> str:
+    """The message, with each URL among a command's arguments cut down to its safe part."""
+    values = (re.sub(r"^--[\w.-]+=", "", argument) for argument in arguments)
+    for url in sorted(filter(looks_like_url, values), key=len, reverse=True):
+        for form in (url, repr(url)[1:-1], os.path.normpath(url)):
+            message = message.replace(form, safe_url(url))
+    return message
 
 
 def safe_url(url: str) -> str:
@@ -28,10 +47,9 @@ def safe_host(url: str) -> str:
     return _split(url)[1]
 
 
-def has_host(url: str) -> bool:
-    """False if what stands in the host's place is none, as in `rtsp://admin:pa/ss@camera`."""
-    parts = _SCHEME.fullmatch(url)
-    return bool(parts and _HOST.fullmatch(parts[2]))
+def has_broken_password(url: str) -> bool:
+    """Whether a password's / ? or # cuts off the host, as in `rtsp://admin:pa/ss@camera`."""
+    return bool(re.match(r"\w+://[^/?#@:\[]*:(?!\d+[/?#])[^/?#@]*[/?#].*@", url, re.S))
 
 
 def fingerprint(url: str) -> str:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from aiem_jax.annotations.ids import VIDEO_SUFFIXES, without_extension
 from aiem_jax.errors import AiemError
 from aiem_jax.media.library import frame_folders, walk
-from aiem_jax.media.sources import is_path, name_of, stem_of
+from aiem_jax.media.sources import from_file_url, is_path, name_of, stem_of
 from aiem_jax.platform import files
 
 log = logging.getLogger(__name__)
@@ -41,7 +41,7 @@ def sources_of(arguments: Sequence[str], frames: bool = False) -> list[Source]:
     With `frames`, a folder of numbered pictures counts as a video.
     """
     found: list[tuple[str, str, bool]] = []  # the path, its name, and whether a folder gave it
-    for argument in arguments:
+    for argument in map(from_file_url, arguments):
         if is_path(argument) and (folder := files.as_path(argument)).is_dir():
             paths = [os.fspath(path) for path in walk(folder, VIDEO_SUFFIXES)]
             paths += map(os.fspath, frame_folders(folder) if frames else [])

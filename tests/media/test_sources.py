@@ -4,6 +4,7 @@ import functools
 import http.server
 import itertools
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -119,18 +120,50 @@ def test_urls(tmp_path):
         for name in ("a.mp4", "list.m3u8"):
             with Video(f"{url}/{name}") as video:
                 assert list(numbers(video)) == [0, 5, 10, 15]
-        with pytest.raises(AiemError, match=r"gone\.mp4 cannot be read: .*404"):
+        with pytest.raises(AiemError, match=r"127\.0\.0\.1.* cannot be read: .*404"):
             Video(f"{url}/gone.mp4")
 
 
-def test_names_keep_no_secrets():
-    url = "rtsp://admin:p@ss@camera.invalid/door.sdp?token=abc"
-    assert (name_of(url), stem_of(url)) == ("rtsp://camera.invalid/door.sdp", "door")
+def test_cameras_of_one_host_get_ids_of_their_own():
+    first, second = (f"rtsp://admin:p@ss@camera.invalid:554/cam?channel={n}" for n in (1, 2))
+    assert re.fullmatch(r"camera-invalid-554-\w{6}", stem_of(first))
+    assert stem_of(first) != stem_of(second) and name_of(first) != name_of(second)
+    assert stem_of(first + "#id=door") == "door"
 
 
-def test_other_schemes_are_refused():
-    with pytest.raises(AiemError, match="a URL must start with"):
-        Video("nosuch://a.mp4")
+@pytest.mark.parametrize(
+    ("form", "cause"),
+    [
+        ("http://bob:SECRET@{}/SECRET.mp4?key=SECRET", "404"),
+        ("http://{}/user=admin&password=SECRET&channel=1#id=door", "404"),
+        ("http://{}/a?key=x@SECRET", "404"),
+        ("http://bob:pa/SECRET@{}/a", "write / as %2F"),
+        ("rtsp://bob:pa#SECRET@{}/a", "names no host"),
+        ("rstp://bob:SECRET@{}/a", "a URL must start with"),
+        ("rtsp:/bob:SECRET@{}/a", "a URL must start with"),
+        ("rtsp//{}/SECRET", "a URL must start with"),
+        (" http://{}/SECRET", "a URL must start with"),
+        ("bob:SECRET@{}/a", "a URL must start with"),
+        ("{}/SECRET", "a URL must start with"),
+    ],
+)
+def test_no_error_in_the_chain_holds_a_secret(tmp_path, form, cause):
+    with web_server(tmp_path) as (url, _), pytest.raises(AiemError, match=cause) as raised:
+        Video(source := form.format(url.removeprefix("http://")))
+    error = raised.value
+    while error:
+        assert "SECRET" not in f"{error} {error!r} {getattr(error, 'filename', '')}"
+        error = error.__cause__ or error.__context__
+    assert "SECRET" not in stem_of(source)
+
+
+def test_file_urls_and_files_that_look_like_urls(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    path = write_video(tmp_path / "at 10:30 @home?v=1.mp4")
+    for source in (path.as_uri(), path.name):
+        with Video(source) as video:
+            assert not video.live and list(numbers(video)) == [0, 5, 10, 15]
+        assert stem_of(source) == path.stem
 
 
 HLS = "#EXTM3U\n#EXT-X-TARGETDURATION:2\n#EXTINF:2,\n{}\n#EXT-X-ENDLIST\n"
