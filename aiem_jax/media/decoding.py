@@ -4,7 +4,7 @@ import logging
 import math
 import re
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import av
@@ -17,7 +17,6 @@ from aiem_jax.media.filters import is_hdr
 from aiem_jax.media.pictures import Display
 from aiem_jax.media.skipping import Step, Wanted, needed_steps
 from aiem_jax.media.sources import MAX_PIXELS, Opener, check_size, main_stream, naming_errors
-from aiem_jax.media.waiting import Watchdog
 
 log = logging.getLogger(__name__)
 
@@ -50,14 +49,14 @@ class FrameDecoder:
         container: InputContainer,
         opener: Opener,
         live: bool,
-        watchdog: Watchdog | None,
+        fetch: Callable[[Iterator[av.Packet]], Iterator[av.Packet]],
         fps: float | None,
     ) -> None:
         self.display = Display()
         self.corrections: list[str] = []  # what its first frame needs, beyond a plain conversion
         self._live = live
         self._name = name = opener.name
-        self._stream = stream = main_stream(container, name)
+        stream = main_stream(container, name)
         self._codec = stream.codec_context
         self._codec.options = {"max_pixels": str(MAX_PIXELS)}
         self._codec.thread_type = "SLICE" if live else "AUTO"  # frame threads hold frames back
@@ -94,8 +93,10 @@ class FrameDecoder:
         for other in container.streams:
             if other is not stream:
                 other.discard = Discard.all
-        packets = container.demux(stream)
-        self._packets = self._stamped(watchdog.each(packets) if watchdog else packets)
+        self._rate = stream.guessed_rate
+        self._pixel_shape = float(stream.sample_aspect_ratio or 1)
+        # From here on, another thread may be using the container.
+        self._packets = self._stamped(fetch(opener.packets(container, stream)))
 
     @property
     def end(self) -> float:
@@ -143,7 +144,7 @@ class FrameDecoder:
         most = _CLOCK_RESET_SECONDS if self._clock_may_reset else MAX_GAP_HOURS * 3600
         late = _LEAST_LEAD_SECONDS <= lead <= most
         self._first = pts - round(lead / self._tick) if late else pts
-        self.display = Display.of(frame, float(self._stream.sample_aspect_ratio or 1))
+        self.display = Display.of(frame, self._pixel_shape)
         needs = {"late": late, "hdr": is_hdr(frame), "interlaced": frame.interlaced_frame}
         self.corrections = [name for name, needed in needs.items() if needed]
 
@@ -157,7 +158,7 @@ class FrameDecoder:
 
     def _stamped(self, packets: Iterator[av.Packet]) -> Iterator[av.Packet]:
         """The packets, each with a timestamp on one unbroken clock."""
-        rate = self._stream.guessed_rate
+        rate = self._rate
         usual_length = max(1, round((1 / rate if rate else _LONE_FRAME_SECONDS) / self._tick))
         shift, last_dts = 0, None
         with naming_errors(self._name, self._hint):

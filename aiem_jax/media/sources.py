@@ -1,5 +1,6 @@
 """Opens files, pipes and URLs, and nothing that they point to."""
 
+import errno
 import os
 import re
 import ssl
@@ -36,6 +37,7 @@ _LOCAL_FORMATS = ",".join(sorted(av.formats_available - _NOT_VIDEO))
 # FFmpeg would study 5 s of a stream before it gave out the first frame.
 _START_AT_ONCE = {"analyzeduration": "200000", "fpsprobesize": "0"}
 _ESCAPE_PASSWORDS = "In a password, write / as %2F, ? as %3F and # as %23"
+_LAST_FRAME_SECONDS = 2  # it may start so long before the end that a header states
 _GIVEN_ID = re.compile(r"#id=(\w[\w.-]*)\Z")
 _FILE_URL = re.compile(r"file:(?://(?:localhost)?)?(/.*)", re.I | re.S)
 
@@ -43,6 +45,10 @@ _FILE_URL = re.compile(r"file:(?://(?:localhost)?)?(/.*)", re.I | re.S)
 def is_url(source: Source) -> bool:
     """Mistyped ones count too, so that their secrets are kept."""
     return isinstance(source, str | os.PathLike) and urls.looks_like_url(split_rate(source)[0])
+
+
+def is_http(source: Source) -> bool:
+    return isinstance(source, str) and source.lower().startswith(("http://", "https://"))
 
 
 def is_path(source: Source) -> bool:
@@ -115,13 +121,29 @@ class Opener:
         self.source, self.name, self.timeout = source, name_of(source), timeout
         self._opened = ExitStack()
         self._pipe: Pipe | None = None
-        self.cut_off = False  # both are known once it is open
+        self.cut_off = False  # these three are known once it is open
+        self.recorded = False  # a URL that states its video's size or duration
         self.holes: list[int] = []
 
     def open(self) -> InputContainer:
         with naming_errors(self.name, self._hint):
             container = self._open_url() if is_url(self.source) else self._open_file()
+        self.recorded = is_url(self.source) and _states_its_length(container)
         return self._opened.enter_context(container)
+
+    def packets(self, container: InputContainer, stream: VideoStream) -> Iterator[av.Packet]:
+        """FFmpeg takes it for an error if an HTTP reply of no stated size ends by closing."""
+        may_close = is_http(self.source) and not _has_size(container)
+        stated = (container.duration or 0) / av.time_base if self.recorded else 0
+        reached = 0.0
+        try:
+            for packet in container.demux(stream):
+                if stated and packet.pts is not None:
+                    reached = float((packet.pts - (stream.start_time or 0)) * packet.time_base)
+                yield packet
+        except av.FFmpegError as error:
+            if not may_close or error.errno != errno.EIO or reached < stated - _LAST_FRAME_SECONDS:
+                raise
 
     def abandon(self) -> None:
         """Makes a read that waits on a pipe, in another thread, return."""
@@ -191,6 +213,16 @@ class Opener:
         if not self.name.startswith("gs://"):
             raise AiemError(f"{self.name} cannot be read: of remote files, only gs:// can")
         return cast(BinaryIO, self._opened.enter_context(epath.Path(self.name).open("rb")))
+
+
+def _has_size(container: InputContainer) -> bool:
+    return (container.size or 0) > 0 and container.format.name != "hls"  # a playlist's is no use
+
+
+def _states_its_length(container: InputContainer) -> bool:
+    # Of a fragmented MP4, which has no index, the duration is that of the first fragments.
+    in_fragments = "mp4" in container.format.name and not any(s.frames for s in container.streams)
+    return _has_size(container) or (bool(container.duration) and not in_fragments)
 
 
 # PyAV 18, the last for Python 3.11, fails on a tag that is not UTF-8 unless it is told otherwise.

@@ -11,14 +11,16 @@ import av
 import numpy as np
 
 from aiem_jax.errors import AiemError
-from aiem_jax.media.decoding import Arrays, CutOffError, FrameDecoder
+from aiem_jax.media.decoding import Arrays, CutOffError, FrameDecoder, Timed
 from aiem_jax.media.frame_folders import FrameFolder
 from aiem_jax.media.pictures import Display
 from aiem_jax.media.rates import checked, split_rate, with_rate
+from aiem_jax.media.repeats import Repeats
 from aiem_jax.media.skipping import Wanted
 from aiem_jax.media.sources import (
     Opener,
     Source,
+    is_http,
     is_live,
     is_local_file,
     is_path,
@@ -26,7 +28,7 @@ from aiem_jax.media.sources import (
     name_of,
     naming_errors,
 )
-from aiem_jax.media.waiting import Pace, StalledError, Watchdog
+from aiem_jax.media.waiting import Pace, StalledError, WallClock, Watchdog
 from aiem_jax.platform.files import PathLike, absolute
 
 __all__ = ["Source", "StalledError", "Video", "duration", "scan"]
@@ -43,14 +45,21 @@ class Video:
     `fps` is the rate of a folder of frames or of a raw stream. Other sources have their own times.
     """
 
-    def __init__(self, source: Source, timeout: float = 30.0, fps: float | None = None) -> None:
+    def __init__(
+        self,
+        source: Source,
+        timeout: float = 30.0,
+        fps: float | None = None,
+        *,
+        follows: "Video | None" = None,  # the last connection to this URL, which is not repeated
+    ) -> None:
         if not timeout > 0:
             raise AiemError(f"the timeout must be more than 0 seconds, not {timeout}")
-        self._fps = None if fps is None else checked(fps)
+        self.fps = None if fps is None else checked(fps)
         if is_path(source):
             path, own = split_rate(cast(PathLike, source))
-            self._fps = self._fps or own
-            source = with_rate(path, self._fps) if self._fps else source
+            self.fps = self.fps or own
+            source = with_rate(path, self.fps) if self.fps else source
         self.source, self.timeout = source, timeout
         self.name = name_of(source)
         self.live = is_live(source)  # anything but a seekable file
@@ -60,6 +69,11 @@ class Video:
         # Observers: of each new position, and of each decoded frame (if live, that is every one).
         self.on_position: Callable[[float], None] | None = None
         self.on_frame: Callable[[float, av.VideoFrame, Display], None] | None = None
+        self.clock = WallClock()  # if live: when its frames came
+        self.ends_at_drop = False  # if set, a live source that fails midway just ends,
+        self.dropped: str | None = None  # and this says why
+        self._repeats: Repeats = follows._repeats if follows else Repeats()
+        self._begun: Iterator[Timed] | None = None
         self._open()
 
     def _open(self) -> None:
@@ -69,8 +83,8 @@ class Video:
         self._used = False
         self._reader: Reader
         try:
-            if is_path(source) and _is_folder(self.name, self._fps):
-                self._reader = FrameFolder(self.name, self._fps)
+            if is_path(source) and _is_folder(self.name, self.fps):
+                self._reader = FrameFolder(self.name, self.fps)
             elif source == "-" or is_path(source) or is_url(source) or hasattr(source, "read"):
                 self._reader = self._decoder()
             else:
@@ -84,12 +98,25 @@ class Video:
         opener, watchdog = self._opener, self._watchdog
         container = watchdog.call(opener.open) if watchdog else opener.open()
         if not opener.cut_off:
-            return FrameDecoder(container, opener, self.live, watchdog, self._fps)
+            return FrameDecoder(container, opener, self.live, self._fetched, self.fps)
         decoder = None
         with suppress(AiemError):  # whatever else is wrong with it follows from that
-            decoder = FrameDecoder(container, opener, self.live, watchdog, self._fps)
+            decoder = FrameDecoder(container, opener, self.live, self._fetched, self.fps)
             decoder.scan()
         raise CutOffError(self.name, decoder.reached if decoder else 0)
+
+    def _fetched(self, packets: Iterator[av.Packet]) -> Iterator[av.Packet]:
+        if not self._watchdog:
+            return packets
+        if not self.live:
+            return self._watchdog.each(packets)
+        packets = self._watchdog.ahead(packets)
+        return self._repeats.without(packets) if is_http(self.source) else packets
+
+    @property
+    def recorded(self) -> bool:
+        """Whether it is the URL of a finite video, which is `live` but no camera."""
+        return self._opener.recorded
 
     @property
     def is_file(self) -> bool:
@@ -137,9 +164,12 @@ class Video:
     def on_display(self, times: Iterable[float]) -> Iterator[tuple[av.VideoFrame, Display]]:
         """As `frames`, but not yet converted."""
         reader = self._unread()
-        if isinstance(reader, Arrays) or (isinstance(reader, FrameDecoder) and not reader.can_skip):
+        if self.live:
+            decoded = self._begun or self._live_frames()
+        elif isinstance(reader, FrameDecoder) and not reader.can_skip:
             decoded = reader.frames()
         else:
+            assert not isinstance(reader, Arrays)
             times, planned = itertools.tee(times)
             decoded = reader.frames(Wanted(max(time, 0) + TOLERANCE for time in planned))
         pace = Pace(self.name)
@@ -170,6 +200,24 @@ class Video:
             if self.live and self._watchdog:
                 pace.reached(time, self._watchdog.waited)
             yield shown, reader.display
+
+    def await_picture(self) -> None:
+        """Waits for a live source's first frame, and keeps it for `frames`."""
+        frames = self._live_frames()
+        self._begun = itertools.chain([next(frames)], frames)
+
+    def _live_frames(self) -> Iterator[Timed]:
+        assert self._watchdog and not isinstance(self._reader, FrameFolder)
+        has_begun = False
+        try:
+            for seconds, frame in self._reader.frames():
+                has_begun = True
+                self.clock.note(seconds, self._watchdog.arrived)
+                yield seconds, frame
+        except AiemError as error:
+            if not (has_begun and self.ends_at_drop):
+                raise
+            self.dropped = str(error)
 
     def _unread(self) -> Reader:
         if self._used:
