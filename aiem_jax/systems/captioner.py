@@ -10,6 +10,7 @@ from aiem_jax.data.input_spec import InputSpec
 from aiem_jax.errors import AiemError
 from aiem_jax.events import Event
 from aiem_jax.extensions import require_registered
+from aiem_jax.media.cameras import timed_events
 from aiem_jax.media.video import Source, Video
 from aiem_jax.platform.files import PathLike
 from aiem_jax.platform.users_code import run_code
@@ -69,28 +70,35 @@ class Captioner:
         system = registry.system_class(settings.system)
         return cls(system.load(export, phrases, retrieve), export.assets.reads)
 
-    def stream(self, source: Source | Video, timeout: float = 30.0) -> Iterator[Event]:
+    def stream(
+        self, source: Source | Video, timeout: float = 30.0, *, reconnect: bool = True
+    ) -> Iterator[Event]:
         """Yields each event once its segment is done, and never withdraws one.
 
         `source` is a path, "-" for standard input, a URL, a binary file, or an iterable of
-        (seconds, uint8 [H, W, 3]) pairs. Waiting `timeout` seconds for it raises an AiemError.
+        (seconds, uint8 [H, W, 3]) pairs. Waiting `timeout` seconds for it raises an AiemError,
+        but a camera's URL that stalls or drops is opened again, unless `reconnect` is False.
         """
         if not getattr(self.model, "online", True):
             raise AiemError("this model is offline, and cannot stream: use `caption`")
-        return self._events(source, timeout, urgent=True)
+        return self._events(source, timeout, reconnect, urgent=True)
 
-    def events(self, source: Source | Video, timeout: float = 30.0) -> Iterator[Event]:
+    def events(
+        self, source: Source | Video, timeout: float = 30.0, *, reconnect: bool = True
+    ) -> Iterator[Event]:
         """Like `stream`, but it may read a file ahead, and so an offline model works too."""
-        return self._events(source, timeout, urgent=False)
+        return self._events(source, timeout, reconnect, urgent=False)
 
-    def _events(self, source: Source | Video, timeout: float, urgent: bool) -> Iterator[Event]:
+    def _events(
+        self, source: Source | Video, timeout: float, reconnect: bool, urgent: bool
+    ) -> Iterator[Event]:
         with nullcontext(source) if isinstance(source, Video) else Video(source, timeout) as video:
             video.urgent |= urgent
-            yield from self.model.events(video)
+            yield from timed_events(video, self.model.events, reconnect)
 
     def caption(self, source: Source | Video, timeout: float = 30.0) -> list[Event]:
-        """All the events, in the order of their ends."""
-        return list(self.events(source, timeout))
+        """All the events, in the order of their ends. A camera is not reconnected."""
+        return list(self.events(source, timeout, reconnect=False))
 
     def caption_features(
         self, paths: PathLike | Iterable[PathLike], duration: float | None = None
