@@ -24,6 +24,7 @@ class AnnotatedVideo:
     id: str
     duration: float | None
     events: tuple[Event, ...]  # in file order; one that lasts until the video ends has math.inf
+    group: str | None = None  # videos that share it never stand on both sides of a split
 
     def events_within(self, duration: float) -> tuple[Event, ...]:
         """The events, with an open end closed at the video's. Other times are left as written."""

@@ -8,8 +8,7 @@ from dataclasses import dataclass
 from etils import epath
 
 from aiem_jax.backbones import pretrained
-from aiem_jax.data import feature_rows, splits
-from aiem_jax.data.holding_out import separate
+from aiem_jax.data import feature_rows, holding_out, splits
 from aiem_jax.data.input_spec import InputSpec
 from aiem_jax.data.order import Order
 from aiem_jax.data.splits import AnnotationFile, Inputs, Item
@@ -67,11 +66,9 @@ class Gathered:
 
     @property
     def fingerprint(self) -> dict[str, str]:
-        annotations = [[item.annotation_digest for item in source] for source in self.sources]
         contents = [entry.content for entry in self.entries.values()]
         return {
-            "--train": files.digest(annotations),
-            "--val": files.digest(repr(self.references)),
+            **holding_out.split_fingerprint(self.sources, self.references),
             "--features" if self.reads.features else "--videos": files.digest(contents),
             "vision.name": self.reads.vit_identity,
         }
@@ -122,7 +119,11 @@ def gather(
     sources = [[item for item in source if item.id in entries] for source in sources]
     references = [{name: own[name] for name in own if name in entries} for own in references]
     references = [own for own in references if own]
-    sources, references = separate(sources, references, entries, settings.data.hold_out)
+    groups = holding_out.groups_of(videos for file in annotations for videos in file.sets)
+    recorded = holding_out.recorded_fingerprint(workdir)
+    sources, references = holding_out.separate(
+        sources, references, entries, settings.data.hold_out, groups, recorded
+    )
     return Gathered(store, tokens, entries, sources, references, reads)
 
 

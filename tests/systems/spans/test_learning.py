@@ -51,7 +51,7 @@ def aiem(folder, *words):
 def test_it_beats_the_blind_baseline_from_twelve_videos_and_no_validation_file(tmp_path):
     write_uncut(tmp_path, train=12)
     said = aiem(tmp_path, "train", "--config=small", "--workdir=run", "--train=train.json").stderr
-    assert "Holding out 2 of the 12" in said and "Fitted to the data" in said
+    assert "of the 12 training videos for validation" in said and "Fitted to the data" in said
     assert "no better than" not in said
     assert json.loads((tmp_path / "run/summary.json").read_text())["beats_blind"]
 
