@@ -53,6 +53,24 @@ def decimal_mark_of(times: Iterable[str]) -> str | None:
     return marks.pop() if len(marks) == 1 else None
 
 
+def has_minutes_as_hours(times: Iterable[str]) -> bool:
+    """Whether a spreadsheet took times that were typed as mm:ss, from 24:00 on, for hours.
+
+    It keeps a typed 23:10 as it is, and shows 25:30 as 25:30:00.
+    """
+    clocks = [clock for clock in map(_CLOCK.fullmatch, times) if clock]
+    others = [clock for clock in clocks if as_typed(clock[0]) == clock[0]]
+    hours = [int(clock[1]) for clock in others if clock[1]]
+    has_minutes = len(hours) < len(others)
+    return len(others) < len(clocks) and (not hours or (has_minutes and max(hours) < 12))
+
+
+def as_typed(time: str) -> str:
+    """25:30 for 25:30:00."""
+    late = re.fullmatch(r"((\d{2,4}):[0-5]\d):00(?:[.,]0+)?", time)
+    return late[1] if late and int(late[2]) >= 24 else time
+
+
 def is_time(text: str) -> bool:
     try:
         parse_seconds(text.strip())

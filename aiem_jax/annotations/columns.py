@@ -1,8 +1,13 @@
-"""The value of --columns, which says under which headings a table keeps its events."""
+"""The value of --columns, which says what an annotation file leaves open."""
 
 import re
+from fractions import Fraction
 
-NAMES = ("video", "start", "end", "sentence")
+from aiem_jax.errors import AiemError
+
+HEADINGS = ("video", "start", "end", "sentence", "group")
+NAMES = (*HEADINGS, "fps", "origin")
+NO_COLUMN = "none"  # in place of the heading of the video or the group
 
 
 def parse_columns(text: str) -> dict[str, str]:
@@ -15,3 +20,12 @@ def parse_columns(text: str) -> dict[str, str]:
         if columns.setdefault(name.lower(), heading) != heading:
             raise ValueError(f"{name} is given twice")
     return columns
+
+
+def frame_rate(text: str, place: str = "--columns") -> float:
+    """From `25`, `29,97` or `30000/1001`."""
+    number = str(text).strip().replace(",", ".")
+    is_number = re.fullmatch(r"\d{1,6}(\.\d{1,20}|/[1-9]\d{0,5})?", number)
+    if not is_number or not 0 < Fraction(number) <= 1000:
+        raise AiemError(f"{place}: {number[:40]!r} is not a frame rate")
+    return float(Fraction(number))

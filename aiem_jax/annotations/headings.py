@@ -1,15 +1,21 @@
 """Decides which columns of a table hold the video, the times and the sentence."""
 
+import functools
+import itertools
 import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from aiem_jax.annotations.clock import decimal_mark_of, parse_seconds
-from aiem_jax.annotations.ids import bare_id
+from aiem_jax.annotations.columns import NO_COLUMN
+from aiem_jax.annotations.context import Context
+from aiem_jax.annotations.ids import bare_id, without_extension
 from aiem_jax.annotations.tables import NoHeaderError, Table, plain
+from aiem_jax.annotations.timecodes import is_timecode, timecode_seconds
 from aiem_jax.errors import AiemError, some_of
 
 Chosen = Mapping[str, str]  # --columns: a column's name -> its heading
+Narrow = Callable[[list[int]], list[int]]  # from the places that could be a column, the better ones
 
 _UNITS = (
     *("", "s", "sec", "secs", "seconds", "in seconds", "ss.msec"),
@@ -36,7 +42,6 @@ RANKS: dict[str, Sequence[Sequence[str]]] = {
             *("video id", "video name", "video file", "video path", "file name", "file", "path"),
             *("file path", "youtube id", "vid", "media file", "media file name", "media file path"),
         ],
-        ["clip", "clip id", "clip name", "id", "name", "observation id"],
     ],
     "start": _time_ranks(("start", "begin"), ("from", "in")),
     "end": _time_ranks(("end", "stop", "finish"), ("to", "out")),
@@ -48,6 +53,18 @@ RANKS: dict[str, Sequence[Sequence[str]]] = {
         ],
     ],
 }
+# These may as well hold a speaker or a row's number, so their cells decide.
+WEAK_VIDEO = ("clip", "clip id", "clip name", "id", "name", "observation id")
+# These are the sentence only if no column with an unknown heading could be.
+WEAK_SENTENCE = (
+    *("name", "title", "marker name", "chapter", "action", "activity", "step", "event"),
+    *("annotation", "transcript", "comment"),
+)
+# These are never the video or the sentence.
+_ASIDE = (
+    *("duration", "length", "speaker", "score", "confidence", "marker type", "group"),
+    *("note", "notes", "tags", "index", "no", "number", "row"),
+)
 # A bare "duration" column is as often the event's as the video's, so it is not read.
 VIDEO_DURATION = _times("video duration", "video length")
 FRAME_RATE = ("fps", "frame rate")
@@ -63,7 +80,8 @@ class Places(NamedTuple):
 def headings_of(column: str, chosen: Chosen) -> list[str]:
     if column in chosen:
         return [chosen[column], column]
-    return [heading for rank in RANKS[column] for heading in rank]
+    weak = {"video": WEAK_VIDEO, "sentence": WEAK_SENTENCE}.get(column, ())
+    return [*itertools.chain(*RANKS[column]), *weak]
 
 
 def seconds_in(heading: str) -> float:
@@ -84,19 +102,19 @@ def is_elan(table: Table) -> bool:
     return any(heading.lower().startswith("begin time - ") for heading in table.header)
 
 
-def find_places(table: Table, chosen: Chosen) -> Places:
+def find_places(table: Table, context: Context) -> Places:
     """Where two columns could be one thing, their cells decide, or it is an error."""
-    ranks = {**RANKS}
+    chosen, ranks = context.chosen, {**RANKS}
     if is_elan(table):  # a column for each tier. Its File Path is the document's, not the video's
         own = re.compile(r"(begin time|end time|duration)( - .*)?|file( path)?", re.IGNORECASE)
         tiers = [heading for heading in table.header if heading and not own.fullmatch(heading)]
         ranks |= {"video": [["video"], ["file"]], "sentence": [tiers]}
-    elif table.places(["observation id"]) and table.places(["behavior"]):  # BORIS
-        ranks["sentence"] = [["behavior"]]
     ranks |= {column: [[heading], [column]] for column, heading in chosen.items()}
+    unknown = [] if is_elan(table) else _unknown_places(table, chosen)
+    if not unknown and "sentence" not in chosen:
+        ranks["sentence"] = [*ranks["sentence"], WEAK_SENTENCE]
 
-    def choose(column: str, narrow: Callable[[list[int]], list[int]]) -> int | None:
-        found = next(filter(None, map(table.places, ranks[column])), [])
+    def choose(column: str, found: list[int], narrow: Narrow) -> int | None:
         if len(found) > 1:
             found = narrow([place for place in found if any(table.sample(place))] or found)
         if len(found) > 1:
@@ -107,12 +125,85 @@ def find_places(table: Table, chosen: Chosen) -> Places:
             )
         return found[0] if found else None
 
-    video = choose("video", lambda found: _one_video(table, found))
-    start, end = (choose(side, lambda found: _one_time(table, found)) for side in ("start", "end"))
-    sentence = choose("sentence", lambda found: _varying(table, found, video))
+    def best(column: str) -> list[int]:
+        return next(filter(None, map(table.places, ranks[column])), [])
+
+    one_video, one_time = (functools.partial(narrow, table) for narrow in (_one_video, _one_time))
+    video = choose("video", best("video"), one_video)
+    start, end = (choose(side, best(side), one_time) for side in ("start", "end"))
+    prose = [at for at in best("sentence") if not _are_file_names(table.sample(at))]
+    sentence = choose("sentence", prose, lambda found: _varying(table, found, video))
     if start is None or end is None or sentence is None:
         raise no_column(table, "sentence" if sentence is None else "start or end")
+    if video is None and chosen.get("video") != NO_COLUMN and not is_elan(table):
+        weak = [] if "video" in chosen else table.places(WEAK_VIDEO)
+        spans = _spans(table, start, end) if weak else []
+        weak = [at for at in weak if at != sentence and _names_videos(table, at, spans, context)]
+        video = choose("video", weak, one_video)
+        is_doubtful = (unknown or "video" in chosen) and not context.is_named_after_a_video()
+        if video is None and is_doubtful:
+            hint = f"video=HEADING, or video={NO_COLUMN} if the file is named after its video"
+            raise NoHeaderError(f"{no_column(table, 'video')} {hint}")
     return Places(video, start, end, sentence)
+
+
+def _unknown_places(table: Table, chosen: Chosen) -> list[int]:
+    """Of the columns with unknown headings, any of which might be the video or the sentence."""
+    known = [heading for column in RANKS for heading in headings_of(column, {})]
+    known += [*chosen.values(), *_ASIDE, *_times("duration"), *VIDEO_DURATION, *FRAME_RATE]
+    places = set(table.places(known))
+    return [at for at, heading in enumerate(table.header) if plain(heading) and at not in places]
+
+
+def _are_file_names(cells: list[str]) -> bool:
+    return any(cells) and all(without_extension(cell) != cell for cell in cells if cell)
+
+
+def _spans(table: Table, start: int, end: int) -> list[tuple[float, float]]:
+    """The first rows' times, good enough to put in order. It is empty if any is not a time."""
+    mark = decimal_mark_of(table.sample(start) + table.sample(end))
+
+    def seconds(cell: str) -> float:
+        return timecode_seconds(cell, 120) if is_timecode(cell) else parse_seconds(cell, mark)
+
+    pairs = zip(table.sample(start), table.sample(end), strict=True)
+    try:
+        return [(seconds(first), seconds(last)) for first, last in pairs]
+    except ValueError:
+        return []
+
+
+def _names_videos(
+    table: Table, place: int, spans: list[tuple[float, float]], context: Context
+) -> bool:
+    """Whether a column with a weak heading holds videos, and not speakers or the rows' numbers.
+
+    The rows of one video follow each other in time, and those of several videos do not.
+    """
+    cells = table.sample(place)
+    names = list(dict.fromkeys(cells))
+    if any(map(context.is_video, filter(None, names[:100]))):
+        return True
+    if not any(names) or context.is_named_after_a_video():
+        return False
+    if len(names) == 1 or not spans:
+        return True
+    pairs = list(itertools.pairwise(spans))
+    overlap = sum(max(0, before[1] - after[0]) for before, after in pairs)
+    in_order = all(before[0] <= after[0] for before, after in pairs)
+    in_turn = in_order and 4 * overlap <= sum(end - start for start, end in spans)
+    first = int(cells[0]) if cells[0].isdecimal() and len(cells[0]) < 10 else 0
+    counts_rows = cells == [str(first + row) for row in range(len(cells))]
+    comes_back = len(list(itertools.groupby(cells))) > len(names)
+    if in_turn and (counts_rows or comes_back):
+        return False
+    if in_turn or counts_rows:
+        raise AiemError(
+            f"{table.name}, line {table.line}: {table.header[place]!r} may or may not name the "
+            f"video; say --columns video={table.header[place]}, or video={NO_COLUMN} if the file "
+            "is named after its video"
+        )
+    return True
 
 
 def no_column(table: Table, column: str) -> NoHeaderError:
@@ -133,6 +224,7 @@ def _one_video(table: Table, places: list[int]) -> list[int]:
 
 def _one_time(table: Table, places: list[int]) -> list[int]:
     """Columns that give the same times, but for rounding, are as good as each other."""
+    places = [at for at in places if not any(map(is_timecode, table.sample(at)))] or places
     mark = decimal_mark_of(cell for place in places for cell in table.sample(place))
     try:
         columns = [

@@ -5,11 +5,13 @@ Letter case does. Folders matter as far as both sides have them: `val/001` match
 `data/val/001.mp4`, and never `train/001`. A download such as `Title [ID].mp4` also goes by its id.
 """
 
+import locale
 import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
+from urllib.parse import unquote
 
 from aiem_jax.errors import AiemError, some_of
 
@@ -23,6 +25,11 @@ _SUFFIXES = VIDEO_SUFFIXES | {".npy", ".npz", ".eaf"}
 _PREFIX = re.compile(r"(?:^|(?<=/))(?:v_)+(?=[^/]+$)")
 # As yt-dlp and youtube-dl name a file, perhaps with the number of its format.
 _DOWNLOAD = re.compile(r"(?:\[([^][/]+)\]|-([\w-]{11}))(?:\.f[\w-]+)?$")
+_LANGUAGES = {name.partition("_")[0] for name in locale.windows_locale.values()} | {
+    *("no", "eng", "fra", "fre", "deu", "ger", "spa", "ita", "por", "nld", "dut", "rus", "pol"),
+    *("tur", "swe", "ara", "hin", "jpn", "kor", "zho", "chi"),
+}
+_LANGUAGE = re.compile(r"(.+)\.([a-z]{2,3})(?:[-_]\w{2,8})*(?:\.(?:forced|sdh|cc))?", re.IGNORECASE)
 _MOST_FOLDERS = 32  # compared from the end of a path
 
 
@@ -34,6 +41,18 @@ class Matches(NamedTuple):
 def without_extension(name: str) -> str:
     stem, dot, ending = name.rpartition(".")
     return stem if stem and (dot + ending).lower() in _SUFFIXES else name
+
+
+def without_language(stem: str) -> str:
+    """`a.en` and `a.pt-BR`, as subtitles are named, give `a`."""
+    tagged = _LANGUAGE.fullmatch(stem)
+    return tagged[1] if tagged and tagged[2].lower() in _LANGUAGES else stem
+
+
+def path_in(address: str) -> str:
+    """The path of a URL, without its host and query, which may hold secrets. A path stays."""
+    url = re.match(r"[a-z][a-z0-9]+:(?://[^/]*)?/([^?]*)", address, re.IGNORECASE)
+    return unquote(url[1]) if url else address
 
 
 def as_path(name: str) -> str:
@@ -102,6 +121,9 @@ def find_matches(wanted: Iterable[str], available: Iterable[str], folder: str = 
     pair(free(), ends_of_option, ends_of_name)
     pair(free(), lambda option: [download_id(option)], lambda name: [bare_id(name)])
     pair(free(), lambda option: [bare_id(option)], lambda name: [download_id(name)])
+    # The subtitles `trip.it.srt` are read as those of `trip`, and may be those of `trip.it.mp4`.
+    pair(free(), lambda option: [without_language(bare_id(option))], lambda name: [bare_id(name)])
+    pair(free(), lambda option: [bare_id(option)], lambda name: [without_language(bare_id(name))])
     return matches
 
 

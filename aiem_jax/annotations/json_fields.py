@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
+from aiem_jax.annotations.columns import NO_COLUMN
 from aiem_jax.annotations.records import MOST_EVENTS
 from aiem_jax.annotations.tables import lines_of
 from aiem_jax.errors import AiemError
@@ -97,14 +98,39 @@ def events_of(times: list[Any], sentences: list[Any], place: str) -> list[Event]
     return [event_of(*pair, f"{place}, event {count}") for count, pair in pairs]
 
 
-def listed_events(records: Any, times: str, texts: Sequence[str], place: str) -> list[Event]:
-    """From objects with a span under `times`, and a sentence under the first of `texts` there."""
+def listed_events(
+    records: Any, times: str | tuple[str, str], texts: Sequence[str], place: str
+) -> list[Event]:
+    """From objects with a sentence under the first of `texts` that they have.
+
+    `times` is the key of a span, or the keys of a start and an end.
+    """
     events = []
     for count, record in enumerate(expect(records, list, place), 1):
         at = f"{place}, event {count}"
         text = next((key for key in texts if key in expect(record, dict, at)), texts[0])
-        events.append(event_of(field(record, times, at), field(record, text, at), at))
+        if isinstance(times, str):
+            own = field(record, times, at)
+        else:
+            own = [field(record, key, at) for key in times]
+        events.append(event_of(own, field(record, text, at), at))
     return events
+
+
+def has(record: Any, *keys: str) -> bool:
+    """Whether it is an object with all of the keys."""
+    return isinstance(record, dict) and all(key in record for key in keys)
+
+
+def first_of(records: Any) -> Any:
+    return records[0] if isinstance(records, list) and records else None
+
+
+def group_of(record: Mapping[str, Any], chosen: Mapping[str, str], place: str) -> str | None:
+    key = chosen["group"] if chosen.get("group") in record else "group"
+    if chosen.get("group") == NO_COLUMN or record.get(key) in (None, ""):
+        return None
+    return id_of(record, key, place)
 
 
 def id_of(record: Any, key: str, place: str) -> str:

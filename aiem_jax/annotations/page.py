@@ -4,8 +4,7 @@ import html
 import posixpath
 import re
 
-from aiem_jax.annotations.records import Contents
-from aiem_jax.annotations.spreadsheet import by_file_name
+from aiem_jax.annotations.records import Contents, Entry, by_file_name
 from aiem_jax.events import Event
 
 _TITLE = re.compile(r'<h1>([^<]*)</h1>\s*<p>[^<]*</p>\s*<p class="maker">captioned by aiem-jax<')
@@ -21,4 +20,4 @@ def read_page(text: str, name: str, own_id: str) -> Contents | None:
         return None
     events = [Event(float(m[1]), float(m[2]), html.unescape(m[3])) for m in _BAR.finditer(text)]
     video = posixpath.join(posixpath.dirname(own_id), html.unescape(title[1]))
-    return by_file_name("aiem's page", name, iter([(video, None, events)]))
+    return by_file_name("aiem's page", name, [Entry(video, events)])

@@ -3,10 +3,13 @@
 import logging
 import math
 import unicodedata
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
+from aiem_jax.annotations.ids import as_path, without_extension
+from aiem_jax.annotations.tables import from_text_cell
 from aiem_jax.errors import AiemError
 from aiem_jax.events import Event
 
@@ -35,7 +38,15 @@ class AnnotatedVideo:
 
 
 Annotations = dict[str, AnnotatedVideo]
-Entry = tuple[str, float | None, Iterable[Event]]  # an id, a duration and some of its events
+
+
+class Entry(NamedTuple):
+    """Some of what a file says about a video."""
+
+    id: str
+    events: Iterable[Event]
+    duration: float | None = None
+    group: str | None = None
 
 
 class Contents(NamedTuple):
@@ -47,8 +58,9 @@ def contents(layout: str, name: str, entries: Iterable[Entry]) -> Contents:
     """One annotator's videos. Entries with the same id are joined."""
     events: dict[str, list[Event]] = {}
     durations: dict[str, float] = {}
+    groups: dict[str, str] = {}
     count = 0
-    for id, duration, found in entries:
+    for id, found, duration, group in entries:
         if (own := events.get(id)) is None:
             if not id.strip() or len(id) > MOST_ID_CHARACTERS:
                 raise AiemError(f"{name}: a video's name is empty, or over 4,096 characters long")
@@ -58,12 +70,70 @@ def contents(layout: str, name: str, entries: Iterable[Entry]) -> Contents:
         count += len(own)
         if duration:
             durations[id] = duration
+        if group and folded(groups.setdefault(id, group)) != folded(group):
+            raise AiemError(
+                f"{name}: the video {id} is in the groups {groups[id][:40]!r} and {group[:40]!r}; "
+                "give it one, or add --columns group=none"
+            )
         if count > MOST_EVENTS or len(events) > MOST_VIDEOS:
             raise AiemError(
                 f"{name} is over the limit of {MOST_EVENTS:,} events and {MOST_VIDEOS:,} videos"
             )
-    videos = {id: AnnotatedVideo(id, durations.get(id), tuple(events.pop(id))) for id in [*events]}
+    videos = {
+        id: AnnotatedVideo(id, durations.get(id), tuple(events.pop(id)), groups.get(id))
+        for id in [*events]
+    }
     return Contents(layout, [videos])
+
+
+def by_file_name(layout: str, name: str, entries: Iterable[Entry]) -> Contents:
+    """Ids keep their folders, and lose their extension unless it tells two videos apart."""
+    ids: dict[str, str] = {}  # as written -> tidied
+    extensions: dict[str, str] = {}  # the first that each stem came with
+    shared: set[str] = set()  # stems that came with another too
+
+    def tidied() -> Iterator[Entry]:
+        for written, events, duration, group in entries:
+            if (id := ids.get(written)) is None:
+                path = unicodedata.normalize("NFC", from_text_cell(written)).replace("\\", "/")
+                id = stem = without_extension(path := path.removeprefix("./"))
+                if extension := path[len(stem) :].lower():
+                    first = extensions.setdefault(stem, extension)
+                    id = stem if extension == first else stem + extension
+                    if id != stem:
+                        shared.add(stem)
+                ids[written] = id
+            yield Entry(id, events, duration, group)
+
+    (videos,) = contents(layout, name, tidied()).sets
+    for stem in sorted(shared):
+        videos[stem + extensions[stem]] = replace(videos.pop(stem), id=stem + extensions[stem])
+    return Contents(layout, [videos])
+
+
+def by_annotator(entries: Iterable[Entry]) -> list[list[Entry]]:
+    """A video's first entry goes to the first list, its second to the second, and so on."""
+    lists: list[list[Entry]] = []
+    counts: Counter[str] = Counter()
+    for entry in entries:
+        if counts[entry.id] == len(lists):
+            lists.append([])
+        lists[counts[entry.id]].append(entry)
+        counts[entry.id] += 1
+    return lists
+
+
+def without_folders(entries: Iterable[Entry]) -> list[Entry]:
+    """For tools that record where a video was. Folders stay only if they tell two videos apart."""
+    listed = list(entries)
+    names = {entry.id: as_path(entry.id).rpartition("/")[2] for entry in listed}
+    counts = Counter(names.values())
+    return [e._replace(id=names[e.id]) if counts[names[e.id]] == 1 else e for e in listed]
+
+
+def divided(events: Iterable[Event], per_second: float) -> list[Event]:
+    """Events in seconds, from events in frames or milliseconds."""
+    return [Event(e.start / per_second, e.end / per_second, e.sentence) for e in events]
 
 
 def until_the_next(marks: Iterable[tuple[float, str]]) -> tuple[Event, ...]:

@@ -2,6 +2,7 @@
 
 import csv
 import itertools
+import json
 import operator
 import re
 from collections import Counter
@@ -26,7 +27,11 @@ _FORMULA = re.compile(r"'*\s*[=+\-@]")
 csv.field_size_limit(max(csv.field_size_limit(), MOST_CELL_CHARACTERS))
 
 
-class NoHeaderError(AiemError):
+class UnknownLayoutError(AiemError):
+    """The file is in none of the layouts that the reader knows."""
+
+
+class NoHeaderError(UnknownLayoutError):
     """No line names the required columns, so the file may be something other than a table."""
 
 
@@ -41,9 +46,10 @@ class Row:
 
 
 def read_text(path: PathLike, most_bytes: int = MOST_BYTES) -> str:
-    """A UTF-8 file's text, without its byte order mark."""
+    """A file's text, without its byte order mark. It is UTF-8, or UTF-16 as Windows saves it."""
+    content = read_bytes(path, most_bytes)
     try:
-        return read_bytes(path, most_bytes).decode("utf-8-sig")
+        return content.decode(json.detect_encoding(content))
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise AiemError(f"{path}, line {line}: not UTF-8 text; save it as UTF-8") from None
@@ -91,6 +97,7 @@ class Table:
         self.name, lines = name, lines_of(text)
         top = list(itertools.islice(lines, HEADER_WITHIN_LINES))
         self.line, self._separator, self.header = _find_header(top, name, required, is_data)
+        self.titles = top[: max(0, self.line - 1)]  # the lines above the header
         self._records = self._read(itertools.chain(top[self.line :], lines))
         self._first = list(itertools.islice(self._records, SAMPLE_ROWS))
 
@@ -99,6 +106,10 @@ class Table:
         own = [plain(cell) for cell in self.header]
         wanted = dict.fromkeys(map(plain, headings))
         return [place for word in wanted for place, found in enumerate(own) if found == word]
+
+    def place(self, *headings: str) -> int | None:
+        """Of the first column with one of these headings."""
+        return next(iter(self.places(headings)), None)
 
     def sample(self, place: int) -> list[str]:
         """The first cells of a column."""

@@ -5,10 +5,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from aiem_jax.annotations.json_fields import duration_of, events_of, number
-from aiem_jax.annotations.records import Contents, Entry, contents
+from aiem_jax.annotations.records import Contents, Entry, contents, divided
 from aiem_jax.annotations.tables import Table
 from aiem_jax.errors import AiemError
-from aiem_jax.events import Event
 
 _COLUMNS = ("video_id", "duration", "start", "end", "caption")
 _MOST_LIST_CHARACTERS = 1 << 20
@@ -33,11 +32,7 @@ def _entries(table: Table) -> Iterator[Entry]:
             raise AiemError(f"{place} has {len(starts)} starts and {len(ends)} ends")
         events = events_of([[*pair] for pair in zip(starts, ends, strict=True)], captions, place)
         seconds = number(duration, f"{place}: the duration") / 1e6
-        yield (
-            id,
-            duration_of({"duration": seconds}, place),
-            [Event(event.start / 1e6, event.end / 1e6, event.sentence) for event in events],
-        )
+        yield Entry(id, divided(events, 1e6), duration_of({"duration": seconds}, place))
 
 
 def _list(cell: str, place: str) -> list[Any]:

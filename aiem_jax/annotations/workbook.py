@@ -51,6 +51,10 @@ def _shown(cell: Any) -> str:
     value = cell.value
     if isinstance(value, datetime.time):
         value = datetime.datetime.combine(datetime.date.min, value) - datetime.datetime.min
+    if isinstance(value, datetime.datetime) and value.year <= 1904:  # from 24:00, as a first day
+        from openpyxl.utils.datetime import to_excel
+
+        value = datetime.timedelta(days=to_excel(value, cell.parent.parent.epoch))
     if isinstance(value, datetime.timedelta):
         minutes, seconds = divmod(round(value.total_seconds(), 3), 60)
         clock = f"{minutes // 60:.0f}:{minutes % 60:02.0f}"

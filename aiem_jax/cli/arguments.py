@@ -140,8 +140,9 @@ def add_columns(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--columns",
         type=_columns,
-        metavar="video=A,start=B,end=C,sentence=D",
-        help="the headings of a table of events, for those that are not recognised",
+        metavar="NAME=VALUE,...",
+        help="what annotations leave open: the heading of the video, start, end, sentence or "
+        "group, as in sentence=Step; the fps of frames and timecodes; or a clock's origin",
     )
 
 

@@ -4,7 +4,8 @@ import gc
 import logging
 from collections.abc import Mapping
 
-from aiem_jax.annotations.layouts import read_path
+from aiem_jax.annotations.context import Context, Videos
+from aiem_jax.annotations.folders import read_path
 from aiem_jax.annotations.records import (
     AnnotatedVideo,
     Annotations,
@@ -12,6 +13,7 @@ from aiem_jax.annotations.records import (
     Split,
     warn_of_near_twins,
 )
+from aiem_jax.data.video_facts import VideoFolder
 from aiem_jax.errors import AiemError
 from aiem_jax.platform.files import PathLike, as_path
 
@@ -21,23 +23,30 @@ log = logging.getLogger(__name__)
 
 
 def read_annotations(
-    path: PathLike, split: Split, columns: Mapping[str, str] | None = None
+    path: PathLike,
+    split: Split,
+    columns: Mapping[str, str] | None = None,
+    videos: PathLike | None = None,
 ) -> list[Annotations]:
-    """The videos by id, once per set of annotators. Only ViTT has more than one set.
+    """The videos by id, once per set of annotators. Only ViTT and Label Studio have several.
 
     `path` is a file, or a folder with a file for each video. `split` chooses within files that hold
-    several: YouCook2's, COIN's, and ViTT's when its id lists lie beside it. `columns` gives a
-    table's headings, as in `{"sentence": "What happens"}`.
+    several, as YouCook2's does. `columns` is `--columns`, as in `{"sentence": "What happens"}`.
+    `videos` is the videos' folder, for layouts that need their frame rates or lengths.
     """
-    return read_contents(path, split, columns).sets
+    return read_contents(path, split, columns, videos).sets
 
 
-def read_contents(path: PathLike, split: Split, columns: Mapping[str, str] | None) -> Contents:
+def read_contents(
+    path: PathLike, split: Split, columns: Mapping[str, str] | None, videos: PathLike | None = None
+) -> Contents:
     """`read_annotations`, with the name of the layout. It logs a line on what was read."""
+    folder = VideoFolder(videos) if videos else Videos()
+    context = Context(str(path), split=split, chosen=columns or {}, videos=folder)
     collecting = gc.isenabled()
     gc.disable()  # it would go over millions of new events again and again, and free none
     try:
-        found = read_path(as_path(path), split, columns or {})
+        found = read_path(as_path(path), context)
     except MemoryError:
         raise AiemError(f"{path} does not fit in this machine's memory") from None
     finally:
@@ -45,9 +54,9 @@ def read_contents(path: PathLike, split: Split, columns: Mapping[str, str] | Non
             gc.enable()
     if not any(found.sets):
         raise AiemError(f"{path} annotates no videos")
-    events = sum(len(video.events) for videos in found.sets for video in videos.values())
-    videos = len(found.sets[0])  # a later annotator has only some of the first's
-    counts = f"{events:,} event{'s' * (events != 1)} in {videos:,} video{'s' * (videos != 1)}"
+    events = sum(len(video.events) for own in found.sets for video in own.values())
+    count = len(found.sets[0])  # a later annotator has only some of the first's
+    counts = f"{events:,} event{'s' * (events != 1)} in {count:,} video{'s' * (count != 1)}"
     log.info("Read %s as %s: %s.", path, found.layout, counts)
     warn_of_near_twins(found.sets[0], str(path))
     return found

@@ -10,10 +10,10 @@ from aiem_jax.platform.files import PathLike
 
 
 def read_predictions(
-    path: PathLike, columns: Mapping[str, str] | None = None
+    path: PathLike, columns: Mapping[str, str] | None = None, videos: PathLike | None = None
 ) -> dict[str, tuple[Event, ...]]:
     """Each video's events, in file order. Only "results" is needed of the submission's keys."""
-    layout, sets = read_contents(path, "val", columns)
+    layout, sets = read_contents(path, "val", columns, videos)
     if layout == vitt.LAYOUT:
         raise AiemError(f"{path} holds ViTT annotations, which lack end times, not predictions")
     return {id: video.events for id, video in sets[0].items()}

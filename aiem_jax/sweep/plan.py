@@ -14,7 +14,7 @@ from typing import Any
 from etils import epath
 
 from aiem_jax import config
-from aiem_jax.annotations.layouts import annotation_files
+from aiem_jax.annotations.folders import annotation_files
 from aiem_jax.data.prepare import Dataset, Images
 from aiem_jax.errors import AiemError
 from aiem_jax.platform import files

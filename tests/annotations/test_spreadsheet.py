@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from aiem_jax.annotations import records
 from aiem_jax.annotations.clock import parse_seconds
 from aiem_jax.annotations.columns import parse_columns
+from aiem_jax.annotations.context import Context
 from aiem_jax.annotations.spreadsheet import open_table, read_spreadsheet
 from aiem_jax.errors import AiemError
 from aiem_jax.events import Event
@@ -15,7 +16,8 @@ HEADER = "video,start,end,sentence\n"
 
 
 def parse_spreadsheet(text, name, **chosen):
-    (videos,) = read_spreadsheet(open_table(text, name, chosen), chosen, "own").sets
+    context = Context(name, "own", chosen=chosen)
+    (videos,) = read_spreadsheet(open_table(text, context), context).sets
     return {id: (video.duration, list(video.events)) for id, video in videos.items()}
 
 

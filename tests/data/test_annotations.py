@@ -47,11 +47,11 @@ def test_vitt_has_a_set_per_annotator_and_an_open_last_end(tmp_path):
 
 
 def test_a_youcook2_subset_is_read_as_typed_or_reported(tmp_path, caplog):
-    subsets = ["Validation", " validation. ", "ｖalidation", "TRAINING", "testing", "val"]
+    subsets = ["Validation", " validation. ", "ｖalidation", "TRAINING", "testing", "dev"]
     database = {str(n): {"subset": s, "annotations": []} for n, s in enumerate(subsets)}
     (videos,) = read_annotations(write(tmp_path / "y.json", {"database": database}), "val")
     assert list(videos) == ["0", "1", "2"]
-    assert caplog.messages[0].endswith("testing: 5 ('val')")
+    assert caplog.messages[0].endswith("testing: 5 ('dev')")
 
 
 @pytest.mark.parametrize("layout", ["{}\r{}\r", "{}\r\n{}", "[\n {},\n {}\n]"])
