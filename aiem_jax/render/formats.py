@@ -20,7 +20,7 @@ VTT_HEADER = "WEBVTT\n\n"
 MIN_CHAPTER_SECONDS, MIN_CHAPTERS = 10, 3  # YouTube ignores a list that breaks either
 _BREAKS = re.compile(r"[\s\x00-\x1f\x7f-\x9f]+")
 # SRT has no escapes. An invisible word joiner in these places keeps text from becoming markup.
-_SRT_MARKUP = re.compile(r"(?<=[<{\\])|(?<=--)(?=>)")
+_SRT_MARKUP = re.compile(r"(?<=[<{\\])|(?<=--)(?=>)|(?<=&)(?=#?\w+;)")
 
 
 def one_line(text: str) -> str:
@@ -57,10 +57,12 @@ def jsonl_line(video_id: str, event: Event) -> str:
     return json.dumps(fields) + "\n"
 
 
-def csv_row(name: str, event: Event) -> str:
+def csv_row(name: str, event: Event | None) -> str:
     """`name` keeps its extension, or a spreadsheet would turn the id 007 into the number 7."""
-    start, end = (f"{time:.3f}".rstrip("0").rstrip(".") for time in (event.start, event.end))
-    sentence = as_text_cell(one_line(event.sentence)) or NO_TEXT
+    start = end = sentence = ""  # a row with only a name says that nothing happens in the video
+    if event:
+        start, end = (f"{time:.3f}".rstrip("0").rstrip(".") for time in (event.start, event.end))
+        sentence = as_text_cell(one_line(event.sentence)) or NO_TEXT
     row = io.StringIO()
     # Where the locale's separator is not the comma, bare text could split into a formula.
     quoted = re.search(r"[;\t\r]", name + sentence)
@@ -73,7 +75,10 @@ def csv_row(name: str, event: Event) -> str:
 
 def to_csv(videos: Iterable[tuple[str, Iterable[Event]]]) -> str:
     """The table that --train reads. Excel takes it for UTF-8 only with a byte order mark."""
-    text = "".join(csv_row(name, event) for name, events in videos for event in in_order(events))
+    text = "".join(
+        "".join(csv_row(name, event) for event in in_order(events)) or csv_row(name, None)
+        for name, events in videos
+    )
     return "\ufeff" * (not text.isascii()) + CSV_HEADER + text
 
 
