@@ -40,7 +40,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="other predictions: give each difference with a paired bootstrap interval",
     )
     parser.add_argument(
-        "--videos", metavar="DIR", help="gives durations: to check times, and to end open events"
+        "--videos",
+        metavar="DIR",
+        help="gives durations and frame rates, to check and convert times",
     )
     parser.add_argument(
         "--breakdown", action="store_true", help="show what the sentences and the spans each cost"
@@ -126,7 +128,7 @@ def _references(args: argparse.Namespace) -> tuple[list[Captions], dict[str, flo
     from aiem_jax.annotations.times import check_times
     from aiem_jax.data.annotations import read_contents
 
-    read = {path: read_contents(path, "val", args.columns) for path in args.references}
+    read = {path: read_contents(path, "val", args.columns, args.videos) for path in args.references}
     sets = [videos for path in args.references for videos in read[path].sets]
     durations = {id: v.duration for videos in sets for id, v in videos.items() if v.duration}
     if args.videos:
@@ -169,7 +171,7 @@ def _predictions(
     from aiem_jax.data.annotations import AnnotatedVideo
     from aiem_jax.data.predictions import read_predictions
 
-    predictions = read_predictions(path, args.columns)
+    predictions = read_predictions(path, args.columns, args.videos)
     known = find_matches(predictions, (id for videos in references for id in videos)).found
     timed = [(id, predictions[id], durations[own]) for id, own in known.items() if own in durations]
     require_seconds(path, timed)

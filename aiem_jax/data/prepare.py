@@ -32,9 +32,10 @@ class Dataset:
 
     def annotations(self) -> tuple[list[AnnotationFile], list[AnnotationFile]]:
         """Those for training, and those for validation."""
+        read, videos = AnnotationFile.read, self.inputs.videos
         return (
-            [AnnotationFile.read(path, "train", self.columns) for path in self.train],
-            [AnnotationFile.read(path, "val", self.columns) for path in self.validation],
+            [read(path, "train", self.columns, videos) for path in self.train],
+            [read(path, "val", self.columns, videos) for path in self.validation],
         )
 
 

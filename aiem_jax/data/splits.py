@@ -58,9 +58,13 @@ class AnnotationFile:
 
     @classmethod
     def read(
-        cls, path: str, split: Split, columns: Mapping[str, str] | None = None
+        cls,
+        path: str,
+        split: Split,
+        columns: Mapping[str, str] | None = None,
+        videos: str | None = None,
     ) -> "AnnotationFile":
-        return cls(path, read_annotations(path, split, columns))
+        return cls(path, read_annotations(path, split, columns, videos))
 
     def timed(self, known: Mapping[str, float]) -> list[times.Timed]:
         """Each annotator's events of the videos whose duration is `known`."""

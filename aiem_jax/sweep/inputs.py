@@ -26,10 +26,8 @@ class InputFiles:
         """None are found where the data is out of reach, as on a machine that only reports."""
         if isinstance(self.data, Images):
             return stamps_below(self.data.paths)
-        read, columns = splits.AnnotationFile.read, self.data.columns
         try:
-            annotations = [read(path, "train", columns) for path in self.data.train]
-            annotations += [read(path, "val", columns) for path in self.data.validation]
+            annotations = [file for own in self.data.annotations() for file in own]
             found = self.data.inputs.find(list(splits.durations(annotations))).files
         except AiemError:
             return []

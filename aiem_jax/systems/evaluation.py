@@ -120,7 +120,7 @@ def caption_annotated(
     columns: Mapping[str, str] | None = None,
 ) -> Evaluation:
     """Captions the videos of reference files just as `aiem caption` would."""
-    annotations = [AnnotationFile.read(path, "val", columns) for path in paths]
+    annotations = [AnnotationFile.read(path, "val", columns, inputs.videos) for path in paths]
     annotated = splits.durations(annotations)
     found = inputs.find(list(annotated))
     splits.require_most(annotations, found.problems, inputs)

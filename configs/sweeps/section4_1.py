@@ -1,7 +1,8 @@
 """One target for the whole video, against one for each segment."""
 
-from aiem_jax.configs.sweeps import GLOBAL, NO_RETRIEVAL, VIDEO, row, sweep
 from ml_collections import ConfigDict
+
+from aiem_jax.configs.sweeps import GLOBAL, NO_RETRIEVAL, VIDEO, row, sweep
 
 
 def get_sweep(config: ConfigDict) -> ConfigDict:

@@ -1,7 +1,8 @@
 """How retrieved phrases enter the model."""
 
-from aiem_jax.configs.sweeps import ALWAYS, NO_RETRIEVAL, row, sweep
 from ml_collections import ConfigDict
+
+from aiem_jax.configs.sweeps import ALWAYS, NO_RETRIEVAL, row, sweep
 
 
 def get_sweep(config: ConfigDict) -> ConfigDict:

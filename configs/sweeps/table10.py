@@ -1,7 +1,8 @@
 """Whether the decoder first learns to caption images."""
 
-from aiem_jax.configs.sweeps import ALWAYS, row, sweep
 from ml_collections import ConfigDict
+
+from aiem_jax.configs.sweeps import ALWAYS, row, sweep
 
 
 def get_sweep(config: ConfigDict) -> ConfigDict:

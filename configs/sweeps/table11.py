@@ -1,7 +1,8 @@
 """Random subsamples of the phrase table."""
 
-from aiem_jax.configs.sweeps import ALWAYS, row, sweep
 from ml_collections import ConfigDict
+
+from aiem_jax.configs.sweeps import ALWAYS, row, sweep
 
 PAPER = {
     0.01: (8.7, 33.0, 8.4),

@@ -1,7 +1,8 @@
 """Numbers of segments and frames."""
 
-from aiem_jax.configs.sweeps import ALWAYS, VIDEO, row, sweep, ungridded
 from ml_collections import ConfigDict
+
+from aiem_jax.configs.sweeps import ALWAYS, VIDEO, row, sweep, ungridded
 
 PAPER = {
     (8, 8): (9.3, 36.2, 8.9),

@@ -1,7 +1,8 @@
 """Retrieval and simulated videos, apart and together. Run it once for each data set."""
 
-from aiem_jax.configs.sweeps import ALWAYS, BOTH_STAGES, NO_RETRIEVAL, row, sweep
 from ml_collections import ConfigDict
+
+from aiem_jax.configs.sweeps import ALWAYS, BOTH_STAGES, NO_RETRIEVAL, row, sweep
 
 
 def get_sweep(config: ConfigDict) -> ConfigDict:

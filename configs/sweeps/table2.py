@@ -1,7 +1,8 @@
 """How many phrases are prefixed, and how many fused."""
 
-from aiem_jax.configs.sweeps import ALWAYS, row, sweep
 from ml_collections import ConfigDict
+
+from aiem_jax.configs.sweeps import ALWAYS, row, sweep
 
 PAPER = {
     (1, 1): (8.7, 32.5, 8.4),

@@ -1,7 +1,8 @@
 """Phrases from inside and outside ViTT. Each row names a folder below --tables."""
 
-from aiem_jax.configs.sweeps import ALWAYS, row, sweep
 from ml_collections import ConfigDict
+
+from aiem_jax.configs.sweeps import ALWAYS, row, sweep
 
 
 def get_sweep(config: ConfigDict) -> ConfigDict:

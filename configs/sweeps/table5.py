@@ -1,7 +1,8 @@
 """All segments' phrases given to one decoder at once, against each segment's to its own."""
 
-from aiem_jax.configs.sweeps import ALWAYS, GLOBAL, VIDEO, row, sweep
 from ml_collections import ConfigDict
+
+from aiem_jax.configs.sweeps import ALWAYS, GLOBAL, VIDEO, row, sweep
 
 
 def get_sweep(config: ConfigDict) -> ConfigDict:

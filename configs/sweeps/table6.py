@@ -1,7 +1,8 @@
 """Three models, scored with retrieval and without it."""
 
-from aiem_jax.configs.sweeps import ALWAYS, MIXED, NO_RETRIEVAL, row, sweep
 from ml_collections import ConfigDict
+
+from aiem_jax.configs.sweeps import ALWAYS, MIXED, NO_RETRIEVAL, row, sweep
 
 
 def get_sweep(config: ConfigDict) -> ConfigDict:

@@ -1,9 +1,9 @@
 """One frame a segment, nine separate frames, or nine in a grid."""
 
-from aiem_jax.configs.sweeps import MIXED, NO_STREAM_AIDS, row, sweep, ungridded
 from ml_collections import ConfigDict
 
 from aiem_jax.backbones import pretrained
+from aiem_jax.configs.sweeps import MIXED, NO_STREAM_AIDS, row, sweep, ungridded
 
 TILE_SHARE = 11 / 18  # of a whole frame, in patches: 154 px beside 252
 

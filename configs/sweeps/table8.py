@@ -1,7 +1,8 @@
 """Both rows learn the same images' captions first, so only the simulated videos differ."""
 
-from aiem_jax.configs.sweeps import BOTH_STAGES, MIXED, row, sweep
 from ml_collections import ConfigDict
+
+from aiem_jax.configs.sweeps import BOTH_STAGES, MIXED, row, sweep
 
 
 def get_sweep(config: ConfigDict) -> ConfigDict:

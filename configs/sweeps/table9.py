@@ -1,7 +1,8 @@
 """The full method: both pretraining stages, then fine-tuning on grids with mixed training."""
 
-from aiem_jax.configs.sweeps import BOTH_STAGES, MIXED, row, sweep
 from ml_collections import ConfigDict
+
+from aiem_jax.configs.sweeps import BOTH_STAGES, MIXED, row, sweep
 
 CONFIG = "activitynet"  # the others differ only in a limit on targets that loses its events
 
