@@ -42,7 +42,8 @@ def is_task(record: Any) -> bool:
 
 def read_tasks(tasks: Records, context: Context) -> Contents:
     """A task that nobody has done is left out. In one with no regions, nothing happens."""
-    entries, tiers = [], defaultdict(list)
+    entries = []
+    tiers: dict[str, list[tuple[list[Event], Event]]] = defaultdict(list)  # where each would go
     for place, task in tasks:
         data = expect(expect(task, dict, place).get("data", task), dict, f'{place}: "data"')
         for regions in _annotations(task, place):
