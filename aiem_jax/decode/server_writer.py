@@ -8,12 +8,12 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-import openai
 from PIL import Image
 
 from aiem_jax.decode.writer import MAX_TOKENS, Question, Sentence, Sight, by_word
 from aiem_jax.errors import AiemError
-from aiem_jax.phrases import client
+from aiem_jax.phrases.answers import Answer
+from aiem_jax.phrases.client import Chat
 
 _SENTENCE_END = re.compile(r"[.!](?=\s|$)|\n")
 _SAMPLING_TEMPERATURE = 0.7
@@ -36,10 +36,8 @@ class ServerWriter:
         timeout: float = 120.0,
     ) -> None:
         """With no `model`, the server is asked now, and must serve exactly one."""
-        self.url = url
-        self.client = client.connect(openai.OpenAI, url, api_key, retries, timeout)
+        self.chat = Chat(url, api_key, retries, timeout)
         self.model = model or self._only_model()
-        self.extras: dict[str, Any] = {"logprobs": True}
 
     def write(
         self,
@@ -56,18 +54,12 @@ class ServerWriter:
         """
         text = f'{question} Begin with "{start.strip()}".' if start.strip() else question
         content = [*map(_picture, frames), {"type": "text", "text": text}]
-        request = {"messages": [{"role": "user", "content": content}], "max_tokens": max_tokens}
+        messages = [{"role": "user", "content": content}]
         found: dict[str, Sentence] = {}
         for number in range(candidates):  # few servers take `n`
             sampling = {"temperature": _SAMPLING_TEMPERATURE, "seed": number} if number else {}
-            with client.reading_reply(self.url):
-                reply = self._ask({"model": self.model, "temperature": 0} | request | sampling)
-                sentence = _first_sentence(reply.choices[0])
-            if not (sentence.text or sentence.finished):
-                raise AiemError(
-                    f"{self.model} at {self.url} wrote nothing in {max_tokens} tokens. If it is a "
-                    "reasoning model, serve it with its thinking switched off"
-                )
+            options = {"temperature": 0, "logprobs": True, **sampling}
+            sentence = _first_sentence(self.chat.ask(self.model, messages, max_tokens, **options))
             found.setdefault(sentence.text, sentence)
         return list(found.values())
 
@@ -75,25 +67,11 @@ class ServerWriter:
         """Nothing is sent until a question is asked."""
         return _ServerSight(self, frames)
 
-    def _ask(self, request: dict[str, Any]) -> Any:
-        try:
-            return self.client.chat.completions.create(**request, **self.extras)
-        except openai.OpenAIError as error:
-            refused = isinstance(error, openai.BadRequestError | openai.UnprocessableEntityError)
-            if not (refused and self.extras):
-                raise AiemError(client.failure(self.url, error)) from None
-        self.extras = {}  # some servers refuse a request for log-probabilities
-        return self._ask(request)
-
     def _only_model(self) -> str:
-        try:
-            with client.reading_reply(self.url):
-                names = [str(model.id) for model in self.client.models.list().data]
-        except openai.OpenAIError as error:
-            raise AiemError(client.failure(self.url, error)) from None
+        names = self.chat.models()
         if len(names) != 1:
             served = ", ".join(names)[:300] or "no model"
-            raise AiemError(f"{self.url} lists {served}: name the one to use with --writer")
+            raise AiemError(f"{self.chat.name} lists {served}: name the one to use with --writer")
         return names[0]
 
 
@@ -120,16 +98,15 @@ def _picture(frame: np.ndarray) -> dict[str, Any]:
     return {"type": "image_url", "image_url": {"url": f"data:image/jpeg;base64,{data}"}}
 
 
-def _first_sentence(choice: Any) -> Sentence:
-    answer = (choice.message.content or "").lstrip()
-    end = _SENTENCE_END.search(answer)
-    text = answer[: end.start()] if end else answer
+def _first_sentence(answer: Answer) -> Sentence:
+    end = _SENTENCE_END.search(answer.text)
+    text = answer.text[: end.start()] if end else answer.text
     written, pieces = "", []
-    for token in (choice.logprobs and choice.logprobs.content) or []:
+    for piece, log_prob in answer.tokens:
         if len(written.lstrip()) <= len(text):  # up to and with the token that ends it
-            pieces.append((token.token, float(token.logprob)))
-        written += token.token
-    finished = bool(end) or choice.finish_reason != "length"
+            pieces.append((piece, log_prob))
+        written += piece
+    finished = bool(end) or not answer.cut_off
     total = sum(log_prob for _, log_prob in pieces) if pieces else math.nan
     words = by_word(pieces[: -1 if end else None])
     fits = len(words) == len(text.split())  # some servers spell tokens in their own way

@@ -1,31 +1,33 @@
 """Has a language model write the phrases, through an OpenAI-compatible server."""
 
-import asyncio
 import json
 import logging
+import threading
 from collections.abc import Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field
+from multiprocessing.pool import ThreadPool
 from pathlib import Path
-from typing import Any, TextIO
+from typing import TextIO
 
-import openai
 from tqdm import tqdm
 
 from aiem_jax.errors import AiemError
-from aiem_jax.phrases.client import connect, failure, reading_reply
+from aiem_jax.phrases.answers import without_thoughts
+from aiem_jax.phrases.client import Chat, NoAnswer, Refused
 from aiem_jax.phrases.prompts import Prompt, parse_answer
 from aiem_jax.platform import files
 
 log = logging.getLogger(__name__)
 
 _ANSWER_TOKENS = 32
-_REFUSALS_IN_A_ROW = 20  # so many are a fault of the set-up, not of the texts
+_FAILURES_IN_A_ROW = 20  # so many are a fault of the set-up, not of the texts
 _LOG_VERSION = 1
 
 
 @dataclass(frozen=True)
 class PhraseServer:
-    url: str
+    url: str = field(repr=False)
     model: str
     api_key: str | None = field(default=None, repr=False)
     concurrency: int = 16
@@ -50,67 +52,66 @@ class PhraseServer:
             self.answers_file.parent.mkdir(parents=True, exist_ok=True)
             with self.answers_file.open("a", encoding="utf-8") as store:
                 store.write("\n")  # ends a line that a killed run left open
-                answers |= asyncio.run(self._ask_all(missing, prompt, store))
+                failures = self._ask_all(missing, prompt, answers, store)
+            if failures:
+                summary = f"{len(failures):,} of {len(questions):,} texts got no answer"
+                if len(failures) > len(answers):
+                    raise AiemError(f"{summary}: {failures[0]}")
+                log.warning("%s, and a rerun asks for them again: %s", summary, failures[0])
         phrases = {key: parse_answer(answer) for key, answer in answers.items()}
         rejected = [answers[key] for key in questions if key in answers and not phrases[key]]
         log.info(
-            "%s: %s answers accepted, %s rejected as off-format%s, %s texts refused",
+            "%s: %s answers accepted, %s rejected as off-format%s",
             self.model,
             f"{len(answers) - len(rejected):,}",
             f"{len(rejected):,}",
             f" (the first: {rejected[0][:60]!r})" if rejected else "",
-            f"{len(questions) - len(answers):,}",
         )
         return [phrases.get(key, []) for key in keys]
 
-    async def _ask_all(
-        self, texts: dict[str, str], prompt: Prompt, store: TextIO
-    ) -> dict[str, str]:
-        answers: dict[str, str] = {}
-        waiting = iter(texts.items())
-        refusals = 0
+    def _ask_all(
+        self, texts: dict[str, str], prompt: Prompt, answers: dict[str, str], store: TextIO
+    ) -> list[AiemError]:
+        """Adds to `answers` and `store`, and gives the failures that it went on after."""
+        chat = Chat(self.url, self.api_key, self.retries, self.timeout)
+        failures: list[AiemError] = []
+        lock, in_a_row = threading.Lock(), 0
+        stopped = threading.Event()
 
-        async def work(client: openai.AsyncOpenAI, bar: tqdm) -> None:
-            nonlocal refusals
-            for key, text in waiting:
-                try:
-                    answers[key] = await self._ask(
-                        client, prompt.messages(text, self.with_examples)
-                    )
-                except openai.BadRequestError:  # as for a text longer than the model's context
-                    refusals += 1
-                    if refusals >= _REFUSALS_IN_A_ROW:
-                        raise
-                else:
-                    refusals = 0
-                    print(json.dumps([key, answers[key]]), file=store, flush=True)
-                bar.update()
+        def work(key: str) -> None:
+            nonlocal in_a_row
+            if stopped.is_set():
+                return
+            try:
+                answer = self._ask(chat, texts[key], prompt)
+            except AiemError as error:
+                with lock:
+                    in_a_row += 1
+                    if isinstance(error, Refused | NoAnswer) and in_a_row < _FAILURES_IN_A_ROW:
+                        failures.append(error)  # as for a text longer than the model's context
+                        return
+                stopped.set()
+                raise AiemError(
+                    f"{str(error).rstrip('.')}. Answers so far are stored, and the same command "
+                    "goes on from there."
+                ) from None
+            with lock:
+                answers[key], in_a_row = answer, 0
+                print(json.dumps([key, answer]), file=store, flush=True)
 
-        client = connect(openai.AsyncOpenAI, self.url, self.api_key, self.retries, self.timeout)
-        try:
-            with tqdm(desc="asking", total=len(texts), unit="text", disable=None) as bar:
-                async with client, asyncio.TaskGroup() as group:
-                    for _ in range(min(self.concurrency, len(texts))):
-                        group.create_task(work(client, bar))
-        except ExceptionGroup as failures:
-            error = failures.exceptions[0]
-            if not isinstance(error, openai.OpenAIError):
-                raise error from None
-            raise AiemError(
-                f"{failure(self.url, error)} Answers so far are stored, and the same command goes "
-                "on from there."
-            ) from None
-        return answers
+        # Unlike an executor's threads, these do not hold up Ctrl-C.
+        with closing(chat), ThreadPool(min(self.concurrency, len(texts))) as pool:
+            done = pool.imap_unordered(work, texts)
+            for _ in tqdm(done, "asking", len(texts), unit="text", disable=None):
+                pass
+        return failures
 
-    async def _ask(self, client: openai.AsyncOpenAI, messages: list[Any]) -> str:
-        with reading_reply(self.url):
-            reply = await client.chat.completions.create(
-                model=self.model, messages=messages, temperature=0, max_tokens=_ANSWER_TOKENS
-            )
-            choice = reply.choices[0]
-            answer = (choice.message.content or "").strip()
-        # The mark fails the format, so half a phrase is never accepted.
-        return f"{answer} [cut off]" if choice.finish_reason == "length" else answer
+    def _ask(self, chat: Chat, text: str, prompt: Prompt) -> str:
+        messages = prompt.messages(text, self.with_examples)
+        answer = chat.ask(self.model, messages, _ANSWER_TOKENS, temperature=0)
+        if answer.cut_off:
+            raise NoAnswer(f"{self.model} at {chat.name} was cut off before its answer ended")
+        return answer.text
 
 
 def _stored(path: Path) -> Iterator[tuple[str, str]]:
@@ -122,4 +123,6 @@ def _stored(path: Path) -> Iterator[tuple[str, str]]:
                 key, answer = json.loads(line)
             except (TypeError, ValueError):  # empty, or torn by a kill: that text is asked again
                 continue
-            yield key, answer
+            # Version 0.2 also stored thoughts, and answers that were empty or cut off.
+            if answer and not answer.endswith("[cut off]") and without_thoughts(answer) == answer:
+                yield key, answer

@@ -39,6 +39,10 @@ def test_frames_and_the_question_reach_the_only_model(monkeypatch):
         (body("\n", "It", " rains", ".", " Hard", reason="length"), ("It rains", -2.0, 4, True)),
         (body("It", " is", " 3", ".", "5", " m"), ("It is 3.5 m", -3.0, 6, True)),
         (body("It", " is", " a", reason="length"), ("It is a", -1.5, 3, False)),
+        (
+            body("<think>", "It rains.", "</think>", "It", " rains", "."),
+            ("It rains", -1.5, 3, True),
+        ),
     ],
 )
 def test_only_the_first_sentence_counts(reply, sentence):
@@ -77,7 +81,8 @@ def test_a_server_that_refuses_log_probabilities_is_asked_for_them_once():
         (400, "400, .*choices", 2),  # with the server's own words
         (404, "ends in /v1", 1),
         ({"hello": 1}, "/v1", 1),
-        (body(reason="length"), "reasoning model", 1),
+        (body(reason="length"), "reasoning model", 2),
+        (body(" "), "empty answer", 1),
     ],
 )
 def test_a_wrong_set_up_is_named(reply, message, asked):

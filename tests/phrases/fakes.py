@@ -18,10 +18,10 @@ class HashEmbedder:
 
 
 @contextmanager
-def chat_server(reply, models=("m",)):
-    """Serves `reply(input text)`: an answer, an HTTP status, or a whole body.
+def chat_server(reply, models=("m",), whole_request=False):
+    """Serves `reply(input text)`: an answer, a whole body, an HTTP status, or a status and a body.
 
-    For a request with pictures, `reply` is given the whole request.
+    With `whole_request`, or for a request with pictures, `reply` is given the whole request.
 
     Gives its URL, and a list that fills with each request's headers and body.
     """
@@ -30,9 +30,10 @@ def chat_server(reply, models=("m",)):
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
             request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            self.headers["Path"] = self.path
             requests.append((self.headers, request))
             question = request["messages"][-1]["content"]
-            if isinstance(question, list):
+            if isinstance(question, list) or whole_request:
                 self.send(reply(request))
             else:
                 self.send(reply(question.split("Input: ")[1].removesuffix(". Answer:")))
@@ -42,6 +43,8 @@ def chat_server(reply, models=("m",)):
 
         def send(self, answer):
             status = answer if isinstance(answer, int) else 200
+            if isinstance(answer, tuple):
+                status, answer = answer
             if not isinstance(answer, dict):
                 answer = {"choices": [{"message": {"content": answer}, "finish_reason": "stop"}]}
             body = json.dumps(answer).encode()

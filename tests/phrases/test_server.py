@@ -55,12 +55,11 @@ def test_requests_overlap_and_answers_keep_their_order():
 
 def test_retries_and_counts(caplog):
     cut_off = {"choices": [{"message": {"content": "cutting on"}, "finish_reason": "length"}]}
-    replies = {"a": ["rowing", 429, 503], "b": ["Sure!"], "c": [400], "d": [cut_off]}
+    replies = {"a": ["rowing", 429, 503], "b": ["Sure!"], "c": [400], "d": [cut_off] * 2}
     with chat_server(lambda text: replies[text].pop()) as (url, _), caplog.at_level(logging.INFO):
         assert PhraseServer(url, "m").write(list(replies), CAPTION) == [["rowing"], [], [], []]
-    assert (
-        "1 answers accepted, 2 rejected as off-format (the first: 'Sure!'), 1 texts" in caplog.text
-    )
+    assert "1 answers accepted, 1 rejected as off-format (the first: 'Sure!')" in caplog.text
+    assert "2 of 4 texts got no answer" in caplog.text
 
 
 def test_resumes_after_a_failure_and_a_torn_line():
@@ -76,6 +75,26 @@ def test_resumes_after_a_failure_and_a_torn_line():
         assert len(requests) == 1
         assert PhraseServer(url, "other model").write(["a"], CAPTION) == [["diving"]]
         assert PhraseServer(url, "m").write(["a"], SUBTITLES) == [["diving"]]
+
+
+@pytest.mark.parametrize("text, reason", [("", "stop"), ("<think>Hm", "length"), ("cut", "length")])
+def test_empty_and_cut_off_answers_fail_and_are_not_stored(text, reason):
+    reply = {"choices": [{"message": {"content": text}, "finish_reason": reason}]}
+    with chat_server(lambda _: reply) as (url, _), pytest.raises(AiemError, match="2 of 2 texts"):
+        PhraseServer(url, "m").write(["a", "b"], CAPTION)
+    assert not PhraseServer(url, "m").answers_file.read_text().strip()
+
+
+@pytest.mark.parametrize(
+    "stored", ["", " [cut off]", "Okay, so [cut off]", "<think></think>diving"]
+)
+def test_bad_answers_that_were_stored_earlier_are_asked_again(stored):
+    with chat_server(lambda _: "rowing") as (url, requests):
+        writer = PhraseServer(url, "m")
+        writer.write(["a"], CAPTION)
+        writer.answers_file.write_text(writer.answers_file.read_text().replace("rowing", stored))
+        assert [writer.write(["a"], CAPTION) for _ in range(2)] == [[["rowing"]]] * 2
+    assert len(requests) == 2
 
 
 def test_no_openai_setting_reaches_the_server(monkeypatch):
