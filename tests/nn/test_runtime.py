@@ -49,3 +49,19 @@ def test_a_kernel_that_the_device_lacks_is_refused_by_name():
 def test_a_card_does_not_get_the_peak_of_one_with_a_shorter_name():
     kinds = ["NVIDIA L4", "NVIDIA L40", "NVIDIA L40S", "NVIDIA RTX A1000", "NVIDIA T400"]
     assert [peak_flops(kind) for kind in kinds] == [121e12, 181e12, 362e12, None, None]
+
+
+@pytest.mark.parametrize(
+    ("kinds", "teraflops"),
+    [
+        (["TPU v5e", "TPU v5 lite"], 197),
+        (["TPU v5p", "TPU v5"], 459),
+        (["TPU v6e", "TPU v6 lite"], 918),
+        (["TPU7x", "TPU7"], 2307 / 2),  # JAX sees each of a chip's two cores
+        (["NVIDIA GH200 480GB", "NVIDIA GH200 144G HBM3e", "NVIDIA H100 80GB HBM3"], 989),
+        (["NVIDIA B200", "NVIDIA B300 SXM6 AC"], 2250),
+        (["NVIDIA GB200", "NVIDIA GB300"], 2500),
+    ],
+)
+def test_chips_are_known_by_every_name_that_jax_gives_them(kinds, teraflops):
+    assert {peak_flops(kind) for kind in kinds} == {teraflops * 1e12}
