@@ -5,10 +5,12 @@ not inherit from it, since importing it loads TensorFlow.
 """
 
 import importlib.util
+import logging
 import os
 import time
 import uuid
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any
 
 from etils import epath
@@ -21,6 +23,8 @@ from aiem_jax.settings import Settings
 from aiem_jax.train.growing_file import GrowingFile
 
 WANDB_ID = "wandb_id.txt"
+
+log = logging.getLogger(__name__)
 
 
 def named_writers(settings: Settings) -> list[Callable[[epath.Path, Settings], MetricWriter]]:
@@ -65,19 +69,24 @@ class WeightsAndBiases:
     def __init__(self, workdir: epath.Path, settings: Settings) -> None:
         import wandb
 
-        if not (workdir / WANDB_ID).exists():  # so that a resumed run goes on under one name
-            files.write_text(workdir / WANDB_ID, uuid.uuid4().hex)
+        id_file = workdir / WANDB_ID  # so that a resumed run goes on under one id
+        self.run: Any = None
         try:
-            self.run = wandb.init(
-                project=os.environ.get("WANDB_PROJECT", "aiem-jax"),
-                name=os.environ.get("WANDB_NAME", workdir.name),
-                id=(workdir / WANDB_ID).read_text().strip(),
-                resume="allow",
-                dir=None if files.is_remote(workdir) else os.fspath(workdir),
-                settings=wandb.Settings(console="off"),
-            )
+            if id_file.exists():
+                with suppress(wandb.errors.CommError):  # a deleted run's id only times out
+                    self.run = _start_wandb(workdir, id_file.read_text().strip())
+            if self.run is None:
+                self.run = _start_wandb(workdir, uuid.uuid4().hex)
+                if id_file.exists():
+                    log.warning(
+                        "Weights & Biases cannot resume run %s, which may have been deleted. "
+                        "Metrics go to a new run, which %s now names.",
+                        *(id_file.read_text().strip(), id_file),
+                    )
+                files.write_text(id_file, self.run.id)
         except wandb.Error as error:
-            raise AiemError(f"Weights & Biases cannot start: {error}") from None
+            resumed = f" the run that {id_file} names, or a new one" if id_file.exists() else ""
+            raise AiemError(f"Weights & Biases cannot start{resumed}: {error}") from None
         # Its own step may never go back, and a resumed run takes some steps again.
         self.run.define_metric("*", step_metric="step")
 
@@ -92,3 +101,19 @@ class WeightsAndBiases:
 
     def close(self) -> None:
         self.run.finish()
+
+
+def _start_wandb(workdir: epath.Path, id: str) -> Any:
+    import wandb
+
+    workdir = files.absolute(workdir)
+    is_stage = (workdir.parent / "run.json").exists()  # a later stage, inside its run's folder
+    name = os.environ.get("WANDB_NAME", workdir.parent.name if is_stage else workdir.name)
+    return wandb.init(
+        project=os.environ.get("WANDB_PROJECT", "aiem-jax"),
+        name=f"{name}/{workdir.name}" if is_stage else name,
+        id=id,
+        resume="allow",
+        dir=None if files.is_remote(workdir) else os.fspath(workdir),
+        settings=wandb.Settings(console="off"),
+    )
