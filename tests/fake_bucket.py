@@ -26,12 +26,11 @@ class Bucket(ThreadingHTTPServer):
 
     @property
     def environment(self):
-        """Points both clients here, and keeps them from looking for credentials or asking Google
-        what kind of bucket this is."""
+        """Points both clients here, and keeps them from looking for credentials. Over plain HTTP,
+        gcsfs does not ask what kind of bucket this is, and takes it for a standard one."""
         return {
             "STORAGE_EMULATOR_HOST": self.url,
             "EPATH_USE_TF": "false",
-            "GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT": "false",
             "FSSPEC_GCS_TOKEN": "anon",
             "NO_GCE_CHECK": "true",
             "TENSORSTORE_GCS_BACKEND": "gcs",
@@ -144,7 +143,7 @@ def serving():
 def in_this_process(monkeypatch):
     """For epath only. TensorStore reads its address once a process, so Orbax needs a new one."""
     from etils.epath import backend, gpath
-    from gcsfs.core import GCSFileSystem
+    from gcsfs import GCSFileSystem
 
     with serving() as bucket:
         client = GCSFileSystem(token="anon", endpoint_url=bucket.url, use_listings_cache=False)

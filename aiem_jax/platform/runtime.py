@@ -36,13 +36,18 @@ def use_compile_cache() -> None:
 
 def _keep_compile_cache_only_if_shared() -> None:
     """Only the first host writes it. GPU hosts tune a program together as they compile it, so
-    those that do not find it in their own cache would wait a day for the one that did."""
+    those that do not find it in their own cache would wait a day for the one that did.
+
+    On CPUs only the first host ever finds a program there. It would then start the step early, and
+    give the others up for dead after 30 s.
+    """
     folder = jax.config.values["jax_compilation_cache_dir"]
     used = folder and jax.config.values["jax_enable_compilation_cache"]
-    if hosts.apart(files.absolute(folder) if used else None):
+    on_cpus = jax.default_backend() == "cpu" and jax.process_count() > 1
+    if on_cpus or hosts.apart(files.absolute(folder) if used else None):
         jax.config.update("jax_enable_compilation_cache", False)
         jax.config.update("jax_compilation_cache_dir", None)
-        if used:
+        if used and not on_cpus:
             log.info(
                 "Compiled programs are not kept, since the hosts do not share %s. "
                 "JAX_COMPILATION_CACHE_DIR can name a folder or bucket that they do",

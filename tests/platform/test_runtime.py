@@ -72,13 +72,17 @@ def test_a_folder_that_nfs_remembers_as_absent_is_waited_for(tmp_path, monkeypat
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("shared", [True, False])
-def test_hosts_use_a_compile_cache_only_if_they_share_it(tmp_path, shared):
+@pytest.mark.parametrize(
+    ("backend", "shared", "cached"),
+    [("gpu", True, True), ("gpu", False, False), ("cpu", True, False)],
+)
+def test_only_accelerators_that_share_a_compile_cache_use_it(tmp_path, backend, shared, cached):
     results = run_two(
-        lambda address, n: [tmp_path / ("both" if shared else str(n)), address, n], module=MODULE
+        lambda address, n: [tmp_path / ("both" if shared else str(n)), address, n, backend],
+        module=MODULE,
     )
     assert [result.returncode for result in results] == [0, 0], results[0].stderr
-    assert any(path.is_file() for path in tmp_path.rglob("*")) == shared
+    assert any(path.is_file() for path in tmp_path.rglob("*")) == cached
 
 
 def test_orbax_can_still_warn(monkeypatch):
@@ -92,12 +96,14 @@ def test_buckets_are_read_without_tensorflow_or_remembered_listings():
         "import sys; from aiem_jax.platform import files; files.absolute('.').exists(); "
         "folder = files.absolute(sys.argv[1]); files.write_text(folder / 'a', ''); "
         "assert len(files.children(folder)) == 1 and 'tensorflow' not in sys.modules; "
-        "assert not folder._backend.fs(folder).dircache.use_listings_cache"
+        "assert not folder._backend.fs(folder).dircache.use_listings_cache; "
+        "print(type(folder._backend.fs(folder)))"
     )
     with fake_bucket.serving() as bucket:
         environment = {k: v for k, v in bucket.environment.items() if k != "EPATH_USE_TF"}
         words = [sys.executable, "-c", code, f"gs://{fake_bucket.NAME}/run"]
-        subprocess.run(words, check=True, env=environment)
+        used = subprocess.check_output(words, env=environment, text=True)
+    assert "ExtendedGcsFileSystem" in used  # gcsfs's default, which users get
 
 
 def test_importing_leaves_the_environment_alone():
@@ -110,5 +116,6 @@ def test_importing_leaves_the_environment_alone():
 
 if __name__ == "__main__":  # one of two hosts, which compiles a program
     jax.config.update("jax_compilation_cache_dir", sys.argv[1])
+    jax.default_backend = lambda: sys.argv[4]
     with runtime.joined(sys.argv[2], 2, int(sys.argv[3])):
         jax.jit(lambda x: x + 1)(1.0)
