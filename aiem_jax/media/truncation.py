@@ -14,6 +14,7 @@ _MXF_HEADER = b"\x06\x0e\x2b\x34\x02\x05\x01\x01"
 _DV_FRAME_BYTES = {b"\x1f\x07\x00\x3f": 120_000, b"\x1f\x07\x00\xbf": 144_000}  # NTSC and PAL
 _Y4M_HEADER = re.compile(rb"YUV4MPEG2 W(\d+) H(\d+)(?:.* C(mono|4\d\d)(alpha|p?\d+)?)?.*\n")
 _Y4M_CHROMA_STEPS = {b"420": (2, 2), b"422": (2, 1), b"411": (4, 1), b"444": (1, 1)}
+_PLAIN_SOUND = re.compile(rb"caff|.{8}(WAVE|AIF[FC])", re.S)  # in these, silence is zeros
 _LONGEST_PACKET = 1 << 17  # of Ogg and MPEG-PS, with room to spare
 _BLANK_BYTES = 1 << 15  # more zeros in a row than padding or a block of silence has
 _PROBES = 64
@@ -29,7 +30,8 @@ def is_cut_off(file: BinaryIO) -> bool:
         if head[4:8] in _MP4_FIRST_BOXES:
             return _mp4_overruns(file, size)
         tail = _read(file, max(0, size - _LONGEST_PACKET), _LONGEST_PACKET)
-        if len(tail) - len(tail.rstrip(b"\0")) > min(_BLANK_BYTES, size // 8):
+        blank = len(tail) - len(tail.rstrip(b"\0")) > min(_BLANK_BYTES, size // 8)
+        if blank and not _PLAIN_SOUND.match(head):
             return True
         if head.startswith(_EBML_MAGIC):
             return _matroska_overruns(file, size)
@@ -119,7 +121,7 @@ def _riff_overruns(file: BinaryIO, size: int) -> bool:
     offset = 0
     while offset < size and (header := _read(file, offset, 8)).startswith(b"RIFF"):
         length = int.from_bytes(header[4:], "little")
-        if length == 0xFFFFFFFF:  # written to a pipe
+        if length == 0xFFFFFFFF or abs(length - 2**31) < 2**16:  # written to a pipe
             break
         offset += 8 + length
     return offset > size
