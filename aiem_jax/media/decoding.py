@@ -22,13 +22,11 @@ log = logging.getLogger(__name__)
 
 MAX_FILE_HOURS = 100
 MAX_GAP_HOURS = 1  # between two frames; more is a broken timestamp, and hours of futile work
-_CLOCK_RESET_SECONDS = 60  # in broadcast formats, a longer jump is a new clock and not a pause
+CLOCK_RESET_SECONDS = 60  # in broadcast formats, a longer jump is a new clock and not a pause
 _LONE_FRAME_SECONDS = 0.04
-_LEAST_LEAD_SECONDS = 0.2  # encoders start sound a little early, and nobody sees that
+LEAST_LEAD_SECONDS = 0.2  # encoders start sound a little early, and nobody sees that
 # Codecs that never write long runs of zeros, as uncompressed and constant-rate ones do.
-_DENSE = re.compile(
-    "h26[34]|hevc|vp[89]|libdav1d|mpeg4|wm[av]|theora|flv|aac|mp3|opus|vorbis|e?ac3"
-)
+DENSE = re.compile("h26[34]|hevc|vp[89]|libdav1d|mpeg4|wm[av]|theora|flv|aac|mp3|opus|vorbis|e?ac3")
 _MOST_BLANK_PACKETS = 10  # so many are damage; more are a part that is missing
 
 Timed = tuple[float, av.VideoFrame]  # seconds from the start
@@ -82,7 +80,7 @@ class FrameDecoder:
         self._is_mp4 = "mp4" in container.format.name
         self.can_skip = not (live or self._unordered or raw)  # skipping has to look ahead
         coded = [s.codec_context for s in (*container.streams.video, *container.streams.audio)]
-        dense = self._clock_may_reset or all(c and _DENSE.match(c.name) for c in coded)
+        dense = self._clock_may_reset or all(c and DENSE.match(c.name) for c in coded)
         self._holes = opener.holes if dense and not self._is_mp4 else []
         self._first: int | None = None  # time 0; all four in ticks
         self._last: int | None = None
@@ -141,8 +139,8 @@ class FrameDecoder:
     def _start(self, pts: int, frame: av.VideoFrame) -> None:
         """Time 0 is where a player starts: at the first picture, or at sound before it."""
         lead = pts * self._tick - self._sound_start
-        most = _CLOCK_RESET_SECONDS if self._clock_may_reset else MAX_GAP_HOURS * 3600
-        late = _LEAST_LEAD_SECONDS <= lead <= most
+        most = CLOCK_RESET_SECONDS if self._clock_may_reset else MAX_GAP_HOURS * 3600
+        late = LEAST_LEAD_SECONDS <= lead <= most
         self._first = pts - round(lead / self._tick) if late else pts
         self.display = Display.of(frame, self._pixel_shape)
         needs = {"late": late, "hdr": is_hdr(frame), "interlaced": frame.interlaced_frame}
@@ -170,7 +168,7 @@ class FrameDecoder:
                 pts = dts if self._unordered or packet.pts is None else packet.pts
                 if self._clock_may_reset and None not in (dts, last_dts):
                     jump = (dts - last_dts) * self._tick  # type: ignore[operator]
-                    if not 0 <= jump <= _CLOCK_RESET_SECONDS:
+                    if not 0 <= jump <= CLOCK_RESET_SECONDS:
                         shift = end - (pts or 0)
                 last_dts = last_dts if dts is None else dts
                 packet.pts = pts = end if pts is None else pts + shift

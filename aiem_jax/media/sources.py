@@ -15,7 +15,7 @@ from urllib.parse import unquote
 import av
 import numpy as np
 from av.container import InputContainer
-from av.stream import Disposition
+from av.stream import Disposition, Stream
 from av.video.stream import VideoStream
 from etils import epath
 
@@ -131,15 +131,16 @@ class Opener:
         self.recorded = is_url(self.source) and _states_its_length(container)
         return self._opened.enter_context(container)
 
-    def packets(self, container: InputContainer, stream: VideoStream) -> Iterator[av.Packet]:
+    def packets(self, container: InputContainer, *streams: Stream) -> Iterator[av.Packet]:
         """FFmpeg takes it for an error if an HTTP reply of no stated size ends by closing."""
         may_close = is_http(self.source) and not _has_size(container)
         stated = (container.duration or 0) / av.time_base if self.recorded else 0
         reached = 0.0
         try:
-            for packet in container.demux(stream):
+            for packet in container.demux(*streams):
                 if stated and packet.pts is not None:
-                    reached = float((packet.pts - (stream.start_time or 0)) * packet.time_base)
+                    first = packet.stream.start_time or 0
+                    reached = float((packet.pts - first) * packet.time_base)
                 yield packet
         except av.FFmpegError as error:
             if not may_close or error.errno != errno.EIO or reached < stated - _LAST_FRAME_SECONDS:
