@@ -13,6 +13,7 @@ __version__ = "0.2.0"
 PUBLIC = {
     "Captioning": {
         "systems.captioner": ["Captioner"],
+        "speech.transcriber": ["Transcriber"],
         "events": ["Event"],
         "errors": ["AiemError"],
     },

@@ -26,6 +26,7 @@ from aiem_jax.nn.text import TextSpec as TextSpec
 from aiem_jax.nn.vit import Vit as Vit
 from aiem_jax.nn.vit import VitSpec as VitSpec
 from aiem_jax.settings import Settings as Settings
+from aiem_jax.speech.transcriber import Transcriber as Transcriber
 from aiem_jax.systems.aiem.model import Aiem as Aiem
 from aiem_jax.systems.aiem.model import Clip as Clip
 from aiem_jax.systems.aiem.objective import Captioning as Captioning
