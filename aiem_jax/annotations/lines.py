@@ -11,7 +11,7 @@ from aiem_jax.events import Event
 
 _NUMBER, _CLOCK = r"-?\d{1,9}(?:\.\d{1,20})?", r"(?:\d{1,3}:(?=[0-5]?\d:))?\d{1,2}:[0-5]\d"
 _CHARADES = re.compile(rf"(\S+)\s+({_NUMBER})\s+({_NUMBER})\s*##(.*)")
-_TEXT = re.compile(rf"({_CLOCK}\.\d) - +({_CLOCK}\.\d)(?: +(.*))?")
+_TEXT = re.compile(rf"(?:\d{{4}}-\S+ +)?({_CLOCK}\.\d) - +({_CLOCK}\.\d)(?: +(.*))?")
 _CHAPTER = re.compile(rf"({_CLOCK}) +(?!- +\d+:\d)(.+)")
 _WHISPER = re.compile(rf"\[({_CLOCK}\.\d{{3}}) --?> ({_CLOCK}\.\d{{3}})\] *(.*)")
 

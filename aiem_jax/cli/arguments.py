@@ -1,6 +1,7 @@
 """Arguments that several commands take."""
 
 import argparse
+from collections.abc import Iterable
 
 from aiem_jax.annotations.columns import parse_columns
 
@@ -159,3 +160,13 @@ def add_overwrite(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="also replace an output file that aiem did not write, or that was edited since",
     )
+
+
+def annotation_inputs(paths: Iterable[str | None]) -> list[str]:
+    """The files that are read for these annotations. No output may replace one."""
+    from aiem_jax.annotations.folders import annotation_files
+    from aiem_jax.platform import files
+
+    named = [path for path in paths if path]
+    folders = [folder for folder in map(files.as_path, named) if folder.is_dir()]
+    return named + [str(file) for folder in folders for file in annotation_files(folder)]

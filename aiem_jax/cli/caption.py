@@ -48,6 +48,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--no-retrieval", action="store_true", help="caption without phrases")
     parser.add_argument(
+        "--show-phrases",
+        action="store_true",
+        help="put retrieved phrases, which may be training sentences, in jsonl, json and pages",
+    )
+    parser.add_argument(
         "--timeout", type=float, default=30.0, metavar="S", help="give up on a stalled stream (30)"
     )
     arguments.add_writer(parser)
@@ -59,6 +64,7 @@ def run(args: argparse.Namespace) -> int:
     from aiem_jax.platform import outputs
     from aiem_jax.render import destinations
     from aiem_jax.render.batch import Job, caption_all
+    from aiem_jax.render.output import Options
 
     config = parse_overrides(args.overrides)
     if not args.timeout > 0:
@@ -68,15 +74,14 @@ def run(args: argparse.Namespace) -> int:
     format = destinations.choose_format(args.format, args.out)
     sources = destinations.sources_of(args.videos, frames=args.fps is not None)
     targets = destinations.plan(format, args.out, [source.id for source in sources])
-    inputs = [
-        *(source.path for source in sources),
-        args.model,
-        args.references,
-        args.phrases,
-        args.writer,
-    ]
-    kind = destinations.SUFFIXES[format]
-    outputs.check_files(filter(None, targets), kind, inputs, args.overwrite)
+    inputs = [args.model, args.phrases, args.writer, args.code, *(s.path for s in sources)]
+    guard = outputs.Guard(
+        "caption", inputs + arguments.annotation_inputs([args.references]), args.overwrite
+    )
+    lasting = {target for source, target in zip(sources, targets, strict=True) if source.is_stream}
+    for target in dict.fromkeys(filter(None, targets)):
+        guard.check(target, destinations.SUFFIXES[format], target in lasting)
+    options = Options(format, guard, args.show_phrases)
     jobs = list(map(Job, sources, targets, _references(args, sources, format)))
 
     from aiem_jax import Captioner
@@ -87,7 +92,7 @@ def run(args: argparse.Namespace) -> int:
         args.model, args.phrases, not args.no_retrieval, config, **arguments.writer_options(args)
     )
     with unwinding_on(signal.SIGTERM):  # so that outputs are finished on the way out
-        failed = caption_all(captioner.events, jobs, format, args.timeout, args.fps)
+        failed = caption_all(captioner.events, jobs, options, args.timeout, args.fps)
     if failed and len(jobs) > 1:
         log.error("aiem: error: %d of %d videos failed", failed, len(jobs))
     return 1 if failed else 0

@@ -7,9 +7,9 @@ import shlex
 from pathlib import Path
 
 from aiem_jax.errors import AiemError
-from aiem_jax.platform import files
+from aiem_jax.platform import files, own_folders
 
-MARK = ".aiem-demo"
+MARK, SCORES = ".aiem-demo", "scores.json"
 log = logging.getLogger(__name__)
 
 
@@ -35,6 +35,8 @@ def run(args: argparse.Namespace) -> int:
     folder.mkdir(parents=True, exist_ok=True)
     if any(folder.iterdir()) and not (folder / MARK).exists():
         raise AiemError(f"{folder} holds other files: choose an empty or new --workdir")
+    if own_folders.listed(place := files.absolute(folder)) or not (folder / "run.json").exists():
+        own_folders.require_own(place, [SCORES])  # an earlier release's run lists nothing yet
     (folder / MARK).touch()
     runtime.use_compile_cache()
     runtime.keep_freed_memory()
@@ -45,7 +47,7 @@ def run(args: argparse.Namespace) -> int:
 
     predictions, references, _ = caption_annotated(Captioner.load(folder / "model"), inputs, val)
     scores = score(predictions, references)
-    files.write_text(folder / "scores.json", json.dumps(scores.to_json(), indent=1) + "\n")
+    own_folders.write_text(place / SCORES, json.dumps(scores.to_json(), indent=1) + "\n")
     for name in list(predictions)[:2]:
         print(f"{name}.mp4, which was not trained on:")
         print(

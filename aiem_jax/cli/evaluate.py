@@ -1,7 +1,7 @@
 """`aiem evaluate`: captions annotated videos and scores the result."""
 
 import argparse
-import json
+import dataclasses
 
 from aiem_jax.cli import arguments
 from aiem_jax.cli.score import add_report_arguments, print_scores
@@ -27,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--no-retrieval", action="store_true", help="run a trained model without phrases"
     )
     parser.add_argument(
-        "--predictions", metavar="FILE", help="also write the captions, for aiem score"
+        "--predictions", metavar="FILE", help="also write the captions: .json, .jsonl, .csv or .txt"
     )
     arguments.add_overwrite(parser)
     arguments.add_columns(parser)
@@ -43,15 +43,19 @@ def run(args: argparse.Namespace) -> int:
     from aiem_jax.data.splits import Inputs
     from aiem_jax.metrics.breakdown import breakdown
     from aiem_jax.metrics.scorer import Scorer
-    from aiem_jax.metrics.submission import submission
     from aiem_jax.platform import hosts, outputs, runtime
+    from aiem_jax.render import destinations, formats
     from aiem_jax.systems.evaluation import caption_annotated
 
     config = parse_overrides(args.overrides)
-    inputs = [args.model, args.phrases, args.writer, *args.references]
-    targets = [args.predictions] if args.predictions else []
+    inputs = [args.model, args.phrases, args.writer, args.code]
+    inputs += arguments.annotation_inputs(args.references)
+    guard = outputs.Guard("evaluate", inputs, args.overwrite)
+    format = destinations.predictions_format(args.predictions or "")
+    kind = destinations.SUFFIXES[format]
     with runtime.joined(args.coordinator, args.processes, args.process_id):
-        hosts.on_first(lambda: outputs.check_files(targets, ".json", inputs, args.overwrite))
+        if args.predictions:
+            hosts.on_first(lambda: guard.check(args.predictions, kind))
         captioner = Captioner.load(
             args.model,
             args.phrases,
@@ -65,8 +69,11 @@ def run(args: argparse.Namespace) -> int:
 
         def report() -> None:
             if args.predictions:  # first, so that a failure in scoring does not lose them
-                text = json.dumps(submission(predictions), indent=1) + "\n"
-                outputs.write_text(args.predictions, ".json", text)
+                bare = {
+                    name: [dataclasses.replace(event, phrases=()) for event in events]
+                    for name, events in predictions.items()
+                }
+                guard.write_text(args.predictions, kind, formats.to_predictions(format, bare))
             with Scorer() as scorer:
                 scores = scorer.score(predictions, references, args.protocol)
                 parts = breakdown(scorer, predictions, references, args.protocol)

@@ -1,6 +1,7 @@
 """`aiem frames`: the pictures that the video reader sees, as PNG files."""
 
 import argparse
+import io
 import itertools
 import logging
 import math
@@ -42,15 +43,18 @@ def run(args: argparse.Namespace) -> int:
     folder = files.absolute(args.out)
     others = {path.name for path in folder.glob("*.png") if _FRAME_NAME.fullmatch(path.name)}
     due = [name for name in sorted(others) if name == _nearest_name(name, args.every)]
-    targets = [folder / name for name in (_file_name(0), *due)]
-    outputs.check_files(targets, ".png", [args.video], args.overwrite)
+    if outputs.identity(folder) == outputs.identity(args.video):
+        raise AiemError(f"{args.out} is also an input: choose another output")
+    guard = outputs.Guard("frames", [args.video], args.overwrite)
+    for name in (_file_name(0), *due):
+        guard.check(folder / name, ".png")
     count = 0
     with Video(args.video, args.timeout, args.fps) as video:
         pictures = video.frames((index * args.every for index in itertools.count()), None)
         for picture in tqdm(pictures, unit=" frames", disable=None, leave=False):
             name = _file_name(video.position)
-            with outputs.writing(folder / name, ".png") as file:
-                Image.fromarray(picture).save(file, "PNG", compress_level=1)
+            Image.fromarray(picture).save(png := io.BytesIO(), "PNG", compress_level=1)
+            guard.write(folder / name, ".png", [png.getvalue()])
             others.discard(name)
             count += 1
     log.info("wrote %d frame%s to %s", count, "s" * (count != 1), args.out)

@@ -66,7 +66,7 @@ def run(args: argparse.Namespace) -> int:
         raise AiemError("give --captions, --subtitles or --list")
     write = _writer(args)
     if args.out:
-        require_replaceable(args.out)
+        require_replaceable(args.out, [*args.captions, *args.subtitles, *args.list, *args.exclude])
     for path in args.captions:
         if not args.allow_validation and (sign := sources.held_out_sign(path)):
             raise AiemError(

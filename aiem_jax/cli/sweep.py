@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from aiem_jax.cli import arguments
 from aiem_jax.errors import AiemError
-from aiem_jax.platform import files
+from aiem_jax.platform import files, outputs
 
 if TYPE_CHECKING:
     from etils import epath
@@ -52,7 +52,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from aiem_jax.platform import hosts, runtime
     from aiem_jax.sweep import runs as sweep_runs
-    from aiem_jax.sweep.report import check_folder
+    from aiem_jax.sweep.report import FILES
 
     plan = _plan(args)
     if args.list:
@@ -60,13 +60,17 @@ def run(args: argparse.Namespace) -> int:
             print(index, one.label, one.folder, sweep_runs.state(one), sep="\t")
         return 0
     folder = files.absolute(args.out) if args.out else plan.workdir / "results" / plan.sweep.name
+    annotations = arguments.annotation_inputs([*args.train, *args.val])
+    inputs = [args.sweep, args.config, args.code, args.tables, *args.images, *annotations]
+    guard = outputs.Guard("sweep", inputs, args.overwrite)
 
     def check() -> None:
-        check_folder(folder, [args.sweep, args.config, *args.train, *args.val], args.overwrite)
+        for name in FILES:
+            guard.check(folder / name, (folder / name).suffix)
 
     if args.report:
         check()
-        _report(plan, folder)
+        _report(plan, folder, guard)
         return 0
     if args.index is not None and not 0 <= args.index < len(plan.runs):
         raise AiemError(f"--index must be from 0 to {len(plan.runs) - 1}; --list shows the runs")
@@ -77,7 +81,7 @@ def run(args: argparse.Namespace) -> int:
 
         def report() -> None:
             if args.index is None or all(map(sweep_runs.is_finished, plan.runs)):
-                _report(plan, folder)
+                _report(plan, folder, guard)
 
         hosts.on_first(report)
     if failed:
@@ -124,10 +128,10 @@ def _by_prefix(words: list[str], stages: tuple[str, ...]) -> dict[str, dict[str,
     return {name: parse_overrides(given) for name, given in groups.items()}
 
 
-def _report(plan: Plan, folder: epath.Path) -> None:
+def _report(plan: Plan, folder: epath.Path, guard: outputs.Guard) -> None:
     from aiem_jax.sweep.report import Report
 
     report = Report(plan)
-    report.write(folder)
+    report.write(folder, guard)
     print(report.markdown(), end="")
     log.info("The table and its plot are in %s", folder)

@@ -2,7 +2,7 @@
 
 import io
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 import numpy as np
@@ -12,9 +12,9 @@ from aiem_jax.annotations.ids import bare_id
 from aiem_jax.annotations.tables import read_text
 from aiem_jax.errors import AiemError, some_of
 from aiem_jax.phrases.corpus import Phrase
-from aiem_jax.platform import files, outputs
+from aiem_jax.platform import files, local_paths, outputs, own_folders
 
-_KIND, _VERSION = "phrase table", 1
+_KIND, _VERSION = "phrase table", 2  # version 1 named a local embedder by its path
 _MANIFEST, _EMBEDDINGS = "phrases.json", "embeddings.npy"
 MOST_LIST_BYTES = 64 << 20
 MOST_PHRASE_LENGTH = 1_000
@@ -53,19 +53,25 @@ class PhraseTable:
         return [phrase.text for phrase in self.phrases]
 
     def save(self, folder: files.PathLike) -> None:
-        require_replaceable(folder)
+        with own_folders.replacing(folder, lambda: require_replaceable(folder)) as scratch:
+            own_folders.write(scratch, self.shareable().contents())
+
+    def shareable(self) -> "PhraseTable":
+        """Without a path of this machine."""
+        return replace(self, embedder=local_paths.hidden(self.embedder))
+
+    def contents(self) -> dict[str, bytes]:
+        """The files of its folder, by name."""
         content = {
             "embedder": self.embedder,
             "embedder_identity": self.embedder_identity,
             "phrases": [vars(phrase) for phrase in self.phrases],
             "videos": sorted(self.videos),
         }
-        array = io.BytesIO()
-        np.save(array, self.embeddings)
-        with files.replacing(outputs.resolved(folder)) as scratch:
-            scratch.mkdir()
-            (scratch / _EMBEDDINGS).write_bytes(array.getvalue())
-            files.write_manifest(scratch / _MANIFEST, _KIND, _VERSION, content)
+        return {
+            _EMBEDDINGS: files.array_bytes(self.embeddings),
+            _MANIFEST: files.manifest_text(_KIND, _VERSION, content).encode(),
+        }
 
     @classmethod
     def load(cls, folder: files.PathLike) -> "PhraseTable":
@@ -75,7 +81,7 @@ class PhraseTable:
             table = cls(
                 [Phrase(**entry) for entry in manifest["phrases"]],
                 np.load(io.BytesIO((path / _EMBEDDINGS).read_bytes()), allow_pickle=False),
-                manifest["embedder"],
+                local_paths.restored(manifest["embedder"]),
                 manifest["embedder_identity"],
                 frozenset(manifest["videos"]),
             )
@@ -107,9 +113,14 @@ class PhraseTable:
             )
 
 
-def require_replaceable(folder: files.PathLike) -> None:
+def require_replaceable(folder: files.PathLike, inputs: Iterable[files.PathLike] = ()) -> None:
     """Saving replaces the whole folder, so it may hold nothing but a table."""
-    outputs.check_folder(folder, "a phrase table", _MANIFEST, f"{_MANIFEST}|{_EMBEDDINGS}")
+    place = outputs.resolved(folder)
+    if place.name == "phrases" and (place.parent / "model.json").exists():
+        raise AiemError(f"{folder} is part of the model in {place.parent}: name another folder")
+    usual = f"{_MANIFEST}|{_EMBEDDINGS}"
+    own_folders.require_replaceable(folder, "a phrase table", _MANIFEST, usual)
+    own_folders.require_no_input(folder, inputs)
 
 
 def read_list(path: files.PathLike) -> list[str]:

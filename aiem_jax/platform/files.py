@@ -7,7 +7,7 @@ import os
 import re
 import time
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import IO, Any
 
@@ -68,6 +68,19 @@ def children(folder: epath.Path) -> list[epath.Path]:
     return sorted(paths)
 
 
+def below(folder: PathLike) -> Iterator[epath.Path]:
+    """Every file, at any depth. A link to a folder counts as a file. A stream's URL has none."""
+    if os.fspath(folder).startswith("gs://"):
+        found = as_path(folder).is_dir()
+    else:
+        found = os.path.isdir(os.path.expanduser(folder))
+    for path in children(absolute(folder)) if found else []:
+        if path.is_dir() and not os.path.islink(path):
+            yield from below(path)
+        else:
+            yield path
+
+
 def make_folder(folder: epath.Path) -> None:
     """Returns once this host sees the folder, even if another host has only just made it."""
     deadline = time.monotonic() + NFS_SECONDS
@@ -92,20 +105,41 @@ def remove(path: epath.Path) -> None:
 
 
 @contextmanager
-def replacing(path: PathLike) -> Iterator[epath.Path]:
-    """A scratch name for a file or folder, which becomes `path` only if the block succeeds."""
+def naming(path: PathLike) -> Iterator[None]:
+    """Around writing a file. The error of a full disk does not say which file it was."""
+    try:
+        yield
+    except OSError as error:
+        if isinstance(error, BrokenPipeError) or not _is_about_scratch(error):
+            raise
+        raise OSError(error.errno, error.strerror or str(error), os.fspath(path)) from None
+
+
+def _is_about_scratch(error: OSError) -> bool:
+    return error.filename is None or bool(_SCRATCH.search(str(error.filename)))
+
+
+@contextmanager
+def replacing(
+    path: PathLike, last_check: Callable[[], epath.Path | None] = lambda: None
+) -> Iterator[epath.Path]:
+    """A scratch name for a file or folder, which becomes `path` only if the block succeeds.
+
+    `last_check` is called just before that. It may raise, or give another path to take.
+    """
     target = absolute(path)
     make_folder(target.parent)
     scratch = target.parent / f".{uuid.uuid4().hex}.partial"
     try:
-        yield scratch
-        if not scratch.is_dir():
-            _sync(scratch)
-            scratch.replace(target)
-        elif is_remote(target):
-            _move_objects(scratch, target)
-        else:
-            _swap_folder(scratch, target)
+        with naming(target):
+            yield scratch
+            if not scratch.is_dir():
+                _sync(scratch)
+                scratch.replace(last_check() or target)
+            elif is_remote(target):
+                _move_objects(scratch, last_check() or target)
+            else:
+                _swap_folder(scratch, last_check() or target)
     finally:
         remove(scratch)
 
@@ -146,12 +180,7 @@ def _move_objects(scratch: epath.Path, target: epath.Path) -> None:
 
 def is_half_moved(folder: epath.Path) -> bool:
     """Whether a kill interrupted `replacing` this folder, which only a bucket allows."""
-    return (folder / _MOVING).exists()
-
-
-def remove_if_half_moved(folder: epath.Path) -> None:
-    if is_half_moved(folder):
-        remove(folder)
+    return is_remote(folder) and (folder / _MOVING).exists()
 
 
 def remove_scratch(folder: epath.Path, depth: int = 0, idle_seconds: float = 0) -> None:
@@ -189,6 +218,12 @@ def save_array(path: PathLike, array: np.ndarray) -> None:
         np.save(file, array)
 
 
+def array_bytes(array: np.ndarray) -> bytes:
+    """As a .npy file holds it."""
+    np.save(content := io.BytesIO(), array)
+    return content.getvalue()
+
+
 def load_array(path: PathLike) -> np.ndarray:
     """A local file is mapped, so only the rows that are used are read."""
     try:
@@ -201,8 +236,12 @@ def load_array(path: PathLike) -> np.ndarray:
 
 def write_manifest(path: PathLike, kind: str, version: int, content: Mapping[str, Any]) -> None:
     """Writes the JSON file that says what a stored folder holds, and in which format."""
+    write_text(path, manifest_text(kind, version, content))
+
+
+def manifest_text(kind: str, version: int, content: Mapping[str, Any]) -> str:
     manifest = {"format": kind, "format_version": version, **content}
-    write_text(path, json.dumps(manifest, indent=1, ensure_ascii=False) + "\n")
+    return json.dumps(manifest, indent=1, ensure_ascii=False) + "\n"
 
 
 def read_manifest(path: PathLike, kind: str, version: int) -> dict[str, Any]:
@@ -230,6 +269,11 @@ def read_manifest(path: PathLike, kind: str, version: int) -> dict[str, Any]:
 def digest(*values: Any) -> str:
     """A short name for JSON-like values, the same on every machine."""
     return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:20]
+
+
+def bytes_digest(content: bytes) -> str:
+    """The `file_digest` of a file with this content."""
+    return hashlib.sha256(content).hexdigest()[:20]
 
 
 def file_digest(path: PathLike) -> str:

@@ -13,7 +13,7 @@ from aiem_jax.events import Event
 from aiem_jax.media.video import Video, duration
 from aiem_jax.render.destinations import Source
 from aiem_jax.render.formats import one_line
-from aiem_jax.render.output import Output
+from aiem_jax.render.output import Options, Output
 
 log = logging.getLogger(__name__)
 
@@ -28,14 +28,14 @@ class Job:
 
 
 def caption_all(
-    stream: Stream, jobs: Sequence[Job], format: str, timeout: float, fps: float | None = None
+    stream: Stream, jobs: Sequence[Job], options: Options, timeout: float, fps: float | None = None
 ) -> int:
     """Writes what `stream` says of each video, and returns the number of videos that failed."""
     failed = 0
     for target, together in itertools.groupby(jobs, lambda job: job.target):
         sharing = list(together)
         try:
-            with Output(format, target, headings=len(sharing) > 1) as output:
+            with Output(options, target, [job.source for job in sharing]) as output:
                 for job in sharing:
                     failed += not _caption(stream, job, output, timeout, fps)
         except AiemError as error:  # a page reads its video again

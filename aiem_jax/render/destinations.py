@@ -10,8 +10,9 @@ from typing import NamedTuple
 
 from aiem_jax.annotations.ids import VIDEO_SUFFIXES, without_extension
 from aiem_jax.errors import AiemError
+from aiem_jax.media import arrays
 from aiem_jax.media.library import frame_folders, walk
-from aiem_jax.media.sources import from_file_url, is_path, name_of, stem_of
+from aiem_jax.media.sources import from_file_url, is_live, is_path, name_of, stem_of
 from aiem_jax.platform import files
 
 log = logging.getLogger(__name__)
@@ -27,12 +28,18 @@ SUFFIXES = {
     "html": ".html",
 }
 _HOLD_MANY_VIDEOS = ("text", "json", "jsonl", "csv")
+_FEATURE_SUFFIXES = arrays.SUFFIXES | arrays.PICKLE_SUFFIXES
 
 
 class Source(NamedTuple):
     path: str  # or a URL, or - for standard input
     id: str
     name: str  # for a table: its path with the extension, as far as needed to find it again
+
+    @property
+    def is_stream(self) -> bool:
+        """Whether it may never come again, and so neither may its events."""
+        return self.path == "-" or is_live(self.path)
 
 
 def sources_of(arguments: Sequence[str], frames: bool = False) -> list[Source]:
@@ -46,11 +53,14 @@ def sources_of(arguments: Sequence[str], frames: bool = False) -> list[Source]:
             paths = [os.fspath(path) for path in walk(folder, VIDEO_SUFFIXES)]
             paths += map(os.fspath, frame_folders(folder) if frames else [])
             if not paths:
+                for path in walk(folder, _FEATURE_SUFFIXES):
+                    _refuse_features(os.fspath(path))
                 raise AiemError(f"{argument} holds no videos. Folders of frames need --fps")
             for path in paths:
                 name = os.path.relpath(path, folder)
                 found.append((path, files.absolute(path).name if name == "." else name, True))
         else:
+            _refuse_features(argument)
             found.append((argument, os.path.basename(argument) if is_path(argument) else "", False))
     counts = Counter(name for _, name, _ in found)
     if alike := [path for path, name, _ in found if name and counts[name] > 1]:
@@ -65,6 +75,15 @@ def sources_of(arguments: Sequence[str], frames: bool = False) -> list[Source]:
         Source(path, id, name if without_extension(name) != name else id)
         for (path, name, _), id in zip(found, ids, strict=True)
     ]
+
+
+def _refuse_features(path: str) -> None:
+    if is_path(path) and os.path.splitext(path)[1].lower() in _FEATURE_SUFFIXES:
+        raise AiemError(
+            f"{path} is a feature file, and `aiem caption` reads videos. A model that was trained "
+            "on features captions them with `aiem evaluate --features ... --predictions FILE`, or "
+            "with `Captioner.caption_features` in Python"
+        )
 
 
 def _unique(stems: Sequence[str], sources: Sequence[str]) -> list[str]:
@@ -99,6 +118,16 @@ def choose_format(asked: str | None, out: str | None) -> str:
     if named := _format_named_by(out):
         return named
     raise AiemError(f"the name {out} does not say which format to write: add --format")
+
+
+def predictions_format(path: str) -> str:
+    """For a file that holds many videos. A name with no extension gets JSON."""
+    named = _format_named_by(path) if os.path.splitext(path)[1] else "json"
+    if named not in _HOLD_MANY_VIDEOS:
+        endings = ", ".join(SUFFIXES[format] for format in _HOLD_MANY_VIDEOS)
+        raise AiemError(f"{path} cannot hold predictions: end its name with one of {endings}")
+    assert named is not None
+    return named
 
 
 def plan(format: str, out: str | None, ids: Sequence[str]) -> list[str | None]:

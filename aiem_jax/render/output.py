@@ -1,12 +1,11 @@
 """Writes events as they come, so that however a run ends, what it captioned is kept and valid."""
 
-import hashlib
 import logging
 import os
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import IO, Self
 
 from tqdm import tqdm
@@ -17,12 +16,22 @@ from aiem_jax.media.video import Video
 from aiem_jax.platform import files, outputs
 from aiem_jax.render import formats
 from aiem_jax.render.destinations import SUFFIXES, Source
+from aiem_jax.render.growing import GrowingOutput, LiveLog
 from aiem_jax.render.page import page_parts
 from aiem_jax.render.preview import Preview
 
 _SORTED = ("vtt", "srt", "csv")  # in order of start, which may go back as events come
 
 log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Options:
+    """How a command writes all of its outputs."""
+
+    format: str
+    guard: outputs.Guard
+    show_phrases: bool = False  # they are sentences of other videos, so they are left out
 
 
 @dataclass
@@ -48,26 +57,32 @@ class Output:
     not.
     """
 
-    def __init__(self, format: str, target: str | None, headings: bool = False) -> None:
-        self._format, self._target, self._headings = format, target, headings
-        self._replaceable = target is not None and not outputs.is_stream(target)
+    def __init__(self, options: Options, target: str | None, sources: Sequence[Source]) -> None:
+        self._options, self._format, self._target = options, options.format, target
+        self._kind = SUFFIXES[options.format]
+        self._headings = len(sources) > 1
+        self._lasting = any(source.is_stream for source in sources)
+        self._header = formats.csv_header(self._lasting) if self._format == "csv" else ""
         self._videos: list[_Captioned] = []
-        self._kind = SUFFIXES[format]
-        self._growing: IO[bytes] | None = None
-        self._written = hashlib.sha256()
         self._held = ExitStack()
+        self._printing: IO[bytes] | None = None  # standard output or a pipe, once it has an event
+        self._file: GrowingOutput | LiveLog | None = None
+        if target and not (outputs.is_stream(target) or files.is_remote(target)):
+            if self._lasting and (start := formats.LOG_STARTS.get(self._format)):
+                self._file = LiveLog(options.guard, target, self._kind, self._header, start)
+            elif self._format in ("text", "jsonl", *_SORTED):
+                self._file = GrowingOutput(options.guard, target, self._kind, self._lasting)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         with self._held:
-            if self._videos and (self._growing is None or self._needs_sorting()):
-                self._write_whole()
-        if self._videos:
+            if not self._videos:
+                return
             count = sum(video.count for video in self._videos)
-            if self._target:
-                log.info("wrote %d event%s to %s", count, "s" * (count != 1), self._target)
+            if path := self._finish(count):
+                log.info("wrote %d event%s to %s", count, "s" * (count != 1), path)
             elif not count:
                 log.info("no events were found")
 
@@ -82,15 +97,17 @@ class Output:
         preview = self._held.enter_context(Preview(video)) if self._format == "html" else None
         captioned = _Captioned(source, video, references, preview)
         grows = self._can_grow(video)
+        keeps = not grows or isinstance(self._file, GrowingOutput)
         self._videos.append(captioned)
         try:
-            for event in events:
+            for given in events:
+                event = given if self._options.show_phrases else replace(given, phrases=())
                 captioned.count += 1
                 captioned.reached = max(captioned.reached, event.end)
-                if not grows or self._needs_sorting():
+                if keeps:
                     captioned.events.append(event)
                 if grows:
-                    self._append(self._piece(captioned, captioned.count, event))
+                    self._add(self._piece(captioned, captioned.count, event))
         except BaseException:
             if not captioned.count and not self._is_silence_news(video):
                 self._videos.pop()
@@ -98,64 +115,69 @@ class Output:
 
     def _is_silence_news(self, video: Video) -> bool:
         """Whether a source that broke off with no events still gets an empty, valid output."""
-        overwrites = self._replaceable and files.as_path(self._target or "").exists()
-        return video.live and video.position > 0 and not overwrites
+        target = self._target
+        is_there = target and not outputs.is_stream(target) and outputs.resolved(target).exists()
+        return video.live and video.position > 0 and not is_there
 
     def _can_grow(self, video: Video) -> bool:
-        if self._target and files.is_remote(self._target):  # objects cannot be appended to
-            return False
-        if self._format in _SORTED:
-            return self._replaceable or (video.live and not self._headings)
+        if self._file or (self._target and not outputs.is_stream(self._target)):
+            return self._file is not None  # a bucket's objects cannot be appended to
+        if self._format in _SORTED:  # what is printed cannot be sorted later
+            return video.live and not self._headings
         return self._format in ("text", "jsonl")
-
-    def _needs_sorting(self) -> bool:
-        return self._replaceable and self._format in _SORTED
 
     def _piece(self, video: _Captioned, number: int, event: Event) -> str:
         if self._format == "jsonl":
             return formats.jsonl_line(video.source.id, event)
         if self._format == "csv":
-            header = formats.CSV_HEADER if self._growing is None else ""
-            return header + formats.csv_row(video.source.name, event)
+            return formats.csv_row(video.source.name, event, self._lasting)
         if self._format == "srt":
             return formats.srt_cue(number, event)
         if self._format == "vtt":
             return (formats.VTT_HEADER if number == 1 else "") + formats.vtt_cue(event)
-        heading = f"{formats.one_line(video.video.name)}\n" if self._headings else ""
+        heading = f"{formats.one_line(video.source.name)}\n" if self._headings else ""
         return (heading if number == 1 else "") + formats.text_line(event)
 
-    def _append(self, text: str) -> None:
-        if self._growing is None:
-            self._growing = self._open_in_place()
-        with tqdm.external_write_mode():
-            self._growing.write(_encoded(text))
-            self._growing.flush()
-        if self._target and self._replaceable:  # so that even a killed run can be run again
-            self._written.update(_encoded(text))
-            outputs.remember(self._target, self._kind, self._written.hexdigest())
+    def _add(self, text: str) -> None:
+        if isinstance(self._file, GrowingOutput):
+            self._file.add(text, self._parts)
+        elif isinstance(self._file, LiveLog):
+            self._file.add(text)
+        else:
+            self._print([text] if self._printing else [self._header, text])
 
-    def _open_in_place(self) -> IO[bytes]:
-        if self._target is None:
-            return sys.stdout.buffer
-        os.makedirs(os.path.dirname(self._target) or ".", exist_ok=True)
-        mode = "wb" if self._replaceable else "ab"
-        return self._held.enter_context(open(self._target, mode))
+    def _print(self, parts: Iterable[str]) -> None:
+        if self._printing is None:
+            self._printing = sys.stdout.buffer
+            if self._target:
+                pipe = files.as_path(self._target).open("ab")
+                self._printing = self._held.enter_context(pipe)
+        with files.naming(self._target or "standard output"), tqdm.external_write_mode():
+            self._printing.writelines(map(outputs.encoded, parts))
+            self._printing.flush()
 
-    def _write_whole(self) -> None:
-        with ExitStack() as held:
-            whole: IO[bytes] = sys.stdout.buffer
-            if self._target is not None:
-                whole = held.enter_context(outputs.writing(self._target, self._kind))
-            for part in self._parts():
-                whole.write(_encoded(part))
-            whole.flush()
+    def _finish(self, count: int) -> str | None:
+        """Writes what is not written yet, and gives the path that holds the output."""
+        if self._file:
+            if isinstance(self._file, LiveLog):
+                self._file.add("")  # which makes the file, if there was no event
+            elif self._format in _SORTED or not count:
+                self._file.rewrite(self._parts())
+            return self._file.path
+        if self._target and not outputs.is_stream(self._target):
+            parts = map(outputs.encoded, self._parts())
+            return self._options.guard.write(self._target, self._kind, parts, self._lasting)
+        if self._printing is None:
+            self._print(self._parts())
+        return self._target
 
     def _parts(self) -> Iterator[str]:
         first = self._videos[0]
         if self._format == "json":
             yield formats.to_json({video.source.id: video.events for video in self._videos})
         elif self._format == "csv":
-            yield formats.to_csv((video.source.name, video.events) for video in self._videos)
+            rows = ((video.source.name, video.events) for video in self._videos)
+            yield formats.to_csv(rows, self._lasting)
         elif self._format == "vtt":
             yield formats.to_vtt(first.events)
         elif self._format == "srt":
@@ -171,7 +193,3 @@ class Output:
             for video in self._videos:
                 for number, event in enumerate(video.events, 1):
                     yield self._piece(video, number, event)
-
-
-def _encoded(text: str) -> bytes:
-    return text.encode(errors="backslashreplace")  # file names need not be Unicode

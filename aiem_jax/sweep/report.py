@@ -18,6 +18,7 @@ from aiem_jax.sweep.file import Row
 from aiem_jax.sweep.plan import Plan, Point
 from aiem_jax.sweep.runs import FINISHED, scores_of, state
 
+FILES = ("table.md", "table.csv", "runs.csv", "plot.png")
 ALSO_SAVED = ("bleu4", "precision", "recall")
 
 
@@ -36,7 +37,7 @@ class Report:
         self.results: dict[str, list[Result]] = {row.name: [] for row in self.rows}
         for point in plan.points:
             scores = (scores_of(point.run) or {}).get(point.mode, {})
-            result = Result(point, scores, FINISHED if scores else state(point.run))
+            result = Result(point, scores, FINISHED if scores else _without_paths(state(point.run)))
             self.results[point.row.name].append(result)
         # Without Java there is neither SODA_c nor METEOR.
         measured = [name for name in self.shown if any(self.values(row, name) for row in self.rows)]
@@ -82,8 +83,8 @@ class Report:
         step = "each captioner's best" if chooses else "the last"
         yield (
             f"Mean ± standard deviation over seeds, x100, at {step} step, on "
-            f"{_plain(', '.join(plan.sources.dataset.validation))}. "
-            f"Config: {_plain(', '.join([sweep.config, *words]))}."
+            f"{_plain(_without_paths(', '.join(plan.sources.dataset.validation)))}. "
+            f"Config: {_plain(_without_paths(', '.join([sweep.config, *words])))}."
         )
         if any(row.pretrain for row in self.rows):
             shared = "Seeds share their pretraining."
@@ -110,7 +111,7 @@ class Report:
             [
                 *(name, result.point.run.settings.seed, result.point.mode),
                 *(result.scores.get(metric) for metric in self.saved),
-                *(result.state, str(result.point.run.folder)),
+                *(result.state, f"runs/{result.point.run.folder.name}"),
             ]
             for name, results in self.results.items()
             for result in results
@@ -148,19 +149,15 @@ class Report:
             figure.savefig(picture, format="png")
         return picture.getvalue()
 
-    def write(self, folder: epath.Path) -> None:
-        outputs.write_text(folder / "table.md", ".md", self.markdown())
-        outputs.write_text(folder / "table.csv", ".csv", self.summary_csv())
-        outputs.write_text(folder / "runs.csv", ".csv", self.runs_csv())
-        with outputs.writing(folder / "plot.png", ".png") as file:
-            file.write(self.plot())
+    def write(self, folder: epath.Path, guard: outputs.Guard) -> None:
+        texts = (self.markdown(), self.summary_csv(), self.runs_csv())
+        for name, content in zip(FILES, (*map(outputs.encoded, texts), self.plot()), strict=True):
+            guard.write(folder / name, (folder / name).suffix, [content])
 
 
-def check_folder(folder: epath.Path, inputs: Sequence[str | None], overwrite: bool) -> None:
-    """Raises unless `Report.write` may write there."""
-    for name in ("table.md", "table.csv", "runs.csv", "plot.png"):
-        target = folder / name
-        outputs.check_files([target], target.suffix, inputs, overwrite)
+def _without_paths(text: str) -> str:
+    """Tables are shared, so an absolute path keeps only its last part."""
+    return re.sub(r"(?<![^\s='\"(])/(?:[^/\n,:']+/)+", "", text)
 
 
 def _plain(text: str) -> str:

@@ -10,7 +10,7 @@ import jax
 from aiem_jax.errors import AiemError
 from aiem_jax.metrics.scorer import Scorer
 from aiem_jax.phrases.table import PhraseTable
-from aiem_jax.platform import files, hosts
+from aiem_jax.platform import files, hosts, own_folders
 from aiem_jax.sweep.file import WHOLE
 from aiem_jax.sweep.inputs import modified_at
 from aiem_jax.sweep.plan import WITH, WITHOUT, Plan, Run
@@ -90,8 +90,8 @@ def _carried_out(plan: Plan, run: Run, scorer: Scorer) -> bool:
 
 def _note_failure(run: Run, cause: str) -> None:
     try:
-        files.write_text(run.folder / FAILURE, cause + "\n")
-    except OSError as error:  # such as a full disk, which may be the cause too
+        own_folders.write_text(run.folder / FAILURE, cause + "\n")
+    except (AiemError, OSError) as error:  # such as a full disk, which may be the cause too
         log.error("That could not be noted: %s", error)
 
 
@@ -100,11 +100,12 @@ def _train_and_score(plan: Plan, run: Run, scorer: Scorer) -> None:
         raise AiemError(f"it starts from run {plan.runs.index(run.after)}, which has not finished")
     if run.settings.retrieval.table:  # or a missing one would be found only after the encoding
         PhraseTable.load(run.settings.retrieval.table)
-    hosts.on_first(lambda: (run.folder / FAILURE).unlink(missing_ok=True))
     inputs = hosts.from_first(lambda: files.digest(run.stamps))  # as they are before training
     measure = plan.sweep.measure
     part = "" if measure == WHOLE else measure
     with driver.started(run.settings, run.data, run.folder, part=part, scorer=scorer) as started:
+        hosts.on_first(lambda: own_folders.remove(run.folder / FAILURE))
+        hosts.on_first(lambda: own_folders.require_own(run.folder, [RESULT]))
         if part:
             _keep(run, inputs, {part: dict(started.system.measure())})
         elif driver.finish(started) is None:
@@ -118,7 +119,7 @@ def _keep(run: Run, inputs: str, scores: Scores) -> None:
 
     def write() -> None:
         content = {"scores": _result(run).get("scores", {}) | scores, "inputs": inputs}
-        files.write_manifest(run.folder / RESULT, FORMAT, VERSION, content)
+        own_folders.write_text(run.folder / RESULT, files.manifest_text(FORMAT, VERSION, content))
 
     hosts.on_first(write)
 

@@ -15,6 +15,8 @@ from etils import epath
 from aiem_jax.errors import AiemError
 from aiem_jax.platform import files, hosts
 
+LOCK = ".lock"
+LEASE = rb"([0-9a-f]{32}( [\d.]+)?)?"  # all that a lock ever holds: its holder, and the time
 HEARTBEAT_SECONDS = 10.0
 log = logging.getLogger(__name__)
 
@@ -27,7 +29,7 @@ def locked(workdir: epath.Path) -> Iterator[None]:
         def take() -> None:
             workdir.mkdir(parents=True, exist_ok=True)
             hold = _lease if files.is_remote(workdir) else _flock
-            stack.enter_context(hold(workdir / ".lock"))
+            stack.enter_context(hold(workdir / LOCK))
             files.remove_scratch(workdir)
 
         hosts.on_first(take)

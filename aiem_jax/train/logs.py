@@ -18,6 +18,8 @@ METRICS, VALIDATION, TENSORBOARD = "metrics.jsonl", "validation.jsonl", "tensorb
 # Of wording, the best first. Two need Java, and CIDEr needs videos with several sentences.
 JUDGES = ("soda_c", "meteor", "cider", "bleu4")
 
+_ROW_START = b'{"step": '
+
 Row = dict[str, Any]
 
 
@@ -45,13 +47,20 @@ class Validation(NamedTuple):
 
 def read_rows(path: epath.Path) -> list[Row]:
     """Without a last line that a kill or a full disk cut short."""
+    return [row for row, _ in _rows_and_lines(path)]
+
+
+def _rows_and_lines(path: epath.Path) -> list[tuple[Row, bytes]]:
+    lines = path.read_bytes().split(b"\n") if path.exists() else [b""]
+    if _ROW_START.startswith(lines[-1][: len(_ROW_START)]):
+        lines.pop()
     rows = []
-    for number, line in enumerate(path.read_bytes().split(b"\n")[:-1] if path.exists() else [], 1):
+    for number, line in enumerate(lines, 1):
         try:
             # A machine that lost power may have left zeros where the newest rows were.
             if line.strip() and b"\0" not in line:
-                rows.append(json.loads(line))
-                int(rows[-1]["step"])
+                int((row := json.loads(line))["step"])
+                rows.append((row, line + b"\n"))
         except (ValueError, TypeError, KeyError):
             raise AiemError(f"{path}, line {number}: not a JSON object with a step") from None
     return rows
@@ -78,11 +87,12 @@ class Logs:
     def _open(self, workdir: epath.Path, resumed_at: int) -> list[Row]:
         kept = {}
         for name in (METRICS, VALIDATION):
-            kept[name] = [row for row in read_rows(workdir / name) if row["step"] <= resumed_at]
-            text = "".join(json.dumps(row) + "\n" for row in kept[name])
+            read = [own for own in _rows_and_lines(workdir / name) if own[0]["step"] <= resumed_at]
+            kept[name], content = [row for row, _ in read], b"".join(line for _, line in read)
             if (workdir / name).exists():
-                files.write_text(workdir / name, text)
-            self.files[name] = GrowingFile(workdir / name, text.encode())
+                with files.whole_file(workdir / name) as file:
+                    file.write(content)
+            self.files[name] = GrowingFile(workdir / name, content)
         self.writers.append(TensorBoard(workdir / TENSORBOARD, resumed_at))
         return kept[VALIDATION]
 

@@ -21,22 +21,28 @@ from aiem_jax.keys import from_dict
 from aiem_jax.nn.layers import Params
 from aiem_jax.nn.vit import VitSpec
 from aiem_jax.phrases.table import PhraseTable
-from aiem_jax.platform import files, outputs
+from aiem_jax.platform import files, local_paths, outputs, own_folders
 from aiem_jax.settings import Settings
 from aiem_jax.train.model_card import model_card
 
 with epy.lazy_imports():  # `aiem prepare` needs none of it
     import orbax.checkpoint as ocp
 
-FORMAT, VERSION = "AIEM model", 2
+FORMAT, VERSION = "AIEM model", 3
 MANIFEST, TOKENIZER, PHRASES = "model.json", "tokenizer.json", "phrases"
 WEIGHTS, VIT = "weights", "vit.json"
 CARD = "README.md"
-# The path of every file that an export of any version holds. Anything else in one is the user's.
-_OURS = (
-    r"(model|tokenizer|vit)\.json|{listed}|phrases/(phrases\.json|embeddings\.npy)"
-    r"|weights/(_[A-Z_]+|_sharding|commit_success\.txt|array_metadatas/process_\d+"
-    r"|(ocdbt\.process_\d+/)?(manifest\.ocdbt|d/[0-9a-f]{32}))"
+# Orbax writes this last. It alone marks a whole checkpoint, in a bucket, on a disk or in a copy.
+COMMITTED = "commit_success.txt"
+# The path of every file that Orbax writes in a checkpoint, also while it is saving.
+ORBAX_FILES = (
+    r"(_[A-Z_]+|_sharding|commit_success\.txt|array_metadatas/process_\d+"
+    r"|(ocdbt\.process_\d+/)?(manifest\.\w+|d/[0-9a-f]{32}))(\.__lock)?"
+)
+# The path of every file in an export of version 1 or 2. Anything else in one is the user's.
+_USUAL = (
+    r"(model|tokenizer|vit)\.json|{listed}|phrases/(phrases\.json|embeddings\.npy)|weights/"
+    + ORBAX_FILES
 )
 
 MISMATCH = "its arrays are not those that were written"
@@ -56,15 +62,13 @@ class StoredAssets:
     arrays: Mapping[str, np.ndarray] = field(default_factory=dict)  # each is stored as NAME.npy
     source: str = "the model"  # the folder that they were loaded from
 
-    def save(self, folder: epath.Path, **notes: Any) -> None:
-        """`notes` go into the manifest too."""
-        folder.mkdir(parents=True, exist_ok=True)
-        files.write_text(folder / TOKENIZER, self.tokenizer)
-        if self.table is not None:
-            self.table.save(folder / PHRASES)
-        for name, array in self.arrays.items():
-            files.save_array(folder / f"{name}.npy", array)
-        content = {
+    def save(self, folder: epath.Path) -> None:
+        own_folders.write(folder, self.contents())
+
+    def contents(self, **notes: Any) -> dict[str, bytes]:
+        """The files of their folder, by path, with the manifest last. `notes` go into that."""
+        table = {} if self.table is None else self.table.contents()
+        manifest = {
             "settings": dataclasses.asdict(self.settings),
             "reads": dataclasses.asdict(self.reads),
             "facts": self.facts,
@@ -73,14 +77,19 @@ class StoredAssets:
             "arrays_checksum": self._checksum(),
             **notes,
         }
-        files.write_manifest(folder / MANIFEST, FORMAT, VERSION, content)
+        return {
+            TOKENIZER: self.tokenizer.encode(),
+            **{f"{PHRASES}/{name}": content for name, content in table.items()},
+            **{f"{name}.npy": files.array_bytes(array) for name, array in self.arrays.items()},
+            MANIFEST: files.manifest_text(FORMAT, VERSION, manifest).encode(),
+        }
 
     @classmethod
     def load(cls, folder: epath.Path, settings_from: SettingsFrom) -> "StoredAssets":
         manifest = files.read_manifest(folder / MANIFEST, FORMAT, VERSION)
         with parsing(folder):
             assets = cls(
-                settings_from(manifest["settings"]),
+                settings_from(local_paths.in_all(manifest["settings"], local_paths.restored)),
                 from_dict(InputSpec, manifest["reads"]),
                 (folder / TOKENIZER).read_bytes().decode(),
                 manifest["facts"],
@@ -169,36 +178,67 @@ def short_cause(error: Exception) -> str:
 
 
 def require_replaceable(folder: epath.Path) -> None:
-    """Saving replaces the whole folder, so it may hold nothing but an earlier export."""
+    """Saving replaces the whole folder, so it may hold nothing but an unchanged export."""
+    place = outputs.resolved(folder)
+    if place.name == "assets" and (place.parent / "run.json").exists():
+        raise AiemError(f"{folder} is part of the run in {place.parent}: name another folder")
     listed = [r"retrieval_map\.npy"]
-    with suppress(AiemError, LookupError, TypeError, OSError):  # a damaged one may be replaced too
+    with suppress(AiemError, LookupError, TypeError, OSError):
         manifest = files.read_manifest(folder / MANIFEST, FORMAT, VERSION)
         listed += [rf"{name}\.npy" for name in _arrays(manifest)]
         if manifest["card_digest"] == files.file_digest(folder / CARD):  # or the user has edited it
             listed.append(re.escape(CARD))
-    ours = _OURS.replace("{listed}", "|".join(listed))
-    outputs.check_folder(folder, "an exported model", MANIFEST, ours)
+    usual = _USUAL.replace("{listed}", "|".join(listed))
+    own_folders.require_replaceable(folder, "an exported model", MANIFEST, usual)
 
 
 def save(folder: epath.Path, export: Export, scores: Mapping[str, float] | None = None) -> None:
     """`scores` are those of validation, for the model card."""
-    require_replaceable(folder)
-    assets = dataclasses.replace(export.assets, settings=export.assets.settings.for_export())
-    with files.replacing(outputs.resolved(folder)) as scratch, lone_checkpointer() as checkpointer:
-        weights = {"captioner": export.params}
-        if export.vit is not None:
-            spec, weights["vit"] = export.vit
-            files.write_text(scratch / VIT, json.dumps(dataclasses.asdict(spec), indent=1) + "\n")
-        phrases = 0 if assets.table is None else len(assets.table.phrases)
-        more = assets.facts.get("card", {})
-        text = model_card(assets.settings, assets.reads, phrases, scores, more)
-        files.write_text(scratch / CARD, text)
-        card = files.file_digest(scratch / CARD)
-        assets.save(scratch, weights_checksum=int(checksum(weights)), card_digest=card)
+    if start := export.assets.settings.start.model:
+        own_folders.require_no_input(folder, [start, f"{start}/model"])  # it may name a run
+    assets, weights = _shareable(export.assets), {"captioner": export.params}
+    phrases = 0 if assets.table is None else len(assets.table.phrases)
+    more = assets.facts.get("card", {})
+    contents = {CARD: model_card(assets.settings, assets.reads, phrases, scores, more).encode()}
+    if export.vit is not None:
+        spec, weights["vit"] = export.vit
+        contents[VIT] = (json.dumps(dataclasses.asdict(spec), indent=1) + "\n").encode()
+    card = files.bytes_digest(contents[CARD])
+    contents |= assets.contents(weights_checksum=int(checksum(weights)), card_digest=card)
+    with (
+        own_folders.replacing(folder, lambda: require_replaceable(folder)) as scratch,
+        lone_checkpointer() as checkpointer,
+    ):
+        own_folders.write(scratch, contents)
         try:
             checkpointer.save(scratch / WEIGHTS, weights)
         except Exception as error:  # Orbax and TensorStore raise many kinds
             raise AiemError(f"cannot write {folder}: {short_cause(error)}") from None
+        files.write_text(scratch / WEIGHTS / COMMITTED, "Committed.\n")  # Orbax's names the path
+
+
+def _shareable(assets: StoredAssets) -> StoredAssets:
+    """Without the settings and the paths of the machine that trained."""
+    settings = assets.settings.for_export()
+    paths = {
+        name: value
+        for name, value in settings.flat().items()
+        if isinstance(value, str) and os.path.isabs(value)
+    }
+    hidden = {path: local_paths.hidden(path) for path in sorted(paths.values(), reverse=True)}
+
+    def without_paths(text: str) -> str:
+        for path, name in hidden.items():
+            text = text.replace(path, name)
+        return text
+
+    changed = settings.override({name: hidden[path] for name, path in paths.items()})
+    return dataclasses.replace(
+        assets,
+        settings=dataclasses.replace(changed, explicit=settings.explicit),
+        facts=local_paths.in_all(dict(assets.facts), without_paths),
+        table=None if assets.table is None else assets.table.shareable(),
+    )
 
 
 def weights_checksum(folder: epath.Path) -> int | None:

@@ -12,11 +12,11 @@ from aiem_jax.events import Event
 from aiem_jax.metrics.blind import blind
 from aiem_jax.metrics.scorer import Scorer
 from aiem_jax.metrics.scores import HEADLINE, table
-from aiem_jax.platform import files
+from aiem_jax.platform import own_folders
 from aiem_jax.train.logs import Validation
+from aiem_jax.train.workdir import SUMMARY
 
 FEW_VIDEOS, FEW_EVENTS = 10, 50
-FILE = "summary.json"
 ADVICE = (
     "Check that the times and sentences belong to these videos (`aiem caption --references FILE "
     "-o page.html` shows them together). Then label more videos, train for more steps, or use "
@@ -63,4 +63,4 @@ def report(
         )
     summary = {"model": ours, "blind": theirs, "beats_blind": not lost}
     summary |= {"calibrated": validation.calibrated}
-    files.write_text(folder / FILE, json.dumps(summary, indent=1) + "\n")
+    own_folders.write_text(folder / SUMMARY, json.dumps(summary, indent=1) + "\n")

@@ -2,45 +2,136 @@
 
 import dataclasses
 import logging
+import os
+import re
 from collections.abc import Mapping
 from typing import Any
 
 from etils import epath
 
+from aiem_jax.data.prepare import LEFT_OUT, Dataset, Images
+from aiem_jax.data.splits import AnnotationFile
 from aiem_jax.errors import AiemError, some_of
-from aiem_jax.platform import files
+from aiem_jax.platform import files, own_folders
 from aiem_jax.settings import CHECKPOINTS as FIXED
 from aiem_jax.settings import NOTHING, Settings
-from aiem_jax.train import logs
+from aiem_jax.train import logs, model_folder
+from aiem_jax.train.lock import LEASE, LOCK
 
 CHECKPOINTS, ASSETS, MODEL, RUN = "checkpoints", "assets", "model", "run.json"
-FORMAT, VERSION = "training run", 2
+SUMMARY, STARTED_FROM, SECOND_STAGE = "summary.json", "started_from.txt", "writer"
+FORMAT, VERSION = "training run", 3  # version 2 had no digests of the annotations as read
+_LOOP = (CHECKPOINTS, logs.METRICS, logs.VALIDATION)  # what each training loop writes
+_OF_LOOPS = (*_LOOP, *(f"{SECOND_STAGE}/{name}" for name in (*_LOOP, "spans.json")))
+_REPORTS = (RUN, SUMMARY, STARTED_FROM, LEFT_OUT)
+_ASSET = r"(model|tokenizer)\.json|\w+\.npy|phrases/(phrases\.json|embeddings\.npy)"
+_PATH_KEYS = (".model", ".name", ".table", ".embedder")  # keys that may name a folder to read
 log = logging.getLogger(__name__)
+
+
+def require_own(
+    workdir: epath.Path, settings: Settings, dataset: Dataset | Images, trains: bool
+) -> None:
+    """Raises if the run would replace an input or a user's file. Other files may lie beside it."""
+    inputs = _inputs(settings, dataset)
+    for name in (*_REPORTS, *_OF_LOOPS, ASSETS, MODEL) if trains else (LEFT_OUT,):
+        own_folders.require_no_input(workdir / name, inputs)
+    if (lock := workdir / LOCK).exists() and not re.fullmatch(LEASE, lock.read_bytes()):
+        raise AiemError(f"{lock} is no lock of aiem: move it away, or choose another --workdir")
+    _adopt_released(workdir)
+    own_folders.require_own(workdir, _REPORTS if trains else (LEFT_OUT,))
+    if not trains:
+        return
+    own_folders.require_own(workdir / ASSETS, _assets(workdir))
+    if not (workdir / RUN).exists():
+        taken = [name for name in _OF_LOOPS if (workdir / name).exists()]
+        taken += [MODEL] * any(files.below(workdir / MODEL))
+        if taken:
+            raise AiemError(
+                f"{workdir} holds no run of aiem, and its {' and '.join(taken)} would be "
+                "overwritten: choose another --workdir"
+            )
+    for folder in (workdir, workdir / SECOND_STAGE):
+        logs.read_rows(folder / logs.METRICS)
+        logs.read_rows(folder / logs.VALIDATION)
+    model_folder.require_replaceable(workdir / MODEL)
+
+
+def _inputs(settings: Settings, dataset: Dataset | Images) -> list[str | None]:
+    named = [value for key, value in settings.flat().items() if key.endswith(_PATH_KEYS)]
+    if settings.start.model:
+        named.append(f"{settings.start.model}/{MODEL}")  # it may name a run
+    named = [name for name in named if isinstance(name, str) and _is_there(name)]
+    if isinstance(dataset, Images):
+        return [*named, *dataset.paths]
+    pictures = [dataset.inputs.videos, *dataset.inputs.features]
+    return [*named, *pictures, *dataset.train, *dataset.validation]
+
+
+def _is_there(name: str) -> bool:
+    """Whether it is a path, and not a name on the Hugging Face hub."""
+    return name.startswith("gs://") or os.path.exists(os.path.expanduser(name))
+
+
+def _assets(workdir: epath.Path) -> list[str]:
+    return [n for n in own_folders.names_below(workdir / ASSETS) if re.fullmatch(_ASSET, n)]
+
+
+def _adopt_released(workdir: epath.Path) -> None:
+    """Earlier releases kept no list of what they wrote, so their files are taken as they are."""
+    known = own_folders.listed(workdir)
+    if RUN not in known and (workdir / RUN).exists():
+        recorded(workdir)
+        own_folders.adopt(workdir / ASSETS, _assets(workdir))
+        paths = (path for path in files.children(workdir) if path.suffix in (".json", ".txt"))
+        own_folders.adopt(workdir, [path.name for path in paths if not path.is_dir()])
+    elif not known and _was_prepared(workdir):
+        own_folders.adopt(workdir, [LEFT_OUT])
+
+
+def _was_prepared(workdir: epath.Path) -> bool:
+    """Whether `aiem prepare` has left a list of the videos that it left out."""
+    lock, report = workdir / LOCK, workdir / LEFT_OUT
+    ran = (lock.exists() and not lock.stat().length) or (workdir / "store/tokens").is_dir()
+    return ran and report.exists() and bool(re.fullmatch(rb"(.+?: .*\n)++", report.read_bytes()))
+
+
+def foreign_in_checkpoint(folder: epath.Path) -> list[str]:
+    """What a user has put in a checkpoint's place. Such a one is never deleted."""
+    if os.path.islink(folder) or (folder.exists() and not folder.is_dir()):
+        return [folder.name]
+    names = own_folders.names_below(folder)
+    return [name for name in names if not re.fullmatch(model_folder.ORBAX_FILES, name)]
+
+
+def require_own_checkpoint(folder: epath.Path) -> None:
+    if others := foreign_in_checkpoint(folder):
+        raise AiemError(f"saving {folder} would delete {some_of(others)}: move that away")
 
 
 def require_free(workdir: epath.Path) -> None:
     """For a run that starts from the beginning, which must replace nothing of value."""
-    if not (workdir / RUN).exists():
-        ours = (CHECKPOINTS, logs.METRICS, logs.VALIDATION)
-        if foreign := [name for name in ours if (workdir / name).exists()]:
-            raise AiemError(
-                f"{workdir} holds no run of aiem, and its {' and '.join(foreign)} would be "
-                "overwritten: choose another --workdir"
-            )
-    elif (workdir / MODEL).exists():
+    if any(files.below(workdir / MODEL)):
         raise AiemError(
             f"{workdir} holds a finished run without its checkpoints, and training from the start "
             f"would replace {workdir / MODEL}: move that away, or choose another --workdir"
         )
 
 
-def record_run(workdir: epath.Path, settings: Settings, fingerprint: Mapping[str, str]) -> None:
+def record_run(
+    workdir: epath.Path,
+    settings: Settings,
+    fingerprint: Mapping[str, str],
+    annotations: Mapping[str, str] | None = None,
+) -> None:
     """Comes before anything of the run is written. The caller holds the lock."""
-    files.remove_scratch(workdir / ASSETS)
-    for folder in files.children(workdir / ASSETS) if (workdir / ASSETS).is_dir() else []:
-        files.remove_if_half_moved(folder)
-    content = {"settings": dataclasses.asdict(settings), "data": fingerprint}
-    files.write_manifest(workdir / RUN, FORMAT, VERSION, content)
+    files.remove_scratch(workdir / ASSETS, depth=1)
+    content = {
+        "settings": dataclasses.asdict(settings),
+        "data": fingerprint,
+        "annotations": annotations or {},
+    }
+    own_folders.write_text(workdir / RUN, files.manifest_text(FORMAT, VERSION, content))
 
 
 def on_this_machine(saved: Settings, now: Settings) -> Settings:
@@ -88,11 +179,39 @@ def resumed_settings(workdir: epath.Path, saved: Settings, now: Settings) -> Set
     return settings
 
 
+def annotation_digests(dataset: Dataset | Images) -> dict[str, str]:
+    """Of the events in --train and --val. They are known without reading any video."""
+    if isinstance(dataset, Images):
+        return {}
+
+    def digest(read: list[AnnotationFile]) -> str:
+        sets = [sorted(videos.items()) for file in read for videos in file.sets]
+        return files.digest(
+            [[(id, [(e.start, e.end, e.sentence) for e in v.events]) for id, v in s] for s in sets]
+        )
+
+    before = logging.root.manager.disable
+    logging.disable(logging.WARNING)  # preparing reads them again, and reports on them
+    try:
+        train, validation = dataset.annotations()
+    finally:
+        logging.disable(before)
+    return {"--train": digest(train), "--val": digest(validation)}
+
+
+def require_same_annotations(workdir: epath.Path, digests: Mapping[str, str]) -> None:
+    saved = recorded(workdir).get("annotations", {})
+    _refuse(workdir, [f"the content of {key}" for key in saved if saved[key] != digests.get(key)])
+
+
 def require_same_data(workdir: epath.Path, fingerprint: Mapping[str, str]) -> None:
-    saved = recorded(workdir)["data"]
+    run = recorded(workdir)
+    saved = run["data"]
     changed = [key for key in {**saved, **fingerprint} if saved.get(key) != fingerprint.get(key)]
     arguments = [key for key in changed if key.startswith("--")]  # the rest follows from these
-    _refuse(workdir, [f"the content of {key}" for key in arguments or changed])
+    # Annotations that were found the same differ here only through their videos.
+    causes = [key for key in arguments if key not in run.get("annotations", {})]
+    _refuse(workdir, [f"the content of {key}" for key in causes or arguments or changed])
 
 
 def recorded(workdir: epath.Path) -> dict[str, Any]:

@@ -40,7 +40,7 @@ def sentences(path):
 
 
 def test_a_pipe_gets_json_lines_and_a_terminal_gets_text(aiem, monkeypatch):
-    status, out, _ = aiem("a.mp4", "--phrases", "mine")
+    status, out, _ = aiem("a.mp4", "--phrases", "mine", "--show-phrases")
     lines = list(map(json.loads, out.splitlines()))
     assert status == 0 and [line["end"] for line in lines] == [1, 2, 3]
     assert lines[0]["phrases"] == ["mine"]
@@ -104,6 +104,7 @@ def test_a_run_that_captions_nothing_keeps_the_old_output(aiem, format):
         (["b.mp4", "--format", "vtt"], "give a folder"),
         (["b.mp4", "-o", "out.vtt"], "give a folder"),
         (["-", "-"], "only once"),
+        (["a.NPY"], "a.NPY is a feature file"),
         (["--timeout", "0"], "more than 0"),
         (["--references", "p.txt"], "--format html"),
         (["--references", "gone.json", "-o", "o.html"], "gone.json"),
@@ -140,6 +141,8 @@ def test_a_folder_is_captioned_and_every_format_is_read_back(aiem, monkeypatch, 
     assert aiem("videos", "--format", format, "-o", out)[0] == 0
     (videos,) = read_annotations(out, "train")
     assert [id.removeprefix("videos/") for id in videos] == ["train/001", "val/001"]
+    if format == "chapters":  # YouTube takes no angle brackets
+        sentence = sentence.translate(str.maketrans("<>", "\uff1c\uff1e"))
     assert {video.events_within(2.5) for video in videos.values()} == {(Event(0, 2.5, sentence),)}
 
 
@@ -187,11 +190,14 @@ def test_a_stall_keeps_what_was_captioned(aiem, monkeypatch, format):
         status, _, err = aiem("-", "--timeout", "0.3", "--format", format, "-o", "live")
     assert status == 1 and "standard input stalled" in err
     aiem("a.mp4", "--format", format, "-o", "whole")
-    live, whole = Path("live").read_text(), Path("whole").read_text()
+    live = Path("live").read_text()
     if format == "html":
         assert live.count('class="card event') == 3 and live.endswith("</html>\n")
     else:
-        assert live.replace('"stdin"', '"a"').replace("stdin", "a.mp4") == whole
+        (streamed_videos,), (videos,) = (read_annotations(f, "val") for f in ("live", "whole"))
+        assert [set(v.events) for v in streamed_videos.values()] == [
+            set(v.events) for v in videos.values()
+        ]
 
 
 @pytest.mark.slow

@@ -5,7 +5,13 @@ from pathlib import Path
 
 import pytest
 
+import aiem_jax
 from aiem_jax.cli.main import main
+from aiem_jax.data.annotations import read_annotations
+from aiem_jax.events import Event
+from aiem_jax.metrics import scorer
+from aiem_jax.systems import evaluation
+from tests.fake_captioner import FakeCaptioner
 
 
 @pytest.mark.parametrize(
@@ -13,7 +19,8 @@ from aiem_jax.cli.main import main
     [
         ("link.json", "also an input"),
         ("model/model.json", "also an input"),
-        ("videos/a.mp4", "another kind of file"),
+        ("videos/a.mp4", "cannot hold predictions"),
+        ("p.srt", "cannot hold predictions"),
         ("val.json/p.json", "cannot be written"),
     ],
 )
@@ -28,3 +35,26 @@ def test_nothing_of_the_users_is_replaced(tmp_path, monkeypatch, capsys, target,
     assert main([*command.split(), target]) == 1
     assert cause in capsys.readouterr().err
     assert {path.read_text() for path in theirs} == {"theirs"}
+
+
+@pytest.mark.parametrize(
+    ("name", "start"),
+    [
+        ("p.csv", "video,"),
+        ("p.jsonl", '{"video"'),
+        ("p.txt", "a\n"),
+        ("p.JSON", "{\n"),
+        ("p", "{\n"),
+    ],
+)
+def test_predictions_are_written_as_their_ending_says(tmp_path, monkeypatch, name, start):
+    monkeypatch.chdir(tmp_path)
+    said = {"a": [Event(0, 2.5, "one, two", phrases=("private",))], "b": [Event(1, 2, "three")]}
+    monkeypatch.setitem(vars(aiem_jax), "Captioner", FakeCaptioner)
+    monkeypatch.setattr(scorer, "has_java", lambda: False)
+    monkeypatch.setattr(evaluation, "caption_annotated", lambda *_: (said, [said], []))
+    command = "evaluate fake --videos videos --references val.json --predictions"
+    assert main([*command.split(), name]) == 0
+    assert Path(name).read_text().startswith(start) and "private" not in Path(name).read_text()
+    (read,) = read_annotations(name, "val")
+    assert {id: list(video.events) for id, video in read.items()} == said

@@ -79,7 +79,7 @@ def test_a_folder_that_was_half_moved_has_no_manifest_and_is_known(bucket, monke
         write_folder(target, "a.json", "y", "z")
     assert names(target) == [".moving", "y"]
     assert files.is_half_moved(target)
-    files.remove_if_half_moved(target)
+    files.remove(target)
     assert not bucket.objects
 
 

@@ -95,3 +95,11 @@ def test_chapters_keep_youtubes_rules(spans):
     starts = [60 * int(minutes) + int(seconds) for minutes, seconds in times]
     assert starts[0] == 0
     assert all(end - start >= 10 for start, end in zip(starts, [*starts[1:], 300], strict=True))
+
+
+@pytest.mark.parametrize("title", ["<b> step {}", "{} " + "é" * 3000])
+def test_chapters_fit_a_youtube_description(title):
+    events = [Event(20 * n, 20 * n + 15, title.format(n)) for n in range(900)]
+    lines = formats.to_chapters(events, 18_000).splitlines(keepends=True)
+    assert 4000 < len("".join(lines).encode()) <= 5000 and not set("<>") & set("".join(lines))
+    assert lines[0].startswith("0:00 ") and lines[-1].startswith("4:")

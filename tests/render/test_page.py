@@ -13,9 +13,10 @@ from PIL import Image
 from aiem_jax.data.annotations import AnnotatedVideo
 from aiem_jax.events import Event
 from aiem_jax.media.video import Video, duration
+from aiem_jax.platform.outputs import Guard
 from aiem_jax.render import preview
 from aiem_jax.render.destinations import Source
-from aiem_jax.render.output import Output
+from aiem_jax.render.output import Options, Output
 from aiem_jax.render.preview import Preview
 from tests.videos import number_of, numbered, write_video
 
@@ -79,7 +80,8 @@ def page_file(tmp_path_factory):
         list(video.frames(itertools.count(), 8))
         yield from EVENTS
 
-    with Output("html", str(folder / "page.html")) as output, Video(path) as video:
+    options = Options("html", Guard("caption"), show_phrases=True)
+    with Output(options, str(folder / "page.html"), []) as output, Video(path) as video:
         output.write(Source(str(path), "a", "a"), video, caption(video), REFERENCES)
     return folder / "page.html"
 

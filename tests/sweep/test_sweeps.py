@@ -18,7 +18,7 @@ from aiem_jax.data.splits import Inputs
 from aiem_jax.errors import AiemError, Stopped
 from aiem_jax.phrases.corpus import Phrase
 from aiem_jax.phrases.table import PhraseTable
-from aiem_jax.platform import files
+from aiem_jax.platform import files, outputs
 from aiem_jax.sweep import runs as sweep_runs
 from aiem_jax.sweep.file import load_sweep, sweep_names
 from aiem_jax.sweep.plan import WITH, WITHOUT, Plan, Sources
@@ -178,8 +178,9 @@ def test_the_report(plan, tmp_path):
         finish(run, cider=cider, f1=50.0)
     finish(made.runs[1], cider=3.0, f1=40.0)
     files.write_text(made.runs[3].folder / sweep_runs.FAILURE, "out of memory\n")
-    Report(made).write(epath.Path(tmp_path / "out"))
+    Report(made).write(epath.Path(tmp_path / "out"), outputs.Guard("sweep"))
 
+    assert str(tmp_path) not in "".join(p.read_text() for p in tmp_path.glob("out/*.[cm]*"))
     lines = (tmp_path / "out/table.md").read_text().splitlines()
     escaped = r"=SUM(A1) \| \<b\>\*\$x\_{\$\*\</b\>"
     assert f"| {escaped} | 3 of 3 | 13.0 ± 3.6 | 50.0 ± 0.0 | 9.0 / 30.0 |" in lines

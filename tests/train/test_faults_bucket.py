@@ -43,7 +43,7 @@ def test_two_processes_train_in_a_bucket_and_one_resumes_and_captions(
         assert "Storing tokens" not in result.stderr
         assert len(first) == 4
         assert losses() == pytest.approx(first, rel=1e-5)
-        assert not [name for name in bucket.objects if "/." in name]
+        assert not [name for name in bucket.objects if "/." in name and "written" not in name]
 
         result = run(["caption", root / "run/model", root / "videos/val_0.mp4", "--format=json"])
         assert result.returncode == 0, result.stderr

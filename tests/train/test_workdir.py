@@ -6,6 +6,7 @@ from etils import epath
 
 from aiem_jax.cli.main import main
 from aiem_jax.config import load_settings
+from aiem_jax.data.prepare import Images
 from aiem_jax.errors import AiemError
 from aiem_jax.platform import files
 from aiem_jax.systems.aiem.settings import AiemSettings
@@ -70,7 +71,7 @@ def test_changed_data_is_refused_by_its_argument(folder):
 def test_an_emptied_run_does_not_replace_its_model(folder):
     (folder / "checkpoints").rmtree()
     workdir.require_free(folder)
-    (folder / "model").mkdir()
+    files.write_text(folder / "model/model.json", "")
     with pytest.raises(AiemError, match="without its checkpoints"):
         workdir.require_free(folder)
 
@@ -78,7 +79,7 @@ def test_an_emptied_run_does_not_replace_its_model(folder):
 def test_another_programs_files_are_not_overwritten(folder):
     (folder / workdir.RUN).unlink()
     with pytest.raises(AiemError, match="its checkpoints would be overwritten"):
-        workdir.require_free(folder)
+        workdir.require_own(folder, AiemSettings(), Images([]), trains=True)
 
 
 @pytest.mark.slow
