@@ -1,5 +1,6 @@
 """Draws the demo's videos: a few cartoon scenes each, with a sentence for every scene."""
 
+import io
 import json
 import math
 import random
@@ -10,7 +11,7 @@ from typing import Any
 import av
 from PIL import Image, ImageDraw
 
-from aiem_jax.platform import files
+from aiem_jax.platform import files, own_folders
 
 WIDTH, HEIGHT, FPS = 256, 160, 8
 COLOURS = {"red": "#e03131", "yellow": "#fcc419", "purple": "#9c36b5"}
@@ -107,8 +108,8 @@ def _shots(chance: random.Random) -> Iterator[tuple[list[Image.Image], str | Non
 
 
 def _write_video(path: Path, chance: random.Random) -> dict[str, Any]:
-    spans, sentences, count = [], [], 0
-    with files.replacing(path) as scratch, av.open(str(scratch), "w", "mp4") as container:
+    spans, sentences, count, mp4 = [], [], 0, io.BytesIO()
+    with av.open(mp4, "w", "mp4") as container:
         options = {"preset": "veryfast", "threads": "1"}
         stream = container.add_stream("libx264", FPS, options, width=WIDTH, height=HEIGHT)
         for frames, sentence in _shots(chance):
@@ -119,6 +120,8 @@ def _write_video(path: Path, chance: random.Random) -> dict[str, Any]:
             for frame in frames:
                 container.mux(stream.encode(av.VideoFrame.from_image(frame)))
         container.mux(stream.encode())
+    if not (path.exists() and path.read_bytes() == mp4.getvalue()):
+        own_folders.write(files.absolute(path.parent), {path.name: mp4.getvalue()})
     return {"duration": count / FPS, "timestamps": spans, "sentences": sentences}
 
 

@@ -15,7 +15,7 @@ from aiem_jax.data.splits import AnnotationFile, Inputs, Item
 from aiem_jax.data.token_store import Entry, TokenStore
 from aiem_jax.errors import AiemError
 from aiem_jax.events import Event
-from aiem_jax.platform import files, hosts
+from aiem_jax.platform import files, hosts, own_folders
 from aiem_jax.settings import Settings
 
 LEFT_OUT = "left_out.txt"
@@ -156,7 +156,7 @@ def _report_left_out(problems: Mapping[str, str], total: int, workdir: epath.Pat
     splits.report_left_out(problems, total)
     if problems and hosts.is_first():
         lines = (f"{name}: {cause}\n" for name, cause in sorted(problems.items()))
-        files.write_text(workdir / LEFT_OUT, "".join(lines))
+        own_folders.write_text(workdir / LEFT_OUT, "".join(lines))
         log.warning("They are all listed in %s", workdir / LEFT_OUT)
     elif hosts.is_first():
-        (workdir / LEFT_OUT).unlink(missing_ok=True)
+        own_folders.remove(workdir / LEFT_OUT)

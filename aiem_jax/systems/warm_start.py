@@ -13,7 +13,7 @@ from etils import epath
 
 from aiem_jax.errors import AiemError
 from aiem_jax.nn.text import TextSpec
-from aiem_jax.platform import files, hosts
+from aiem_jax.platform import hosts, own_folders
 from aiem_jax.settings import Settings
 from aiem_jax.systems.text_decoder import decoder_spec, tokenizer_of
 from aiem_jax.text.tokens import TokenIds
@@ -21,7 +21,7 @@ from aiem_jax.train import model_folder, workdir
 from aiem_jax.train.mesh import place
 from aiem_jax.train.model_folder import StoredAssets
 
-REPORT = "started_from.txt"
+REPORT = workdir.STARTED_FROM
 TEXT = "decoder/text"
 LOADED = "loaded"
 log = logging.getLogger(__name__)
@@ -85,4 +85,4 @@ def report(folder: epath.Path, counts: Counter[tuple[str, str]], run: epath.Path
     loaded = sum(count for (_, fate), count in counts.items() if fate == LOADED)
     lines += [f"  {loaded:,} parameters are loaded, and {counts.total() - loaded:,} are new"]
     log.info("%s", "\n".join(lines))
-    hosts.on_first(lambda: files.write_text(run / REPORT, "\n".join(lines) + "\n"))
+    hosts.on_first(lambda: own_folders.write_text(run / REPORT, "\n".join(lines) + "\n"))

@@ -15,16 +15,21 @@ from etils import epath, epy
 
 from aiem_jax.errors import AiemError
 from aiem_jax.nn.layers import Params
-from aiem_jax.platform import files
-from aiem_jax.train.model_folder import MISMATCH, checksum, lone_checkpointer, short_cause
+from aiem_jax.platform import files, hosts
+from aiem_jax.train import workdir
+from aiem_jax.train.model_folder import (
+    COMMITTED,
+    MISMATCH,
+    checksum,
+    lone_checkpointer,
+    short_cause,
+)
 from aiem_jax.train.step import State
 
 with epy.lazy_imports():  # `aiem prepare` needs none of it
     import orbax.checkpoint as ocp
 
 VERSION = 2  # version 1 had no checksums
-# Orbax writes this last. It alone marks a whole checkpoint, in a bucket, on a disk or in a copy.
-COMMITTED = "commit_success.txt"
 
 
 @jax.jit
@@ -60,7 +65,7 @@ class Checkpoints:
     def keep_only(self, steps: Collection[int]) -> None:
         """Deletes the others, and whatever an interrupted save left. No save may be under way."""
         for step in self._begun():
-            if step not in steps:
+            if step not in steps and not workdir.foreign_in_checkpoint(self.path(step)):
                 (self.path(step) / COMMITTED).unlink(missing_ok=True)  # first, in case of a kill
                 files.remove(self.path(step))
 
@@ -122,6 +127,7 @@ class Saver(Checkpoints):
     def save(self, step: int, state: State) -> None:
         self.wait()
         self.saving = step
+        hosts.on_first(lambda: workdir.require_own_checkpoint(self.path(step)))
         with self._naming(step, "write"):
             notes = {"format_version": VERSION, "checksums": _checksums(state)}
             self.checkpointer.save(self.path(step), state._asdict(), custom_metadata=notes)

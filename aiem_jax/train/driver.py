@@ -112,8 +112,7 @@ class Driver:
     ) -> Iterator[Run]:
         """Prepares a run, and holds its folder while the block lasts. Runs can share a `scorer`."""
         folder = files.absolute(path)
-        if trains:
-            model_folder.require_replaceable(folder / workdir.MODEL)
+        hosts.on_first(lambda: workdir.require_own(folder, settings, dataset, trains))
         resumed = self._resumed_settings(folder, settings)
         resumes, settings = resumed is not None, resumed or settings
         cls = self.registry.system_class(settings.system)
@@ -121,6 +120,9 @@ class Driver:
             scorer = scorer or stack.enter_context(Scorer())
             system = cls(settings, dataset, folder, scorer, resumes, part)
             system.check(trains)  # before the lock, so that a refusal leaves nothing behind
+            annotations = workdir.annotation_digests(dataset) if trains else {}
+            if trains and resumes:
+                workdir.require_same_annotations(folder, annotations)
             stack.enter_context(locked(folder))
             if trains and not resumes:
                 hosts.on_first(lambda: workdir.require_free(folder))
@@ -131,7 +133,9 @@ class Driver:
                 fingerprint = run.prepared.fingerprint
                 if resumes:
                     workdir.require_same_data(folder, fingerprint)
-                hosts.on_first(lambda: workdir.record_run(folder, system.settings, fingerprint))
+                hosts.on_first(
+                    lambda: workdir.record_run(folder, system.settings, fingerprint, annotations)
+                )
                 hosts.on_first(lambda: run.prepared.assets.save(folder / workdir.ASSETS))
             yield run
 
