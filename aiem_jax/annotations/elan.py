@@ -16,7 +16,7 @@ from aiem_jax.events import Event
 
 # The export gives each time in one or more of these, in this order, and perhaps as a timecode.
 _CLOCK, _SECONDS, _MILLISECONDS = r"\d\d:\d\d:\d\d\.\d{3}", r"\d{1,9}\.\d{1,3}", r"\d{1,10}"
-_MEDIA_LINE = re.compile(r'"?#(\w+:/.*?) -- offset: (-?\d+)[^\r\n]*\s*')
+_MEDIA_LINE = re.compile(r'^"?#(\w+:/.{1,4096}?) -- offset: (-?\d{1,15})[^\r\n]*', re.MULTILINE)
 
 
 def is_document(text: str) -> bool:
@@ -80,8 +80,8 @@ def about_its_media(text: str, context: Context) -> tuple[str, Context]:
             f"{context.name} does not say whether its times include the video's offset of "
             f"{media[2]} ms: give the .eaf file itself"
         )
-    blanked = _MEDIA_LINE.sub(lambda line: re.sub(r"[^\r\n]", "", line[0]), text)
-    return blanked, replace(context, own_id=without_extension(_file_name(media[1])))
+    own_id = without_extension(_file_name(media[1]))
+    return _MEDIA_LINE.sub("", text), replace(context, own_id=own_id)
 
 
 def read_export(text: str, context: Context) -> Contents | None:

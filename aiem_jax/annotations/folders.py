@@ -83,8 +83,8 @@ def _read_files(folder: epath.Path, paths: list[epath.Path], context: Context) -
             return [] if is_extra or is_untimed else [AnnotatedVideo(own.own_id, None, ())]
         try:
             layout, sets = layouts.read_file(file, own)
-        except AiemError as error:
-            if is_extra or (is_untimed and isinstance(error, UnknownLayoutError)):
+        except AiemError:
+            if is_extra or is_untimed:
                 return []
             raise
         if is_extra and not layout.startswith("Whisper"):

@@ -10,7 +10,7 @@ from aiem_jax.events import Event
 
 FOLDER = "groundTruth"
 _NO_ACTION = ("background", "SIL")  # in GTEA and 50 Salads' scoring, and in Breakfast
-_LABEL = re.compile(r"[^\t,;|{<]{1,100}")
+_LABEL = re.compile(r"[^\t,;|{<]{1,100}(?<![.?!])")  # no row of a table, and no sentence
 _SLACK = 0.02  # the share by which the labels may be longer or shorter than their video
 
 

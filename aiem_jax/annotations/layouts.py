@@ -67,6 +67,8 @@ def read_file(file: epath.Path, context: Context) -> Contents:
 
 
 def _read_table(text: str, context: Context) -> Contents:
+    if context.name.endswith(".txt") and text.strip() and not re.search(r"\d", text):
+        raise UnknownLayoutError(f"{context.name} has no times")
     if via.is_export(text):
         return via.read_export(text, context)
     if table := boris.open_table(text, context.name):

@@ -31,7 +31,7 @@ def is_export(text: str) -> bool:
 
 def read_export(text: str, context: Context) -> Contents:
     table = Table(text, context.name, {"file_list": (), "metadata": ()})
-    stated = re.search(r"# ATTRIBUTES? = (\{.*\})", "".join(table.titles))
+    stated = re.search(r'(?m)^"?# ATTRIBUTES? = (\{.*\})', "".join(table.titles))
     try:
         attributes = parse_json(stated[1], context.name) if stated else {}
     except AiemError:

@@ -143,3 +143,8 @@ def test_an_editors_subtitles_start_at_the_first_hour(tmp_path):
     file = saved(tmp_path / "a.srt", WHISPER["srt"].replace("00:00:", "01:00:"))
     assert read(file, film(tmp_path / "v/a.mp4", 20, 1)) == {"a": RICE}
     assert read(file, origin="1:00:00") == {"a": RICE}
+
+
+def test_whispers_text_has_no_times(tmp_path):
+    with pytest.raises(AiemError, match=r"a\.txt has no times"):
+        read(saved(tmp_path / "a.txt", "Thank you.\n" * 5), fps="25")
