@@ -142,7 +142,8 @@ def _unrolled(cues: list[_Cue]) -> list[_Cue]:
 
 
 def _repeated_lines(before: _Cue, cue: _Cue) -> int:
-    most = min(len(cue.lines) if _is_flash(cue) else len(cue.lines) - 1, 4)
+    may_add_nothing = _is_flash(cue) or _is_flash(before)  # a line may stay up through a pause
+    most = min(len(cue.lines) if may_add_nothing else len(cue.lines) - 1, 4)
     return next((n for n in range(most, 0, -1) if cue.lines[:n] == before.lines[-n:]), 0)
 
 

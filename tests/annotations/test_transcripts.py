@@ -101,7 +101,9 @@ def test_rolling_captions_give_each_line_once(tmp_path):
         (0, 4.49, f" \n{RINSE}".replace(" the", "<00:00:01.000><c> the</c>")),
         (4.49, 4.5, f"{RINSE}\n "),
         (4.5, 6, f"{RINSE}\n{RINSE}"),
-        (6, 6.01, " \n "),
+        (6, 6.01, f"{RINSE}\n "),
+        (6.01, 9, f"{RINSE}\n "),
+        (9, 9.01, " \n "),
         (11, 18.2, f" \n{BOIL}"),
     )
     expected = [(0, 4.49, RINSE), (4.5, 6, RINSE), RICE[2]]
