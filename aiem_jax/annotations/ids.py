@@ -20,8 +20,10 @@ _ENDINGS = (
     "wmv y4m"
 )
 VIDEO_SUFFIXES = frozenset(f".{ending}" for ending in _ENDINGS.split())
-# A table may also name a video by its features, or by its ELAN document.
-_SUFFIXES = VIDEO_SUFFIXES | {".npy", ".npz", ".eaf"}
+_SOUND_ENDINGS = "aac ac3 aif aiff amr caf flac m4a m4b mka mp2 mp3 oga ogg opus wav weba wma"
+SOUND_SUFFIXES = frozenset(f".{ending}" for ending in _SOUND_ENDINGS.split())
+# A table may also name a video by its sound, by its features, or by its ELAN document.
+_SUFFIXES = VIDEO_SUFFIXES | SOUND_SUFFIXES | {".npy", ".npz", ".eaf"}
 _PREFIX = re.compile(r"(?:^|(?<=/))(?:v_)+(?=[^/]+$)")
 # As yt-dlp and youtube-dl name a file, perhaps with the number of its format.
 _DOWNLOAD = re.compile(r"(?:\[([^][/]+)\]|-([\w-]{11}))(?:\.f[\w-]+)?$")

@@ -18,6 +18,7 @@ from aiem_jax.platform.interrupts import unwinding_on
 # Each is a module of this package with `add_arguments(parser)` and `run(args) -> exit status`.
 COMMANDS = {
     "caption": "caption videos or a live stream",
+    "transcribe": "write what is said in videos, sound files or a live stream",
     "demo": "make small videos, train on them and caption unseen ones",
     "train": "prepare, train or resume, and export a model",
     "prepare": "store records, frozen tokens and phrases, without training",

@@ -106,11 +106,6 @@ class FrameDecoder:
         """How far the packets so far go, even if none has been decoded yet."""
         return max(self.end, self._spanned)
 
-    @property
-    def origin(self) -> float:
-        """Time 0, in seconds on the container's clock."""
-        return (self._first or 0) * self._tick
-
     def frames(self, wanted: Wanted | None = None) -> Iterator[Timed]:
         """Frames in order of display: all, or at least those on display at the wanted times."""
         if wanted is None:

@@ -22,8 +22,6 @@ from aiem_jax.media.waiting import Pace, WallClock, Watchdog
 
 log = logging.getLogger(__name__)
 
-_ENDINGS = "aac ac3 aif aiff amr caf flac m4a m4b mka mp2 mp3 oga ogg opus wav weba wma"
-SOUND_SUFFIXES = frozenset(f".{ending}" for ending in _ENDINGS.split())
 _JITTER_SECONDS = 0.1  # timestamps that are off by less are taken to be rounded
 
 
@@ -42,7 +40,7 @@ class Sound:
         self.source, self.name, self.timeout = source, opener.name, timeout
         self.live = is_live(source)
         self.position = 0.0  # seconds given out so far
-        self.end: float | None = None  # known once `samples` has run into it
+        self.end: float | None = None  # of sound and pictures, once `samples` has run into it
         self.on_position: Callable[[float], None] | None = None
         self.clock = WallClock()  # when a live source's sound came
         self._watchdog = None if is_local_file(source) else Watchdog(self.name, timeout)
@@ -55,6 +53,7 @@ class Sound:
         self.recorded = (
             opener.recorded
         )  # the URL of a finite file, which is `live` but no broadcast
+        self.stated_seconds = 0 if self.live else (self._container.duration or 0) / av.time_base
         still = Disposition.attached_pic | Disposition.timed_thumbnails
         videos = [video for video in self._container.streams.video if not video.disposition & still]
         self._pictures = videos[0] if videos else None
@@ -98,7 +97,7 @@ class Sound:
                     if not self.recorded:
                         self.clock.note(self.position, self._watchdog.arrived)
                 yield piece
-        self.end = self.position
+        self.end = max(self.position, self._timeline.shown)
 
     def _pieces(self, rate: int) -> Iterator[np.ndarray]:
         resampler, form, reached = av.AudioResampler(), None, 0.0
@@ -163,7 +162,7 @@ class _Timeline:
         self._first_picture = None  # these three are in seconds on the container's clock
         self._last_picture: float | None = None
         self._origin: float | None = None
-        self._shown = 0.0  # how long the pictures so far last
+        self.shown = 0.0  # how long the pictures so far last
         if pictures and pictures.start_time is not None and pictures.time_base:
             self._first_picture = float(pictures.start_time * pictures.time_base)
         elif not pictures and container.duration and not self._may_reset:
@@ -179,7 +178,7 @@ class _Timeline:
             self._last_picture is not None
             and 0 < seconds - self._last_picture <= CLOCK_RESET_SECONDS
         ):
-            self._shown += seconds - self._last_picture
+            self.shown += seconds - self._last_picture
         self._last_picture = seconds
 
     def seconds_of(self, frame: av.AudioFrame, reached: float) -> float:
@@ -190,7 +189,7 @@ class _Timeline:
         if self._origin is None:
             pictures = stamp if self._first_picture is None else self._first_picture
             self._origin = stamp if pictures - stamp >= LEAST_LEAD_SECONDS else pictures
-        seconds, expected = stamp - self._origin, max(reached, self._shown)
+        seconds, expected = stamp - self._origin, max(reached, self.shown)
         went_back = reached > 0 and seconds < reached - 1
         if went_back or (self._may_reset and seconds > expected + CLOCK_RESET_SECONDS):
             seconds = expected  # a new clock, as where two recordings were joined

@@ -123,11 +123,6 @@ class Video:
         """Whether it has a path to a container, which may hold sound too."""
         return is_path(self.source) and isinstance(self._reader, FrameDecoder)
 
-    @property
-    def origin(self) -> float:
-        """Time 0, in seconds on the container's clock. Known once a picture has been read."""
-        return self._reader.origin if isinstance(self._reader, FrameDecoder) else 0.0
-
     def close(self) -> None:
         self._used = True
         if self._watchdog:

@@ -2,22 +2,26 @@
 
 import itertools
 import logging
+import signal
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 from tqdm import tqdm
 
 from aiem_jax.data.annotations import AnnotatedVideo
 from aiem_jax.errors import AiemError
 from aiem_jax.events import Event
+from aiem_jax.media.sound import Sound
 from aiem_jax.media.video import Video, duration
+from aiem_jax.platform.interrupts import unwinding_on
 from aiem_jax.render.destinations import Source
 from aiem_jax.render.formats import one_line
 from aiem_jax.render.output import Options, Output
 
 log = logging.getLogger(__name__)
 
-Stream = Callable[[Video], Iterable[Event]]
+Opened = TypeVar("Opened", Video, Sound)
 
 
 @dataclass(frozen=True)
@@ -28,40 +32,48 @@ class Job:
 
 
 def caption_all(
-    stream: Stream, jobs: Sequence[Job], options: Options, timeout: float, fps: float | None = None
+    open_source: Callable[[str], Opened],
+    events_of: Callable[[Opened], Iterable[Event]],
+    jobs: Sequence[Job],
+    options: Options,
 ) -> int:
-    """Writes what `stream` says of each video, and returns the number of videos that failed."""
-    failed = 0
-    for target, together in itertools.groupby(jobs, lambda job: job.target):
-        sharing = list(together)
+    """Writes the events of each source, and returns the exit status."""
+
+    def succeeds(job: Job, output: Output) -> bool:
         try:
-            with Output(options, target, [job.source for job in sharing]) as output:
-                for job in sharing:
-                    failed += not _caption(stream, job, output, timeout, fps)
-        except AiemError as error:  # a page reads its video again
-            failed = min(failed + 1, len(jobs))
+            with open_source(job.source.path) as opened, _progress_bar(opened):
+                output.write(job.source, opened, events_of(opened), job.references)
+        except AiemError as error:
             _report(error)
-    return failed
+            return False
+        return True
 
-
-def _caption(stream: Stream, job: Job, output: Output, timeout: float, fps: float | None) -> bool:
-    try:
-        with Video(job.source.path, timeout, fps) as video, _progress_bar(video):
-            output.write(job.source, video, stream(video), job.references)
-    except AiemError as error:
-        _report(error)
-        return False
-    return True
+    failed = 0
+    with unwinding_on(signal.SIGTERM):  # so that outputs are finished on the way out
+        for target, together in itertools.groupby(jobs, lambda job: job.target):
+            sharing = list(together)
+            try:
+                with Output(options, target, [job.source for job in sharing]) as output:
+                    for job in sharing:
+                        failed += not succeeds(job, output)
+            except AiemError as error:  # a page reads its video again
+                failed = min(failed + 1, len(jobs))
+                _report(error)
+    if failed and len(jobs) > 1:
+        log.error("aiem: error: %d of %d videos failed", failed, len(jobs))
+    return 1 if failed else 0
 
 
 def _report(error: AiemError) -> None:
     log.error("aiem: error: %s", one_line(str(error)))
 
 
-def _progress_bar(video: Video) -> tqdm:
+def _progress_bar(video: Video | Sound) -> tqdm:
     bar = tqdm(desc=one_line(video.name)[-40:], unit=" s", disable=None, leave=False)
     if not bar.disable:
-        if not video.live and video.source != "-":
+        if isinstance(video, Sound):
+            bar.total = round(video.stated_seconds) or None
+        elif not video.live and video.source != "-":
             bar.total = round(duration(str(video.source)))
         video.on_position = lambda seconds: bar.update(int(seconds) - bar.n)
     return bar

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from aiem_jax.annotations.ids import VIDEO_SUFFIXES, without_extension
+from aiem_jax.annotations.ids import SOUND_SUFFIXES, VIDEO_SUFFIXES, without_extension
 from aiem_jax.errors import AiemError
 from aiem_jax.media import arrays
 from aiem_jax.media.library import frame_folders, walk
@@ -42,16 +42,22 @@ class Source(NamedTuple):
         return self.path == "-" or is_live(self.path)
 
 
-def sources_of(arguments: Sequence[str], frames: bool = False) -> list[Source]:
+def sources_of(
+    arguments: Sequence[str], frames: bool = False, sounds: bool = False
+) -> list[Source]:
     """A folder stands for every video below it, and their ids keep the folders in between.
 
-    With `frames`, a folder of numbered pictures counts as a video.
+    With `frames`, a folder of numbered pictures counts as a video. With `sounds`, a sound file
+    counts too.
     """
+    suffixes = VIDEO_SUFFIXES | SOUND_SUFFIXES if sounds else VIDEO_SUFFIXES
     found: list[tuple[str, str, bool]] = []  # the path, its name, and whether a folder gave it
     for argument in map(from_file_url, arguments):
         if is_path(argument) and (folder := files.as_path(argument)).is_dir():
-            paths = [os.fspath(path) for path in walk(folder, VIDEO_SUFFIXES)]
+            paths = [os.fspath(path) for path in walk(folder, suffixes)]
             paths += map(os.fspath, frame_folders(folder) if frames else [])
+            if not paths and sounds:
+                raise AiemError(f"{argument} holds no videos and no sound files")
             if not paths:
                 for path in walk(folder, _FEATURE_SUFFIXES):
                     _refuse_features(os.fspath(path))

@@ -12,6 +12,7 @@ from tqdm import tqdm
 
 from aiem_jax.data.annotations import AnnotatedVideo
 from aiem_jax.events import Event
+from aiem_jax.media.sound import Sound
 from aiem_jax.media.video import Video
 from aiem_jax.platform import files, outputs
 from aiem_jax.render import formats
@@ -37,7 +38,7 @@ class Options:
 @dataclass
 class _Captioned:
     source: Source
-    video: Video
+    video: Video | Sound
     references: Sequence[AnnotatedVideo]
     preview: Preview | None
     events: list[Event] = field(default_factory=list)  # only for formats that need them at the end
@@ -89,7 +90,7 @@ class Output:
     def write(
         self,
         source: Source,
-        video: Video,
+        video: Video | Sound,
         events: Iterable[Event],
         references: Sequence[AnnotatedVideo] = (),
     ) -> None:
@@ -113,13 +114,13 @@ class Output:
                 self._videos.pop()
             raise
 
-    def _is_silence_news(self, video: Video) -> bool:
+    def _is_silence_news(self, video: Video | Sound) -> bool:
         """Whether a source that broke off with no events still gets an empty, valid output."""
         target = self._target
         is_there = target and not outputs.is_stream(target) and outputs.resolved(target).exists()
         return video.live and video.position > 0 and not is_there
 
-    def _can_grow(self, video: Video) -> bool:
+    def _can_grow(self, video: Video | Sound) -> bool:
         if self._file or (self._target and not outputs.is_stream(self._target)):
             return self._file is not None  # a bucket's objects cannot be appended to
         if self._format in _SORTED:  # what is printed cannot be sorted later

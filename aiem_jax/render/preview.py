@@ -4,7 +4,6 @@ import itertools
 import logging
 import tempfile
 from collections.abc import Iterator
-from contextlib import closing
 from fractions import Fraction
 from pathlib import Path
 from typing import Self
@@ -16,7 +15,7 @@ from av.video.stream import VideoStream
 
 from aiem_jax.errors import AiemError
 from aiem_jax.media.pictures import Display
-from aiem_jax.media.sources import Opener
+from aiem_jax.media.sound import NoSoundError, Sound
 from aiem_jax.media.video import Video
 
 log = logging.getLogger(__name__)
@@ -37,7 +36,7 @@ class Preview:
     share, so a long video plays at a lower frame rate and none is cut short.
     """
 
-    def __init__(self, video: Video) -> None:
+    def __init__(self, video: Video | Sound) -> None:
         self._video = video
         self._folder = tempfile.TemporaryDirectory(prefix="aiem-preview-")
         self._path = Path(self._folder.name) / "preview.webm"
@@ -47,7 +46,7 @@ class Preview:
         self._last: av.VideoFrame | None = None
         self._next_slot = 0  # in frames at FRAME_RATE
         self._bytes = 0
-        if video.live:
+        if isinstance(video, Video) and video.live:
             video.on_frame = self._record
 
     def __enter__(self) -> Self:
@@ -61,7 +60,8 @@ class Preview:
         """The finished file, of the first `seconds`. It lasts as long as the `with` block."""
         if not self._video.live:
             self._read_again(seconds)
-        self._video.on_frame = None
+        elif isinstance(self._video, Video):
+            self._video.on_frame = None
         if self._pictures is None or self._last is None:
             raise AiemError(f"{self._video.name} gave no picture to put on the page")
         last_slot = round(seconds * FRAME_RATE) - 1
@@ -85,7 +85,7 @@ class Preview:
                 if self._pictures is None:
                     self._add_picture_stream(display.shape(frame))
                     if video.is_file and seconds <= MAX_SOUND_SECONDS:
-                        self._sound = _Sound.of(video, video.origin, self._container)
+                        self._sound = _Sound.of(video, self._container)
                 self._offer(video.position, frame, display, video.position / max(seconds, 1e-3))
                 if self._sound:
                     self._mux(self._sound.until(video.position))
@@ -122,14 +122,14 @@ class Preview:
 
 
 class _Sound:
-    """A file's first audio track, encoded a piece at a time to stay in step with the pictures."""
+    """A file's sound, encoded a piece at a time to stay in step with the pictures."""
 
     def __init__(self, pieces: Iterator[np.ndarray], stream: AudioStream) -> None:
         self.stream, self._pieces, self._samples = stream, pieces, 0
 
     @classmethod
-    def of(cls, video: Video, origin: float, target: av.container.OutputContainer) -> Self | None:
-        pieces = _samples(video, origin)
+    def of(cls, video: Video, target: av.container.OutputContainer) -> Self | None:
+        pieces = _samples(video)
         first = next(pieces, None)
         if first is None:
             return None
@@ -142,31 +142,18 @@ class _Sound:
         while self._samples < seconds * _SAMPLE_RATE:
             if (piece := next(self._pieces, None)) is None:
                 break
-            frame = av.AudioFrame.from_ndarray(piece, "s16", "mono")
+            frame = av.AudioFrame.from_ndarray(piece[None], "flt", "mono")
             frame.sample_rate, frame.pts = _SAMPLE_RATE, self._samples
             self._samples += frame.samples
             packets += self.stream.encode(frame)
         return packets
 
 
-def _samples(video: Video, origin: float) -> Iterator[np.ndarray]:
-    """int16 [1, samples] with no holes, from the video's start, which is at `origin`."""
-    with closing(Opener(video.source, video.timeout)) as opener:
-        container = opener.open()
-        if not container.streams.audio:
-            return
-        resampler = av.AudioResampler("s16", "mono", _SAMPLE_RATE)
-        given = 0
-        try:
-            for frame in container.decode(audio=0):
-                early = given - round(((frame.time or 0.0) - origin) * _SAMPLE_RATE)
-                if not given and early >= frame.samples * _SAMPLE_RATE / frame.sample_rate:
-                    continue
-                if _SAMPLE_RATE // 10 < -early < _SAMPLE_RATE * 600:  # more is another clock
-                    yield np.zeros((1, -early), np.int16)
-                    given -= early
-                for piece in resampler.resample(frame):
-                    given += piece.samples
-                    yield piece.to_ndarray()
-        except (av.FFmpegError, ValueError):  # damaged, or changing its format midway
-            log.warning("the page's preview lacks some or all of the sound of %s", video.name)
+def _samples(video: Video) -> Iterator[np.ndarray]:
+    try:
+        with Sound(video.source, video.timeout) as sound:
+            yield from sound.samples(_SAMPLE_RATE)
+    except NoSoundError:
+        return
+    except AiemError as error:
+        log.warning("the page's preview lacks some or all of the sound: %s", error)

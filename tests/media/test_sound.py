@@ -15,7 +15,7 @@ TWO_WORDS = np.concatenate([silence(1), babble(1), silence(2), babble(1), silenc
 def read(source):
     with Sound(source) as sound:
         samples = np.concatenate(list(sound.samples(RATE)))
-    assert sound.end == len(samples) / RATE
+    assert sound.end >= sound.position == len(samples) / RATE
     return samples
 
 
