@@ -37,7 +37,7 @@ COMMITTED = "commit_success.txt"
 # The path of every file that Orbax writes in a checkpoint, also while it is saving.
 ORBAX_FILES = (
     r"(_[A-Z_]+|_sharding|commit_success\.txt|array_metadatas/process_\d+"
-    r"|(ocdbt\.process_\d+/)?(manifest\.\w+|d/[0-9a-f]{32}))(\.__lock)?"
+    r"|(ocdbt\.process_\d+/)?(manifest\.\w+|d/[0-9a-f]{32})|.*\.__lock|(.*/)?\.nfs\w+)"
 )
 # The path of every file in an export of version 1 or 2. Anything else in one is the user's.
 _USUAL = (
@@ -217,14 +217,16 @@ def save(folder: epath.Path, export: Export, scores: Mapping[str, float] | None 
         files.write_text(scratch / WEIGHTS / COMMITTED, "Committed.\n")  # Orbax's names the path
 
 
+def named_folders(settings: Settings) -> dict[str, str]:
+    """By key, the values that may be the path of a model or a table."""
+    endings, values = (".model", ".name", ".table", ".embedder"), settings.flat().items()
+    return {key: value for key, value in values if key.endswith(endings) and isinstance(value, str)}
+
+
 def _shareable(assets: StoredAssets) -> StoredAssets:
     """Without the settings and the paths of the machine that trained."""
     settings = assets.settings.for_export()
-    paths = {
-        name: value
-        for name, value in settings.flat().items()
-        if isinstance(value, str) and os.path.isabs(value)
-    }
+    paths = {name: value for name, value in named_folders(settings).items() if os.path.isabs(value)}
     hidden = {path: local_paths.hidden(path) for path in sorted(paths.values(), reverse=True)}
 
     def without_paths(text: str) -> str:

@@ -25,7 +25,12 @@ _LOOP = (CHECKPOINTS, logs.METRICS, logs.VALIDATION)  # what each training loop 
 _OF_LOOPS = (*_LOOP, *(f"{SECOND_STAGE}/{name}" for name in (*_LOOP, "spans.json")))
 _REPORTS = (RUN, SUMMARY, STARTED_FROM, LEFT_OUT)
 _ASSET = r"(model|tokenizer)\.json|\w+\.npy|phrases/(phrases\.json|embeddings\.npy)"
-_PATH_KEYS = (".model", ".name", ".table", ".embedder")  # keys that may name a folder to read
+# What earlier releases wrote in the files that a user may well have taken over.
+_AS_RELEASED = {
+    SUMMARY: rb'(?s)\{\n "model": \{.*\n\}\n',
+    STARTED_FROM: rb"(?s)Starting from .* are new\n",
+    LEFT_OUT: rb"(.+?: .*\n)++",
+}
 log = logging.getLogger(__name__)
 
 
@@ -58,10 +63,10 @@ def require_own(
 
 
 def _inputs(settings: Settings, dataset: Dataset | Images) -> list[str | None]:
-    named = [value for key, value in settings.flat().items() if key.endswith(_PATH_KEYS)]
+    named = list(model_folder.named_folders(settings).values())
     if settings.start.model:
         named.append(f"{settings.start.model}/{MODEL}")  # it may name a run
-    named = [name for name in named if isinstance(name, str) and _is_there(name)]
+    named = [name for name in named if _is_there(name)]
     if isinstance(dataset, Images):
         return [*named, *dataset.paths]
     pictures = [dataset.inputs.videos, *dataset.inputs.features]
@@ -78,22 +83,24 @@ def _assets(workdir: epath.Path) -> list[str]:
 
 
 def _adopt_released(workdir: epath.Path) -> None:
-    """Earlier releases kept no list of what they wrote, so their files are taken as they are."""
-    known = own_folders.listed(workdir)
+    """Earlier releases kept no list of what they wrote, so their files are known by their names."""
+    known, lock = own_folders.listed(workdir), workdir / LOCK
     if RUN not in known and (workdir / RUN).exists():
         recorded(workdir)
         own_folders.adopt(workdir / ASSETS, _assets(workdir))
-        paths = (path for path in files.children(workdir) if path.suffix in (".json", ".txt"))
-        own_folders.adopt(workdir, [path.name for path in paths if not path.is_dir()])
-    elif not known and _was_prepared(workdir):
-        own_folders.adopt(workdir, [LEFT_OUT])
+        paths = [path for path in files.children(workdir) if path.suffix in (".json", ".txt")]
+    elif not known and (lock.exists() or any(workdir.glob("store/tokens/*/store.json"))):
+        paths = [workdir / LEFT_OUT]  # of `aiem prepare`
+    else:
+        return
+    own_folders.adopt(workdir, [path.name for path in paths if _is_as_released(path)])
 
 
-def _was_prepared(workdir: epath.Path) -> bool:
-    """Whether `aiem prepare` has left a list of the videos that it left out."""
-    lock, report = workdir / LOCK, workdir / LEFT_OUT
-    ran = (lock.exists() and not lock.stat().length) or (workdir / "store/tokens").is_dir()
-    return ran and report.exists() and bool(re.fullmatch(rb"(.+?: .*\n)++", report.read_bytes()))
+def _is_as_released(path: epath.Path) -> bool:
+    if not path.exists() or path.is_dir():
+        return False
+    pattern = _AS_RELEASED.get(path.name)
+    return pattern is None or bool(re.fullmatch(pattern, path.read_bytes()))
 
 
 def foreign_in_checkpoint(folder: epath.Path) -> list[str]:

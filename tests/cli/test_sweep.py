@@ -78,7 +78,8 @@ def test_a_sweep_by_index_and_then_in_sequence(tmp_path, data, towers, capsys, m
     with open(tmp_path / "work/results/mine/runs.csv") as file:
         rows = {row["row"]: row for row in csv.DictReader(file)}
     for name, more in [("with", []), ("without", ["--no-retrieval"])]:
-        command = ["evaluate", f"{rows[name]['folder']}/model", "--videos", str(data / "videos")]
+        model = tmp_path / "work" / rows[name]["folder"] / "model"
+        command = ["evaluate", str(model), "--videos", str(data / "videos")]
         assert main([*command, "--references", str(data / "val.json"), "--json", *more]) == 0
         scores = json.loads(capsys.readouterr().out)
         assert 0 < float(rows[name]["cider"]) == pytest.approx(scores["cider"], abs=1e-3)

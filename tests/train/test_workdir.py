@@ -8,7 +8,7 @@ from aiem_jax.cli.main import main
 from aiem_jax.config import load_settings
 from aiem_jax.data.prepare import Images
 from aiem_jax.errors import AiemError
-from aiem_jax.platform import files
+from aiem_jax.platform import files, own_folders
 from aiem_jax.systems.aiem.settings import AiemSettings
 from aiem_jax.train import workdir
 from aiem_jax.train.checkpoints import COMMITTED
@@ -103,3 +103,16 @@ def test_a_run_resumes_after_its_data_and_store_moved_but_not_after_they_changed
     assert "model.dropout (was 0.1, now 0.3)" in errors
     assert "the content of --features" in errors
     assert logged(run, "loss") == losses
+
+
+def test_a_released_run_is_taken_over_but_not_a_users_file_in_it(folder):
+    def require_own():
+        workdir.require_own(folder, AiemSettings(), Images([]), trains=True)
+
+    (folder / own_folders.LIST).unlink()
+    (folder / "summary.json").write_text('{\n "model": {\n  "f1": 1\n }\n}\n')
+    (folder / "left_out.txt").write_text("my notes")
+    with pytest.raises(AiemError, match=r"holds left_out\.txt, which"):
+        require_own()
+    (folder / "left_out.txt").unlink()
+    require_own()

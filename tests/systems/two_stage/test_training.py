@@ -238,8 +238,8 @@ def test_an_unfinished_run_is_neither_exported_nor_taken_over(prepared, tmp_path
 def test_a_later_format_is_refused_by_name(prepared, tmp_path):
     prepared.assets.stored().save(epath.Path(tmp_path))
     manifest = json.loads((tmp_path / "model.json").read_text())
-    (tmp_path / "model.json").write_text(json.dumps(manifest | {"format_version": 3}))
-    with pytest.raises(AiemError, match="has format version 3"):
+    (tmp_path / "model.json").write_text(json.dumps(manifest | {"format_version": 99}))
+    with pytest.raises(AiemError, match="has format version 99"):
         Captioner.load(tmp_path)
 
 
