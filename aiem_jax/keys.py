@@ -80,7 +80,14 @@ def keys_of(
 
 
 def from_dict(cls: type[T], values: Mapping[str, Any]) -> T:
-    """Undoes `dataclasses.asdict`, also after a trip through JSON."""
+    """Undoes `dataclasses.asdict`, also after a trip through JSON.
+
+    Values with further fields were those of a subclass, as a `LlamaStackSpec` is of a `StackSpec`.
+    """
+    for kind in (cls, *cls.__subclasses__()):
+        if values.keys() == {entry.name for entry in dataclasses.fields(kind)}:  # type: ignore[arg-type]
+            cls = kind
+            break
     types = {entry.name: entry.type for entry in dataclasses.fields(cls)}  # type: ignore[arg-type]
     built = dict(values)
     for name, value in values.items():

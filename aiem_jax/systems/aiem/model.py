@@ -224,7 +224,10 @@ class TextDecoder(nn.Module):
         sees_prefix = jnp.repeat(own, slots, -1) & prefix.visible.reshape(batch, 1, -1)
         mask = PrefixMask(segments, jnp.concatenate([sees_prefix, own_target_so_far(targets)], -1))
         x = jnp.concatenate([prefix.embedded.reshape(batch, segments * slots, -1), x], 1)
-        return self.text(x, mask=mask, skip=segments * slots)[0]
+        # For rotary positions, each target directly follows its own prefix.
+        in_prefixes = jnp.tile(jnp.arange(slots), (batch, segments))
+        places = jnp.concatenate([in_prefixes, slots + jnp.asarray(targets.positions)], 1)
+        return self.text(x, mask=mask, skip=segments * slots, positions=places)[0]
 
     def start(self, prefix: Prefix) -> Cache:
         """With no slots yet. Only keys and values leave, so XLA drops most of the last layer."""
@@ -248,7 +251,8 @@ class TextDecoder(nn.Module):
         (rows, beams, _), before = x.shape, cache.visible.shape[1]
         sees_prefix = jnp.broadcast_to(cache.visible[:, None], (rows, beams, before))
         mask = jnp.concatenate([sees_prefix, ancestry], -1)
-        x, past = self.text(x, past=cache.past, write_at=before + position * beams, mask=mask)
+        slot, places = before + position * beams, jnp.full((rows, beams), before + position)
+        x, past = self.text(x, past=cache.past, write_at=slot, mask=mask, positions=places)
         return x, Cache(past, cache.visible)
 
 

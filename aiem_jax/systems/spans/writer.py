@@ -104,5 +104,6 @@ class SentenceWriter(nn.Module):
         mask = jnp.pad(ancestry, [(0, 0), (0, 0), (PREFIX, 0)], constant_values=True)
         slot = PREFIX + position * tokens.shape[1]
         x = self._embed(prefix, tokens, position)
-        x, past = self.text(x, past=past, write_at=slot, mask=mask)
+        places = jnp.full(tokens.shape, PREFIX + position)  # for rotary positions
+        x, past = self.text(x, past=past, write_at=slot, mask=mask, positions=places)
         return self.text.logits(x), (prefix, past)
