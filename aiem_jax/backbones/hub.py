@@ -60,6 +60,8 @@ def explained(error: BaseException, name: str, filename: str) -> AiemError:
     elif isinstance(cause, errors.RepositoryNotFoundError) or status == 401:
         why = "no public model has that name, and no folder. "
         why += f"Check the spelling; if it is private, {log_in}"
+    elif isinstance(cause, errors.RevisionNotFoundError):
+        why = "it has no such revision. Check the branch, tag or commit after the @"
     elif status == 404:
         return MissingFileError(f"{name} on Hugging Face has no {filename}")
     elif status == 403:

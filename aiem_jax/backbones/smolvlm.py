@@ -53,8 +53,12 @@ class SmolVlmBackbone(Backbone):
             key_heads=text.get("num_key_value_heads") or stack.heads,
             rotary_base=float(rotary.get("rope_theta", text.get("rope_theta", 10_000))),
         )
-        sizes = text["vocab_size"], config.get("scale_factor", 2), config["image_token_id"]
-        return VisionLanguageSpec(self.vision_spec(config), decoder, *sizes)
+        vit, shuffle = self.vision_spec(config), config.get("scale_factor", 2)
+        if (side := vit.image_size // vit.patch_size) % shuffle:
+            raise AiemError(f"its scale_factor, {shuffle}, must divide its {side} patches a side")
+        return VisionLanguageSpec(
+            vit, decoder, text["vocab_size"], shuffle, config["image_token_id"]
+        )
 
     def writer_params(self, tensors: Tensors, spec: VisionLanguageSpec) -> Params:
         text = "model.text_model"

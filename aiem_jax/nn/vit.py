@@ -46,6 +46,9 @@ class Vit(nn.Module):
         """uint8 [B, H, W, 3] -> patch tokens [B, patches, D] and one embedding [B, E]."""
         spec, width, eps = self.spec, self.spec.stack.width, self.spec.stack.norm_eps
         batch, size, side = len(images), spec.patch_size, spec.image_size // spec.patch_size
+        images = images[
+            :, : side * size, : side * size
+        ]  # spare pixels, as of 384 in 14s, are unused
         x = (images / 255 - jnp.array(spec.mean)) / jnp.array(spec.std)
         x = x.astype(self.runtime.dtype).reshape(batch, side, size, side, size, 3).swapaxes(2, 3)
         x = Dense(width, name="patch")(x.reshape(batch, spec.patches, -1))

@@ -12,6 +12,7 @@ ANSWERS = {
     "misspelled": (404, "RepoNotFound", "no public model has that name"),
     "gated": (403, "GatedRepo", "Accept its terms"),
     "forbidden": (403, None, r"access was refused \(403\)"),
+    "mistyped": (404, "RevisionNotFound", "no such revision"),
     "bare": (404, "EntryNotFound", r"me/bare on Hugging Face has no config\.json"),
 }
 

@@ -31,13 +31,16 @@ def our_logits(writer, ids, frames):
     return np.asarray(forced(writer.variables, padded, tokens))[padded >= 0]
 
 
-def test_logits_are_those_of_transformers(tiny_writer):
-    writer = LocalWriter.load(tiny_writer, Runtime())
-    frames = np.random.default_rng(0).integers(0, 256, (2, 32, 32, 3), np.uint8)
+@pytest.mark.parametrize("size", [32, 38])  # patches are 8 wide
+def test_logits_are_those_of_transformers(tiny_writer, tmp_path, size):
+    config = shutil.copytree(tiny_writer, tmp_path / "sized") / "config.json"
+    config.write_text(config.read_text().replace('"image_size": 32', f'"image_size": {size}'))
+    writer = LocalWriter.load(str(config.parent), Runtime())
+    frames = np.random.default_rng(0).integers(0, 256, (2, size, size, 3), np.uint8)
     ids = writer.chat.prompt("is the light red", 2, "the light")
     pixels = torch.tensor(frames / 127.5 - 1).float().permute(0, 3, 1, 2)[None]
     with torch.no_grad():
-        theirs = reference(tiny_writer)(torch.tensor([ids]), pixel_values=pixels).logits[0]
+        theirs = reference(config.parent)(torch.tensor([ids]), pixel_values=pixels).logits[0]
     np.testing.assert_allclose(our_logits(writer, ids, frames), theirs, atol=1e-4)
 
 
