@@ -17,7 +17,7 @@ from aiem_jax.errors import AiemError, some_of
 
 _ENDINGS = (
     "3gp asf avi dv flv gif h264 h265 hevc m2ts m4v mkv mov mp4 mpeg mpg mts mxf ogv ts vob webm "
-    "wmv y4m"
+    "wmv y4m 3g2 dav divx f4v insv lrf lrv m1v m2t m2v mjpeg mod osv rmvb tod"
 )
 VIDEO_SUFFIXES = frozenset(f".{ending}" for ending in _ENDINGS.split())
 _SOUND_ENDINGS = "aac ac3 aif aiff amr caf flac m4a m4b mka mp2 mp3 oga ogg opus wav weba wma"

@@ -6,7 +6,7 @@ from collections import defaultdict
 from contextlib import closing
 
 from aiem_jax.annotations.context import VideoFacts, Videos
-from aiem_jax.annotations.ids import VIDEO_SUFFIXES, bare_id, download_id, find_matches
+from aiem_jax.annotations.ids import bare_id, download_id, find_matches
 from aiem_jax.errors import AiemError
 from aiem_jax.platform.files import PathLike, absolute
 
@@ -19,10 +19,10 @@ class VideoFolder(Videos):
     @functools.cached_property
     def _by_name(self) -> dict[str, list[str]]:
         """Paths below the folder, by each name that an id could end in."""
-        from aiem_jax.media.library import walk  # slow to import
+        from aiem_jax.media.library import videos_below  # slow to import
 
         paths = defaultdict(list)
-        for file in walk(self._root, VIDEO_SUFFIXES) if self._root.is_dir() else ():
+        for file in videos_below(self._root) if self._root.is_dir() else ():
             for name in {bare_id(file.name), download_id(file.name)}:
                 paths[name].append(os.fspath(file.relative_to(self._root)))
         return paths

@@ -27,6 +27,8 @@ _LONE_FRAME_SECONDS = 0.04
 LEAST_LEAD_SECONDS = 0.2  # encoders start sound a little early, and nobody sees that
 # Codecs that never write long runs of zeros, as uncompressed and constant-rate ones do.
 DENSE = re.compile("h26[34]|hevc|vp[89]|libdav1d|mpeg4|wm[av]|theora|flv|aac|mp3|opus|vorbis|e?ac3")
+_UNCOMPRESSED = ("rawvideo", "r210", "r10k", "avrp", "yuv4", "v210")  # black may be all zeros
+_LONGEST_SILENT_PACKET = 1 << 18  # bytes: a second of uncompressed stereo
 _MOST_BLANK_PACKETS = 10  # so many are damage; more are a part that is missing
 
 Timed = tuple[float, av.VideoFrame]  # seconds from the start
@@ -80,8 +82,10 @@ class FrameDecoder:
         self._is_mp4 = "mp4" in container.format.name
         self.can_skip = not (live or self._unordered or raw)  # skipping has to look ahead
         coded = [s.codec_context for s in (*container.streams.video, *container.streams.audio)]
-        dense = self._clock_may_reset or all(c and DENSE.match(c.name) for c in coded)
-        self._holes = opener.holes if dense and not self._is_mp4 else []
+        self._dense = self._clock_may_reset or all(c and DENSE.match(c.name) for c in coded)
+        self._longest_packet = self._last_packet = 0  # bytes; the longest leaves out the last
+        self._raw, self._has_sound = raw, bool(container.streams.audio)
+        self._holes = opener.holes if self._dense and not self._is_mp4 else []
         self._first: int | None = None  # time 0; all four in ticks
         self._last: int | None = None
         self._last_length = 0
@@ -131,6 +135,13 @@ class FrameDecoder:
         deque(self._packets, maxlen=0)
         return self.end
 
+    def may_end_in(self, zeros: int) -> bool:
+        """After `scan`: whether so many zeros may be a black frame, silence or stuffing."""
+        # In a raw stream, any number of zeros becomes part of the last packet.
+        longest = max(self._longest_packet, 0 if self._raw else self._last_packet)
+        silence = _LONGEST_SILENT_PACKET if self._has_sound else 0
+        return not zeros or (not self._dense and zeros <= max(2 * longest, silence))
+
     def _start(self, pts: int, frame: av.VideoFrame) -> None:
         """Time 0 is where a player starts: at the first picture, or at sound before it."""
         lead = pts * self._tick - self._sound_start
@@ -156,6 +167,8 @@ class FrameDecoder:
         shift, last_dts = 0, None
         with naming_errors(self._name, self._hint):
             for packet in self._whole(packet for packet in packets if packet.size):
+                self._longest_packet = max(self._longest_packet, self._last_packet)
+                self._last_packet = packet.size
                 if self._counts_frames:
                     packet.pts, packet.dts, packet.duration = None, None, 1
                 end = (self._last or 0) + self._last_length
@@ -196,7 +209,7 @@ class FrameDecoder:
 
     def _is_blank(self, packet: av.Packet) -> bool:
         """Only MP4 is read by its index, and so gives zeros as if they were frames."""
-        if not self._is_mp4 or self._codec.name == "rawvideo":
+        if not self._is_mp4 or self._codec.name in _UNCOMPRESSED:
             return False
         return not any(memoryview(packet))
 

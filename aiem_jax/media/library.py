@@ -17,6 +17,8 @@ from aiem_jax.platform.files import PathLike, absolute, children
 NO_FILE = "no file in"  # starts the problem of a video that is not there
 DEEPEST = 8  # folders below the one that the user names
 _UNFINISHED = frozenset((".part", ".crdownload"))
+_NUMBERED = frozenset((".264", ".265", ".360"))  # no id loses these: `clip_12.360` may be a time
+_PROXIES = (".lrf", ".lrv")  # the small copies that action cameras save beside their videos
 _ONE_FORMAT = re.compile(r"(.+\])\.f[\w-]+$")  # yt-dlp's, before it merges picture and sound
 
 
@@ -27,14 +29,28 @@ class Found:
     streams: tuple[str, ...] = ()  # the feature files' name endings, such as "_rgb"
 
 
-def walk(folder: epath.Path, suffixes: Collection[str], depth: int = 0) -> Iterator[epath.Path]:
+def walk(
+    folder: epath.Path, suffixes: Collection[str] | None, depth: int = 0
+) -> Iterator[epath.Path]:
+    """The files with these endings, or with any."""
     for path in children(folder):
         if path.name.startswith("."):  # also macOS's ._NAME.mp4, which is no video
             continue
-        if path.suffix.lower() in suffixes:
+        if (not path.is_dir()) if suffixes is None else path.suffix.lower() in suffixes:
             yield path
         elif depth < DEEPEST and path.is_dir():
             yield from walk(path, suffixes, depth + 1)
+
+
+def videos_below(folder: epath.Path, also: Collection[str] = ()) -> list[epath.Path]:
+    """The videos, without the small copies of them, and the files that end in one of `also`."""
+
+    def take(path: epath.Path) -> tuple[epath.Path, str]:  # GX010001.MP4 has GL010001.LRV
+        return path.parent, re.sub(r"^G[A-Z](?=\d{6}$)", "", path.stem)
+
+    paths = list(walk(folder, {*VIDEO_SUFFIXES, *_NUMBERED, *also}))
+    full = {take(path) for path in paths if path.suffix.lower() not in _PROXIES}
+    return [p for p in paths if p.suffix.lower() not in _PROXIES or take(p) not in full]
 
 
 def frame_folders(folder: epath.Path) -> list[epath.Path]:
@@ -47,9 +63,11 @@ def find_videos(folder: PathLike, ids: Collection[str], fps: float | None = None
     root = absolute(folder)
     if not root.is_dir():
         raise AiemError(f"{folder} is not a folder")
-    listed = [os.fspath(p.relative_to(root)) for p in walk(root, VIDEO_SUFFIXES | _UNFINISHED)]
+    listed = [os.fspath(p.relative_to(root)) for p in videos_below(root, _UNFINISHED)]
     videos = {name for name in listed if without_extension(name) != name}
-    unfinished = {name.rpartition(".")[0] for name in listed if name not in videos}
+    others = [os.path.splitext(name) for name in listed if name not in videos]
+    unfinished = {stem for stem, ending in others if ending.lower() in _UNFINISHED}
+    numbered = {root / stem: ending for stem, ending in others if ending.lower() in _NUMBERED}
     stems = set(map(without_extension, videos))
     parts = {n for n in videos if (m := _ONE_FORMAT.match(without_extension(n))) and m[1] in stems}
 
@@ -64,6 +82,16 @@ def find_videos(folder: PathLike, ids: Collection[str], fps: float | None = None
         return {video: root / name for video, name in matches.items()}
 
     found |= {video: (with_rate(path, fps),) for video, path in match(videos - parts).items()}
+    for video, path in match(os.fspath(stem.relative_to(root)) for stem in numbered).items():
+        found[video] = (with_rate(f"{path}{numbered[path]}", fps),)
+    if any(
+        "." in video and video not in found for video in ids
+    ):  # a whole name may end in anything
+        names = (os.fspath(path.relative_to(root)) for path in walk(root, None) if path.suffix)
+        for video, path in match(
+            n for n in names if without_extension(n) == n or n.lower().endswith(_PROXIES)
+        ).items():
+            found[video] = (with_rate(path, fps),)
     for video, path in match(unfinished).items():
         problems[video] = f"the download of {path} has not finished"
     folders = frame_folders(root) if len(found) + len(problems) < len(ids) else []

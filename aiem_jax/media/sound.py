@@ -61,7 +61,8 @@ class Sound:
 
     def _main_track(self) -> av.AudioStream:
         tracks = self._container.streams.audio
-        if self._opener.cut_off:
+        plain = any(t.codec_context and t.codec_context.name.startswith("pcm") for t in tracks)
+        if self._opener.cut_off or (self._opener.final_zeros and not plain):  # or it is silence
             raise AiemError(f"{self.name} is cut off: its download or copy is unfinished")
         if not tracks:
             raise NoSoundError(f"{self.name} has no sound track")

@@ -1,6 +1,7 @@
 """Opens files, pipes and URLs, and nothing that they point to."""
 
 import errno
+import io
 import os
 import re
 import ssl
@@ -21,7 +22,7 @@ from etils import epath
 
 from aiem_jax.errors import AiemError
 from aiem_jax.media.rates import split_rate
-from aiem_jax.media.truncation import holes, is_cut_off
+from aiem_jax.media.truncation import final_zeros, holes, is_cut_off
 from aiem_jax.media.waiting import Pipe
 from aiem_jax.platform import urls
 from aiem_jax.platform.files import is_remote
@@ -38,6 +39,9 @@ _LOCAL_FORMATS = ",".join(sorted(av.formats_available - _NOT_VIDEO))
 _START_AT_ONCE = {"analyzeduration": "200000", "fpsprobesize": "0"}
 _ESCAPE_PASSWORDS = "In a password, write / as %2F, ? as %3F and # as %23"
 _LAST_FRAME_SECONDS = 2  # it may start so long before the end that a header states
+_PHOTO = re.compile(rb"\xff\xd8\xff|....ftyp(?:heic|mif1)", re.S)
+_CLIP = re.compile(rb"\0\0\0.ftyp(?:mp4|iso|qt  )", re.S)
+_MOST_PHOTO_BYTES = 64 << 20
 _GIVEN_ID = re.compile(r"#id=(\w[\w.-]*)\Z")
 _FILE_URL = re.compile(r"file:(?://(?:localhost)?)?(/.*)", re.I | re.S)
 
@@ -121,8 +125,9 @@ class Opener:
         self.source, self.name, self.timeout = source, name_of(source), timeout
         self._opened = ExitStack()
         self._pipe: Pipe | None = None
-        self.cut_off = False  # these three are known once it is open
+        self.cut_off = False  # these four are known once it is open
         self.recorded = False  # a URL that states its video's size or duration
+        self.final_zeros = 0
         self.holes: list[int] = []
 
     def open(self) -> InputContainer:
@@ -193,8 +198,12 @@ class Opener:
             file.seek(0)
             if not file.read(1):
                 raise AiemError(f"{self.name} is empty")
-            self.cut_off = is_cut_off(file)
-            if is_local_file(self.source):  # the prefix keeps "a:b.mp4" from naming a protocol
+            if clip := _clip_in_photo(file):
+                target = file = clip
+            self.cut_off, self.final_zeros = is_cut_off(file), final_zeros(file)
+            if not clip and is_local_file(
+                self.source
+            ):  # the prefix keeps "a:b.mp4" from naming a protocol
                 target = "file:" + os.path.abspath(self.name)
                 self.holes = holes(file)
         try:
@@ -214,6 +223,16 @@ class Opener:
         if not self.name.startswith("gs://"):
             raise AiemError(f"{self.name} cannot be read: of remote files, only gs:// can")
         return cast(BinaryIO, self._opened.enter_context(epath.Path(self.name).open("rb")))
+
+
+def _clip_in_photo(file: BinaryIO) -> BinaryIO | None:
+    """Android's motion photos are a JPEG or HEIC picture with an MP4 file after it."""
+    size = file.seek(0, os.SEEK_END)
+    file.seek(0)
+    if size > _MOST_PHOTO_BYTES or not _PHOTO.match(head := file.read(12)):
+        return None
+    clip = _CLIP.search(data := head + file.read())
+    return io.BytesIO(data[clip.start() :]) if clip else None
 
 
 def _has_size(container: InputContainer) -> bool:
@@ -242,7 +261,7 @@ def _open(target: Any, options: dict[str, str], timeout: float | None = None) ->
 
 
 def main_stream(container: InputContainer, name: str) -> VideoStream:
-    """The video stream that a player would show: not cover art, and not a small preview."""
+    """The video stream that a player would show: not cover art, stills or a small preview."""
     still = Disposition.attached_pic | Disposition.timed_thumbnails
     streams = [stream for stream in container.streams.video if not stream.disposition & still]
     if not streams:
@@ -256,12 +275,21 @@ def main_stream(container: InputContainer, name: str) -> VideoStream:
         streams,
         key=lambda s: (
             s.frames != 1 and s.codec_context.name not in ("mjpeg", "png"),  # unmarked cover art
+            not any(_is_stills_beside(s, other) for other in streams),
             bool(s.disposition & Disposition.default),
             s.width * s.height,
         ),
     )
     check_size(stream.codec_context.width, stream.codec_context.height, name)
     return stream
+
+
+def _is_stills_beside(stream: VideoStream, other: VideoStream) -> bool:
+    """A motion photo has a few large pictures in one track, and the video in another."""
+    if 0 < stream.frames <= 8:
+        return other.frames >= 5 * stream.frames
+    rate, other_rate = stream.average_rate or 0, other.average_rate or 0
+    return 0 < rate <= 2 and other_rate >= 5 * rate and not 0 < other.frames <= stream.frames
 
 
 def check_size(width: int, height: int, name: str) -> None:

@@ -14,15 +14,14 @@ _MXF_HEADER = b"\x06\x0e\x2b\x34\x02\x05\x01\x01"
 _DV_FRAME_BYTES = {b"\x1f\x07\x00\x3f": 120_000, b"\x1f\x07\x00\xbf": 144_000}  # NTSC and PAL
 _Y4M_HEADER = re.compile(rb"YUV4MPEG2 W(\d+) H(\d+)(?:.* C(mono|4\d\d)(alpha|p?\d+)?)?.*\n")
 _Y4M_CHROMA_STEPS = {b"420": (2, 2), b"422": (2, 1), b"411": (4, 1), b"444": (1, 1)}
-_PLAIN_SOUND = re.compile(rb"caff|.{8}(WAVE|AIF[FC])", re.S)  # in these, silence is zeros
 _LONGEST_PACKET = 1 << 17  # of Ogg and MPEG-PS, with room to spare
 _BLANK_BYTES = 1 << 15  # more zeros in a row than padding or a block of silence has
+_MOST_ZEROS_COUNTED = 1 << 28  # more than two uncompressed 8K frames
 _PROBES = 64
 
 
 def is_cut_off(file: BinaryIO) -> bool:
-    """Whether a seekable file ends inside a part whose size it states, or in the zeros that a
-    downloader reserves. Leaves it at its start."""
+    """Whether a seekable file ends inside a part whose size it states. Leaves it at its start."""
     file.seek(0, os.SEEK_END)
     size = file.tell()
     head = _read(file, 0, 4096)
@@ -30,9 +29,6 @@ def is_cut_off(file: BinaryIO) -> bool:
         if head[4:8] in _MP4_FIRST_BOXES:
             return _mp4_overruns(file, size)
         tail = _read(file, max(0, size - _LONGEST_PACKET), _LONGEST_PACKET)
-        blank = len(tail) - len(tail.rstrip(b"\0")) > min(_BLANK_BYTES, size // 8)
-        if blank and not _PLAIN_SOUND.match(head):
-            return True
         if head.startswith(_EBML_MAGIC):
             return _matroska_overruns(file, size)
         if head.startswith(b"RIFF"):
@@ -63,6 +59,20 @@ def is_cut_off(file: BinaryIO) -> bool:
         )
     finally:
         file.seek(0)
+
+
+def final_zeros(file: BinaryIO) -> int:
+    """How many zeros end the file, if they are enough to be room that a downloader reserved."""
+    size, zeros = file.seek(0, os.SEEK_END), 0
+    if _read(file, 4, 4) not in _MP4_FIRST_BOXES:  # there, the index tells
+        while zeros < min(size, _MOST_ZEROS_COUNTED):
+            count = min(_LONGEST_PACKET, size - zeros)
+            rest = _read(file, size - zeros - count, count).rstrip(b"\0")
+            zeros += count - len(rest)
+            if rest:
+                break
+    file.seek(0)
+    return zeros if zeros > min(_BLANK_BYTES, size // 8) else 0
 
 
 def holes(file: BinaryIO) -> list[int]:

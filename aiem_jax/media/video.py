@@ -9,6 +9,7 @@ from typing import Any, Self, cast
 
 import av
 import numpy as np
+from av.container import InputContainer
 
 from aiem_jax.errors import AiemError
 from aiem_jax.media.decoding import Arrays, CutOffError, FrameDecoder, Timed
@@ -95,15 +96,22 @@ class Video:
             raise
 
     def _decoder(self) -> FrameDecoder:
-        opener, watchdog = self._opener, self._watchdog
-        container = watchdog.call(opener.open) if watchdog else opener.open()
-        if not opener.cut_off:
-            return FrameDecoder(container, opener, self.live, self._fetched, self.fps)
-        decoder = None
-        with suppress(AiemError):  # whatever else is wrong with it follows from that
-            decoder = FrameDecoder(container, opener, self.live, self._fetched, self.fps)
-            decoder.scan()
-        raise CutOffError(self.name, decoder.reached if decoder else 0)
+        opener = self._opener
+
+        def opened() -> InputContainer:
+            return self._watchdog.call(opener.open) if self._watchdog else opener.open()
+
+        container = opened()
+        if opener.cut_off or opener.final_zeros:
+            trial, is_whole = None, False
+            with suppress(AiemError):  # whatever else is wrong with it follows from that
+                trial = FrameDecoder(container, opener, self.live, self._fetched, self.fps)
+                trial.scan()
+                is_whole = not opener.cut_off and trial.may_end_in(opener.final_zeros)
+            if not is_whole:
+                raise CutOffError(self.name, trial.reached if trial else 0)
+            container = opened()
+        return FrameDecoder(container, opener, self.live, self._fetched, self.fps)
 
     def _fetched(self, packets: Iterator[av.Packet]) -> Iterator[av.Packet]:
         if not self._watchdog:

@@ -8,10 +8,10 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from aiem_jax.annotations.ids import SOUND_SUFFIXES, VIDEO_SUFFIXES, without_extension
+from aiem_jax.annotations.ids import SOUND_SUFFIXES, without_extension
 from aiem_jax.errors import AiemError
 from aiem_jax.media import arrays
-from aiem_jax.media.library import frame_folders, walk
+from aiem_jax.media.library import frame_folders, videos_below, walk
 from aiem_jax.media.sources import from_file_url, is_live, is_path, name_of, stem_of
 from aiem_jax.platform import files
 
@@ -50,11 +50,11 @@ def sources_of(
     With `frames`, a folder of numbered pictures counts as a video. With `sounds`, a sound file
     counts too.
     """
-    suffixes = VIDEO_SUFFIXES | SOUND_SUFFIXES if sounds else VIDEO_SUFFIXES
+    also = SOUND_SUFFIXES if sounds else ()
     found: list[tuple[str, str, bool]] = []  # the path, its name, and whether a folder gave it
     for argument in map(from_file_url, arguments):
         if is_path(argument) and (folder := files.as_path(argument)).is_dir():
-            paths = [os.fspath(path) for path in walk(folder, suffixes)]
+            paths = [os.fspath(path) for path in videos_below(folder, also)]
             paths += map(os.fspath, frame_folders(folder) if frames else [])
             if not paths and sounds:
                 raise AiemError(f"{argument} holds no videos and no sound files")

@@ -14,7 +14,7 @@ from aiem_jax.media import contents
 from aiem_jax.media.library import find_videos
 from aiem_jax.media.video import Video, duration, scan
 from tests.media.test_video import X265, assert_refused, first_picture, read
-from tests.videos import number_of, numbered, write_frames, write_video
+from tests.videos import number_of, numbered, streamed, write_frames, write_video
 
 
 @pytest.mark.parametrize("suffix", ["mp4", "mov", "mkv", "webm", "ts", "flv"])
@@ -219,3 +219,55 @@ def test_a_gif_is_whole_with_no_trailer_or_with_more_after_it(tmp_path):
     for ending in (b"", b";\n"):
         (tmp_path / "b.gif").write_bytes(data[:-1] + ending)
         assert duration(tmp_path / "b.gif") == pytest.approx(2)
+
+
+CONSTANT_RATE = {"b": "9M", "minrate": "9M", "maxrate": "9M", "bufsize": "2M"}
+
+
+@pytest.mark.parametrize(
+    ("format", "settings"),
+    [
+        ("mpeg2video", {"codec": "mpeg2video", "options": CONSTANT_RATE}),
+        ("matroska", {"codec": "mpeg2video", "options": CONSTANT_RATE}),
+        ("yuv4mpegpipe", {"codec": "rawvideo", "pix_fmt": "gray"}),
+        ("avi", {"codec": "rawvideo", "pix_fmt": "bgr24"}),
+    ],
+)
+def test_black_and_stuffing_at_the_end_are_no_cut(tmp_path, format, settings):
+    def in_slices(_, stream):  # or the encoder has no room for the stuffing
+        stream.codec_context.thread_count = 2
+
+    pictures = [numbered(1, 320, 240)] * 5 + [np.zeros((240, 320, 3), np.uint8)] * 20
+    data = streamed(pictures, format, fps=25, prepare=in_slices, **settings)
+    assert not any(data[-40_000:-16])
+    (path := tmp_path / "a").write_bytes(data)
+    assert duration(path) == pytest.approx(1, abs=0.05)
+    path.write_bytes(data[: len(data) // 2].ljust(len(data), b"\0"))
+    assert_refused(path, "cut off")
+
+
+def test_uncompressed_black_in_a_mov_is_no_cut(tmp_path):
+    black = np.zeros((20, 64, 64, 3), np.uint8)
+    path = write_video(tmp_path / "a.mov", black, codec="r210", pix_fmt="gbrp10le")
+    assert duration(path) == pytest.approx(2)
+
+
+@pytest.mark.parametrize(("suffix", "rate"), [("mp4", 1), ("mp4", 30), ("mkv", 1)])
+def test_a_motion_photos_stills_are_not_the_video(tmp_path, suffix, rate):
+    def add_stills(container, stream):
+        stills = container.add_stream("libx264", rate, width=320, height=240, pix_fmt="yuv420p")
+        stills.disposition = stream.disposition = av.stream.Disposition.default
+        for index in range(2):
+            frame = av.VideoFrame.from_ndarray(numbered(999, 320, 240), "rgb24")
+            frame.pts = index
+            container.mux(stills.encode(frame))
+        container.mux(stills.encode())
+
+    path = write_video(tmp_path / f"a.{suffix}", prepare=add_stills)
+    assert read(path, 0.5) == ([0, 5, 10, 15], pytest.approx(2))
+
+
+def test_a_motion_photo_that_is_a_jpeg(tmp_path):
+    Image.fromarray(numbered(999)).save(photo := tmp_path / "a.MP.jpg")
+    photo.write_bytes(photo.read_bytes() + write_video(tmp_path / "a.mp4").read_bytes())
+    assert read(photo, 0.5) == ([0, 5, 10, 15], pytest.approx(2))

@@ -1,6 +1,7 @@
 import pytest
+from etils import epath
 
-from aiem_jax.media.library import find_videos
+from aiem_jax.media.library import find_videos, videos_below
 
 
 def touch(folder, *names):
@@ -65,3 +66,20 @@ def test_an_unfinished_download_and_frames_without_a_rate_say_so(tmp_path):
     assert "has not finished" in found.problems["aB3dE5gH7jK"]
     assert "folder of frames" in found.problems["kitchen"] and "--fps" in found.problems["kitchen"]
     assert names(found) == {"hall": ["hall.mp4"]}
+
+
+def test_cameras_own_endings(tmp_path):
+    files = ["ride.insv", "walk.360", "proxy.LRV", "door.cam", "GX010001.MP4", "GL010001.LRV"]
+    touch(tmp_path, *files, "DJI_1.MP4", "DJI_1.LRF", "clip_1.360.mp4", "notes.txt", "rows.npy")
+    assert names(find_videos(tmp_path, files)) == {name: [name] for name in files}
+    assert names(
+        find_videos(tmp_path, ["ride", "walk", "DJI_1", "clip_1.360", "rows", "notes"])
+    ) == {
+        "ride": ["ride.insv"],
+        "walk": ["walk.360"],
+        "DJI_1": ["DJI_1.MP4"],
+        "clip_1.360": ["clip_1.360.mp4"],
+    }
+    assert {path.name for path in videos_below(epath.Path(tmp_path))} == {
+        *("ride.insv", "walk.360", "proxy.LRV", "GX010001.MP4", "DJI_1.MP4", "clip_1.360.mp4")
+    }
