@@ -27,17 +27,22 @@ def spans_of(events: Iterable[Event]) -> NDArray[np.float64]:
 
 
 def tiou(first: ArrayLike, second: ArrayLike) -> NDArray[np.float64]:
-    """Temporal intersection over union of spans [N, 2] and [M, 2], as [N, M].
+    """Temporal intersection over union of spans [N, 2] and [M, 2], as [N, M]."""
+    a = np.asarray(first, np.float64).reshape(-1, 1, 2)
+    b = np.asarray(second, np.float64).reshape(1, -1, 2)
+    return paired_tiou(a, b)
+
+
+def paired_tiou(a: NDArray[np.float64], b: NDArray[np.float64]) -> NDArray[np.float64]:
+    """The tIoU of each span of [..., 2] with the one in the same place of the other.
 
     This is the ActivityNet evaluator's formula. Empty and reversed spans overlap nothing.
     """
-    a = np.asarray(first, np.float64).reshape(-1, 1, 2)
-    b = np.asarray(second, np.float64).reshape(1, -1, 2)
     overlap = np.minimum(a[..., 1], b[..., 1]) - np.maximum(a[..., 0], b[..., 0])
     hull = np.maximum(a[..., 1], b[..., 1]) - np.minimum(a[..., 0], b[..., 0])
     lengths = a[..., 1] - a[..., 0] + b[..., 1] - b[..., 0]
     union = np.minimum(hull, lengths) + 1e-8
-    return np.divide(overlap, union, out=np.zeros_like(overlap), where=overlap > 0)
+    return np.divide(overlap, union, out=np.zeros_like(union), where=overlap > 0)
 
 
 def nms(spans: NDArray[np.float64], threshold: float, most: int | None = None) -> list[int]:
