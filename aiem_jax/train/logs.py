@@ -29,15 +29,16 @@ class Validation(NamedTuple):
     scores: Mapping[str, float]
     # The operating point that gave those scores, by config key. It goes into the export.
     calibrated: Mapping[str, Any] = {}
+    labels: Mapping[str, Any] = {}  # from `verdict.by_label`
 
     def row(self, step: int) -> Row:
-        calibrated = {"calibrated": dict(self.calibrated)} if self.calibrated else {}
-        return {"step": step, **self.scores, **calibrated}
+        parts = {"calibrated": self.calibrated, "labels": self.labels}
+        return {"step": step, **self.scores, **{k: dict(part) for k, part in parts.items() if part}}
 
     @classmethod
     def of(cls, row: Row) -> "Validation":
-        scores = {name: row[name] for name in row if name not in ("step", "calibrated")}
-        return cls(scores, row.get("calibrated", {}))
+        scores = {name: row[name] for name in row if name not in ("step", "calibrated", "labels")}
+        return cls(scores, row.get("calibrated", {}), row.get("labels", {}))
 
     def __str__(self) -> str:
         scores = ", ".join(f"{name} {value:.1f}" for name, value in self.scores.items())
