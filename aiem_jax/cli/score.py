@@ -7,7 +7,7 @@ import json
 import logging
 import math
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from aiem_jax.cli import arguments
 from aiem_jax.errors import AiemError
@@ -16,10 +16,26 @@ from aiem_jax.metrics.protocols import PROTOCOLS
 if TYPE_CHECKING:
     from aiem_jax.metrics.breakdown import Breakdown
     from aiem_jax.metrics.comparison import Comparison
+    from aiem_jax.metrics.labels import LabelScores
     from aiem_jax.metrics.scores import Scores
     from aiem_jax.metrics.videos import Captions
 
 log = logging.getLogger(__name__)
+
+
+class Details(NamedTuple):
+    """What is shown below one system's scores."""
+
+    breakdown: Breakdown | None
+    labels: LabelScores | None
+
+    def to_json(self) -> dict[str, Any]:
+        report = {"breakdown": self.breakdown.to_json()} if self.breakdown else {}
+        return report | (self.labels.to_json() if self.labels else {})
+
+    def to_texts(self, scores: Scores) -> list[str]:
+        texts = [self.breakdown.to_text(scores)] if self.breakdown else []
+        return texts + ([self.labels.to_text()] if self.labels else [])
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -47,6 +63,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--breakdown", action="store_true", help="show what the sentences and the spans each cost"
     )
+    parser.add_argument(
+        "--show", metavar="VIDEO", help="only print that video's predictions beside its references"
+    )
     arguments.add_columns(parser)
     add_report_arguments(parser)
 
@@ -62,64 +81,82 @@ def add_report_arguments(parser: argparse.ArgumentParser) -> None:
         "--json", action="store_true", help="print JSON, with every threshold and video"
     )
     parser.add_argument("--per-video", action="store_true", help="add a table row for each video")
+    parser.add_argument(
+        "--by-label",
+        action="store_true",
+        help="add each label's precision and recall, confusions, frame accuracy and edit score",
+    )
 
 
 def run(args: argparse.Namespace) -> int:
     from aiem_jax.metrics.breakdown import breakdown
     from aiem_jax.metrics.scorer import Scorer
+    from aiem_jax.metrics.side_by_side import side_by_side
 
+    reports = args.json or args.per_video or args.by_label or args.breakdown
+    if args.show is not None and reports:
+        raise AiemError("--show prints no scores, so it takes no option that adds to them")
     references, durations = _references(args)
-    predictions = _predictions(args.predictions, args, references, durations)
+    paths = [args.predictions] if args.compare is None else [args.predictions, args.compare]
+    systems = [_predictions(path, args, references, durations) for path in paths]
+    if args.show is not None:
+        for path, system in zip(paths, systems, strict=True):
+            print(f"{path}: {side_by_side(system, references, args.show)}\n")
+        return 0
     with Scorer() as scorer:
 
-        def explain(system: Captions) -> Breakdown | None:
-            return breakdown(scorer, system, references, args.protocol) if args.breakdown else None
+        def details(system: Captions) -> Details:
+            parts = breakdown(scorer, system, references, args.protocol) if args.breakdown else None
+            return Details(parts, labels_if_asked(args, system, references))
 
         if args.compare is None:
-            scores = scorer.score(predictions, references, args.protocol)
-            print_scores(scores, args, explain(predictions))
+            scores = scorer.score(systems[0], references, args.protocol)
+            print_scores(scores, args, *details(systems[0]))
         else:
-            other = _predictions(args.compare, args, references, durations)
-            comparison = scorer.compare(predictions, other, references, args.protocol)
-            _print_comparison(comparison, args, explain(predictions), explain(other))
+            comparison = scorer.compare(systems[0], systems[1], references, args.protocol)
+            _print_comparison(comparison, args, details(systems[0]), details(systems[1]))
     return 0
 
 
-def print_scores(scores: Scores, args: argparse.Namespace, parts: Breakdown | None = None) -> None:
+def labels_if_asked(
+    args: argparse.Namespace, predictions: Captions, references: Sequence[Captions]
+) -> LabelScores | None:
+    from aiem_jax.metrics.labels import label_scores
+
+    return label_scores(predictions, references) if args.by_label else None
+
+
+def print_scores(
+    scores: Scores, args: argparse.Namespace, parts: Breakdown | None, labels: LabelScores | None
+) -> None:
     """Notes go to stderr, and the scores to stdout as `add_report_arguments` asks."""
     for note in scores.notes:
         log.warning("%s", note)
+    details = Details(parts, labels)
     if args.json:
-        extra = {"breakdown": parts.to_json()} if parts else {}
-        print(json.dumps(scores.to_json() | extra, indent=1))
-        return
-    print(scores.to_text(args.per_video))
-    if parts:
-        print(f"\n{parts.to_text(scores)}")
+        print(json.dumps(scores.to_json() | details.to_json(), indent=1))
+    else:
+        print(scores.to_text(args.per_video), *details.to_texts(scores), sep="\n\n")
 
 
 def _print_comparison(
-    comparison: Comparison,
-    args: argparse.Namespace,
-    ours: Breakdown | None,
-    theirs: Breakdown | None,
+    comparison: Comparison, args: argparse.Namespace, ours: Details, theirs: Details
 ) -> None:
     first, second = comparison.first, comparison.second
     for note in dict.fromkeys([*first.notes, *second.notes]):
         side = "A: " if note not in second.notes else "B: " if note not in first.notes else ""
         log.warning("%s%s", side, note)
     if args.json:
-        report = comparison.to_json()
-        if ours and theirs:
-            report["breakdown"] = ours.to_json()
-            report["compare"]["other"]["breakdown"] = theirs.to_json()
+        report = comparison.to_json() | ours.to_json()
+        report["compare"]["other"] |= theirs.to_json()
         print(json.dumps(report, indent=1))
         return
     print(f"A: {args.predictions}\nB: {args.compare}\n{comparison.to_text()}")
     if args.per_video:
         print(f"\nA: {first.to_text(per_video=True)}\n\nB: {second.to_text(per_video=True)}")
-    if ours and theirs:
-        print(f"\nA:\n{ours.to_text(first)}\n\nB:\n{theirs.to_text(second)}")
+    for name, texts in ("A", ours.to_texts(first)), ("B", theirs.to_texts(second)):
+        if texts:
+            print(f"\n{name}:\n" + "\n\n".join(texts))
 
 
 def _references(args: argparse.Namespace) -> tuple[list[Captions], dict[str, float]]:

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from aiem_jax.events import Event, spans_of, tiou
+from aiem_jax.events import Event, spans_of
 from aiem_jax.metrics.protocols import THRESHOLDS
+from aiem_jax.metrics.spans import best_ordered_total, overlapping
 from aiem_jax.platform import hosts
 from aiem_jax.settings import Settings
 
@@ -23,14 +24,19 @@ def timing(found: np.ndarray, true: np.ndarray) -> float:
     """
     if not len(found) or not len(true):
         return float(len(found) == len(true))
-    overlaps = tiou(*(spans[np.argsort(spans[:, 0], kind="stable")] for spans in (true, found)))
-    precision, recall = ((overlaps.max(n)[:, None] > THRESHOLDS).mean() for n in (0, 1))
-    best = np.zeros(len(found) + 1)
-    for row in overlaps:
-        best[1:] = np.maximum(best[1:], best[:-1] + row)
-        np.maximum.accumulate(best, out=best)
+    true, found = (spans[np.argsort(spans[:, 0], kind="stable")] for spans in (true, found))
+    rows, columns, overlaps = overlapping(true, found)
+    recall, precision = _matched(len(true), rows, overlaps), _matched(len(found), columns, overlaps)
     f1 = 2 * precision * recall / max(precision + recall, 1e-9)
-    return float(2 * f1 + 2 * best[-1] / sum(overlaps.shape)) / 3
+    best = best_ordered_total(zip(rows.tolist(), columns.tolist(), overlaps.tolist(), strict=True))
+    return (2 * f1 + 2 * best / (len(true) + len(found))) / 3
+
+
+def _matched(count: int, indices: np.ndarray, overlaps: np.ndarray) -> float:
+    """The share of `count` spans with an overlap above a threshold, as a mean over thresholds."""
+    best = np.zeros(count)
+    np.maximum.at(best, indices, overlaps)
+    return float((best[:, None] > THRESHOLDS).mean())
 
 
 def calibrate(

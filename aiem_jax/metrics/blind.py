@@ -8,9 +8,10 @@ import numpy as np
 from aiem_jax.events import Event
 from aiem_jax.metrics.ngrams import Cider
 from aiem_jax.metrics.tokenizer import tokenize
+from aiem_jax.metrics.videos import MOST_EVENTS
 
 CANDIDATES = 200  # training sentences, evenly spread
-MOST_SPANS = 1000  # of one video
+SHORTEST_SPAN = 0.25  # seconds, where most training events are instants
 
 
 def typical_sentence(among: Sequence[str], cider: Cider) -> str:
@@ -28,9 +29,9 @@ def blind(training: Sequence[Event], durations: Mapping[str, float]) -> dict[str
     sentence = typical_sentence(
         corpus[:: 1 + len(corpus) // CANDIDATES], Cider(map(tokenize, corpus))
     )
-    length = max(np.median([event.end - event.start for event in training]), 1e-3)
+    length = max(np.median([event.end - event.start for event in training]), SHORTEST_SPAN)
     found = {}
     for name, duration in durations.items():
-        edges = np.linspace(0, duration, np.clip(round(duration / length), 1, MOST_SPANS) + 1)
+        edges = np.linspace(0, duration, np.clip(round(duration / length), 1, MOST_EVENTS) + 1)
         found[name] = [Event(*span, sentence) for span in itertools.pairwise(edges.tolist())]
     return found

@@ -7,13 +7,11 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from aiem_jax.events import Event
-from aiem_jax.metrics.matching import Overlaps, overlaps
-from aiem_jax.metrics.protocols import THRESHOLDS
+from aiem_jax.metrics.matching import FOUND_ABOVE, Overlaps, overlaps, partners
 from aiem_jax.metrics.scorer import Scorer
 from aiem_jax.metrics.scores import LABELS, Scores, table
 from aiem_jax.metrics.videos import Captions, Video, line_up
 
-FOUND_ABOVE = min(THRESHOLDS)  # tIoU
 TOLERANCE = 0.1  # of the true event's length: about where the highest threshold is lost
 
 _SCORES = ("soda_c", "cider", "meteor", "f1")
@@ -97,9 +95,9 @@ def breakdown(
         if video.predictions is not None:
             true_spans[video.id], true_sentences[video.id] = _swap_sentences(found)
         true_events += len(found.references)
-        partners = _partners(found)
-        counts.update(_faults(found, partners))
-        for reference, (prediction, _) in partners.items():
+        pairs = partners(found, FOUND_ABOVE)
+        counts.update(_faults(found, pairs))
+        for reference, (prediction, _) in pairs.items():
             truth, guess = found.references[reference], found.predictions[prediction]
             for edge in _EDGES:
                 error = getattr(guess, edge) - getattr(truth, edge)
@@ -129,36 +127,21 @@ def _best_fitting(video: Video) -> Overlaps:
     """The video's overlaps with one set. Ties go to the first, in `line_up`'s own order."""
 
     def fit(found: Overlaps) -> float:
-        paired = sum(overlap for _, overlap in _partners(found).values())
+        paired = sum(overlap for _, overlap in partners(found, FOUND_ABOVE).values())
         return paired / (len(found.predictions) + len(found.references))
 
     sets = (events for events in video.references if events)
     return max((overlaps(video.predictions or (), events, video.id) for events in sets), key=fit)
 
 
-def _best_first(found: Overlaps) -> list[tuple[int, int, float]]:
-    return sorted(found.cells, key=lambda cell: -cell[2])
-
-
-def _partners(found: Overlaps) -> dict[int, tuple[int, float]]:
-    """Reference -> its prediction and their tIoU: one to one, since true events may overlap."""
-    partners: dict[int, tuple[int, float]] = {}
-    taken = set()
-    for reference, prediction, overlap in _best_first(found):
-        if overlap > FOUND_ABOVE and reference not in partners and prediction not in taken:
-            partners[reference] = prediction, overlap
-            taken.add(prediction)
-    return partners
-
-
-def _faults(found: Overlaps, partners: dict[int, tuple[int, float]]) -> dict[str, int]:
-    taken = {prediction for prediction, _ in partners.values()}
+def _faults(found: Overlaps, pairs: dict[int, tuple[int, float]]) -> dict[str, int]:
+    taken = {prediction for prediction, _ in pairs.values()}
     repeats: dict[int, int] = {}  # a prediction left over -> the reference that it says again
-    for reference, prediction, overlap in _best_first(found):
+    for reference, prediction, overlap in found.best_first():
         if overlap > FOUND_ABOVE and prediction not in taken:
             repeats.setdefault(prediction, reference)
     return {
-        "missed": len(found.references) - len(partners),
+        "missed": len(found.references) - len(pairs),
         "doubled": len(set(repeats.values())),
         "unmatched": len(found.predictions) - len(taken) - len(repeats),
     }
@@ -171,7 +154,7 @@ def _swap_sentences(found: Overlaps) -> tuple[list[Event], list[Event]]:
     """
     said: dict[int, str] = {}
     true: dict[int, str] = {}
-    for reference, prediction, _ in _best_first(found):
+    for reference, prediction, _ in found.best_first():
         said.setdefault(reference, found.predictions[prediction].sentence)
         true.setdefault(prediction, found.references[reference].sentence)
     return (

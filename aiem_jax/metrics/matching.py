@@ -6,13 +6,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from aiem_jax.errors import AiemError
-from aiem_jax.events import Event, spans_of, tiou
+from aiem_jax.events import Event, spans_of
 from aiem_jax.metrics.meteor import Pair
-from aiem_jax.metrics.protocols import MOST_PAIRED_PREDICTIONS
+from aiem_jax.metrics.protocols import THRESHOLDS
+from aiem_jax.metrics.spans import Cell, best_ordered_total, overlapping
 from aiem_jax.metrics.tokenizer import tokenize_lines
 
 MOST_OVERLAPS = 1_000_000  # between one video's predictions and one set of its references
-_BLOCK = 64  # references at a time, so that long videos need no full matrix
+FOUND_ABOVE = min(THRESHOLDS)  # the tIoU above which a prediction has found a true event
 
 
 @dataclass(frozen=True)
@@ -21,32 +22,49 @@ class Overlaps:
 
     predictions: Sequence[Event]
     references: Sequence[Event]
-    cells: Sequence[tuple[int, int, float]]  # reference, prediction, and a tIoU above 0
+    cells: Sequence[Cell]  # reference, prediction, and a tIoU above 0
+
+    def of_first(self, count: int | None) -> "Overlaps":
+        """With only the first `count` predictions."""
+        kept = self.predictions[:count]
+        return Overlaps(kept, self.references, [cell for cell in self.cells if cell[1] < len(kept)])
+
+    def best_first(self) -> list[Cell]:
+        return sorted(self.cells, key=lambda cell: -cell[2])
 
 
 def overlaps(predictions: Sequence[Event], references: Sequence[Event], video: str) -> Overlaps:
-    predicted, annotated = spans_of(predictions), spans_of(references)
-    cells: list[tuple[int, int, float]] = []
-    for first in range(0, len(references), _BLOCK):
-        block = tiou(annotated[first : first + _BLOCK], predicted)
-        rows, columns = np.nonzero(block)
-        values = block[rows, columns].tolist()
-        cells += zip((rows + first).tolist(), columns.tolist(), values, strict=True)
-        if len(cells) > MOST_OVERLAPS:
-            raise AiemError(f"video {video}: more than {MOST_OVERLAPS:,} pairs of events overlap")
+    try:
+        rows, columns, tious = overlapping(
+            spans_of(references), spans_of(predictions), MOST_OVERLAPS
+        )
+    except AiemError as error:
+        raise AiemError(f"video {video}: {error}") from None
+    cells = list(zip(rows.tolist(), columns.tolist(), tious.tolist(), strict=True))
     return Overlaps(predictions, references, cells)
+
+
+def partners(found: Overlaps, above: float) -> dict[int, tuple[int, float]]:
+    """Reference -> its prediction and their tIoU: one to one, since true events may overlap."""
+    pairs: dict[int, tuple[int, float]] = {}
+    taken = set()
+    for reference, prediction, overlap in found.best_first():
+        if overlap > above and reference not in pairs and prediction not in taken:
+            pairs[reference] = prediction, overlap
+            taken.add(prediction)
+    return pairs
 
 
 def caption_pairs(sets: Sequence[Overlaps], threshold: float, garbage: str) -> list[Pair]:
     """Each prediction with every reference that reaches the threshold, or else with garbage."""
-    predictions = sets[0].predictions[:MOST_PAIRED_PREDICTIONS]
-    partners: list[list[str]] = [[] for _ in predictions]
+    predictions = sets[0].predictions
+    met: list[list[str]] = [[] for _ in predictions]
     for found in sets:
         for reference, prediction, overlap in found.cells:
-            if overlap >= threshold and prediction < len(predictions):
-                partners[prediction].append(found.references[reference].sentence)
+            if overlap >= threshold:
+                met[prediction].append(found.references[reference].sentence)
     hypotheses, references = [], []
-    for event, sentences in zip(predictions, partners, strict=True):
+    for event, sentences in zip(predictions, met, strict=True):
         for sentence in sentences or [garbage]:
             hypotheses.append(event.sentence)
             references.append(sentence)
@@ -57,9 +75,8 @@ def detection(sets: Sequence[Overlaps], threshold: float) -> tuple[float, float]
     """Precision and recall, each from the reference set that is kindest to it."""
     precision = recall = 0.0
     for found in sets:
-        count = min(len(found.predictions), MOST_PAIRED_PREDICTIONS)
-        if hits := [(r, p) for r, p, overlap in found.cells if overlap > threshold and p < count]:
-            precision = max(precision, len({p for _, p in hits}) / count)
+        if hits := [(r, p) for r, p, overlap in found.cells if overlap > threshold]:
+            precision = max(precision, len({p for _, p in hits}) / len(found.predictions))
             recall = max(recall, len({r for r, _ in hits}) / len(found.references))
     return precision, recall
 
@@ -77,15 +94,11 @@ class Story:
 
     def f_measure(self, meteor: Mapping[Pair, float]) -> float:
         """Of the best one-to-one matching that keeps both orders, by tIoU times METEOR."""
-        rows: dict[int, dict[int, float]] = {}
-        for (row, column, overlap), pair in zip(self._cells, self.pairs, strict=True):
-            rows.setdefault(row, {})[column] = overlap * meteor[pair]
-        best = np.zeros(self._shape[1] + 1)  # [n]: the total so far, with the first n predictions
-        for weights in rows.values():
-            taken = np.array(list(weights))
-            best[taken + 1] = np.maximum(best[taken + 1], best[taken] + list(weights.values()))
-            np.maximum.accumulate(best, out=best)
-        return 2 * float(best[-1]) / sum(self._shape)
+        weighted = (
+            (row, column, overlap * meteor[pair])
+            for (row, column, overlap), pair in zip(self._cells, self.pairs, strict=True)
+        )
+        return 2 * best_ordered_total(weighted) / sum(self._shape)
 
 
 def _in_start_order(events: Sequence[Event]) -> tuple[list[int], list[str]]:

@@ -15,7 +15,7 @@ def count_ngrams(words: Sequence[str], order: int) -> Counter[Ngram]:
     return Counter(zip(*(words[shift:] for shift in range(order)), strict=False))
 
 
-@functools.lru_cache(maxsize=2048)  # a video's sentences come back at every threshold
+@functools.lru_cache(maxsize=1 << 15)  # a video's sentences come back at every threshold
 def ngrams(sentence: str) -> tuple[Counter[Ngram], ...]:
     """The counts of each order, from 1. They are shared, so leave them unchanged."""
     words = sentence.split()

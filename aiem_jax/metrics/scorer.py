@@ -1,8 +1,8 @@
 """Scores dense captions as the ActivityNet challenge's evaluators and SODA do."""
 
-import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import Self
 
 import numpy as np
@@ -14,10 +14,10 @@ from aiem_jax.metrics.diversity import repetition, self_bleu
 from aiem_jax.metrics.java import HOW_TO_INSTALL, has_java
 from aiem_jax.metrics.matching import Overlaps, Story, caption_pairs, detection, overlaps
 from aiem_jax.metrics.meteor import Meteor, Pair
-from aiem_jax.metrics.ngrams import bleu4, cider
+from aiem_jax.metrics.ngrams import bleu4, cider, ngrams
 from aiem_jax.metrics.protocols import THRESHOLDS, Protocol, protocol_named
 from aiem_jax.metrics.scores import Scores
-from aiem_jax.metrics.scripts import in_ascii
+from aiem_jax.metrics.scripts import in_ascii, is_english, spelt_in_ascii
 from aiem_jax.metrics.tokenizer import tokenize
 from aiem_jax.metrics.videos import Captions, Lineup, Video, line_up, note
 
@@ -71,6 +71,7 @@ class Scorer:
         return compare(ours, theirs)
 
     def _score(self, lineups: list[Lineup], protocol: Protocol) -> list[Scores]:
+        lineups = [_in_ascii(lineup) for lineup in lineups]
         self.expect([protocol.garbage])
         self.expect(
             event.sentence
@@ -88,8 +89,9 @@ class Scorer:
         for video in videos:
             predictions = video.predictions or ()
             sets = [overlaps(predictions, events, video.id) for events in video.references]
-            pools = [caption_pairs(sets, threshold, protocol.garbage) for threshold in THRESHOLDS]
-            rows.append(_python_measures(predictions, sets, pools))
+            read = [found.of_first(protocol.most_predictions) for found in sets]
+            pools = [caption_pairs(read, threshold, protocol.garbage) for threshold in THRESHOLDS]
+            rows.append(_python_measures(predictions, read, pools))
             if self.meteor:
                 counts = video.predictions is not None or protocol.soda_counts_missing
                 rows[-1]["meteor"] = self.meteor.pooled_scores(pools)
@@ -97,6 +99,7 @@ class Scorer:
                     _soda(found, self.meteor) if counts and found.references else math.nan
                     for found in sets
                 ]
+            ngrams.cache_clear()  # so that memory follows the longest video, and not the corpus
             if 1 in map(len, pools):
                 one_pair.append(video.id)
         measures = {name: 100 * np.array([row[name] for row in rows]) for name in rows[0]}
@@ -112,20 +115,43 @@ class Scorer:
                 "sentence, since it weighs words by their rarity among that video's pairs",
                 one_pair,
             )
-        if others := [video.id for video in lineup.videos if _has_other_script(video)]:
+        most = protocol.most_predictions or math.inf
+        if cut := [video.id for video in lineup.videos if len(video.predictions or ()) > most]:
             yield note(
-                "In another script than Latin, where the official evaluators' caption scores are "
-                "not defined. Here words, or characters in a script without spaces, count only if "
-                "equal: METEOR and SODA_c have no stems or synonyms for them",
-                others,
+                f"With over {most:,} predictions, of which {protocol.name} reads the first "
+                f"{most:,}, and its SODA_c all",
+                cut,
             )
         if self._lacks_java:
             yield f"METEOR and SODA_c are left out. To get them, {HOW_TO_INSTALL}."
 
 
-def _has_other_script(video: Video) -> bool:
-    events = itertools.chain(video.predictions or (), *video.references)
-    return any(in_ascii(event.sentence) != event.sentence for event in events)
+def _in_ascii(lineup: Lineup) -> Lineup:
+    """A video's references decide its language, so that all systems are scored alike."""
+    videos = [_video_in_ascii(video) for video in lineup.videos]
+    changed = [new.id for new, old in zip(videos, lineup.videos, strict=True) if new is not old]
+    finding = (
+        "With accented words, another script or emoji, which the official evaluators drop. Here "
+        "they count, but only if equal: METEOR and SODA_c have no stems or synonyms for them"
+    )
+    notes = [*lineup.notes, note(finding, changed)] if changed else lineup.notes
+    return replace(lineup, videos=videos, notes=notes)
+
+
+def _video_in_ascii(video: Video) -> Video:
+    """The same object if no sentence changes."""
+    true = [event.sentence for events in video.references for event in events]
+    spell = in_ascii if is_english(true) else spelt_in_ascii
+    sentences = {*true, *(event.sentence for event in video.predictions or ())}
+    spelt = {sentence: spell(sentence) for sentence in sentences}
+    if all(old == new for old, new in spelt.items()):
+        return video
+
+    def respelt(events: Sequence[Event]) -> list[Event]:
+        return [replace(event, sentence=spelt[event.sentence]) for event in events]
+
+    predictions = video.predictions and respelt(video.predictions)
+    return Video(video.id, predictions, [respelt(events) for events in video.references])
 
 
 def _python_measures(

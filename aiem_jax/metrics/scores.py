@@ -1,6 +1,6 @@
 """Per-video measures, their averages, and how they are shown."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -114,12 +114,15 @@ class Scores:
         return f"Protocol {self.protocol} ({PROTOCOLS[self.protocol].summary}); {videos}; x100"
 
 
-def table(rows: Sequence[Sequence[str]]) -> str:
-    """Labels to the left, figures to the right."""
+def table(rows: Sequence[Sequence[str]], left: Container[int] = (0,)) -> str:
+    """The columns in `left` hold text, and the others figures, which go to the right."""
     shown = [[cell if cell.isprintable() else ascii(cell) for cell in row] for row in rows]
-    first, *widths = (max(map(len, column)) for column in zip(*shown, strict=True))
-    lines = ([row[0].ljust(first), *map(str.rjust, row[1:], widths)] for row in shown)
-    return "\n".join("  ".join(line).rstrip() for line in lines)
+    widths = [max(map(len, column)) for column in zip(*shown, strict=True)]
+
+    def padded(column: int, cell: str) -> str:
+        return cell.ljust(widths[column]) if column in left else cell.rjust(widths[column])
+
+    return "\n".join("  ".join(map(padded, range(len(row)), row)).rstrip() for row in shown)
 
 
 def _row(

@@ -1,43 +1,87 @@
-"""Lets the evaluators' measures, which read only ASCII, compare words of other scripts."""
+"""Lets the evaluators' measures, which read only ASCII, compare words in any language, and emoji.
 
+Each such word is replaced by a made-up ASCII word. English is left as it is, so that its scores
+equal the evaluators' even where it borrows a word such as "sauté".
+"""
+
+import collections
 import functools
 import hashlib
 import itertools
 import re
 import unicodedata
+from collections.abc import Iterable, Iterator
 
 # These put no spaces between words, so each character counts as one.
 _UNSPACED = ("CJK", "HIRAGANA", "KATAKANA", "THAI", "LAO", "KHMER", "MYANMAR", "TIBETAN")
 _LETTERS = str.maketrans("0123456789abcdef", "bcdfghjklmnpqrtv")  # no vowels, so no stems
+# Common in English captions, and rare in other languages.
+_ENGLISH = re.compile(
+    r"\b(?:the|and|with|into|onto|from|then|while|some|his|their|they|she|it|its|this|that|add)\b",
+    re.I,
+)
+_BORROWED_PER_ENGLISH_WORD = 4
+_MOST_BORROWED_IN_A_SENTENCE = 2
+
+
+def is_english(sentences: Iterable[str]) -> bool:
+    """True unless they have words outside ASCII, and too few common English words beside those."""
+    text = " ".join(sentences)
+    if text.isascii():
+        return True
+    lost = sum(kind not in ("", "ascii") for kind, _ in _words(text))
+    return lost <= _BORROWED_PER_ENGLISH_WORD * len(_ENGLISH.findall(text))
 
 
 def in_ascii(sentence: str) -> str:
-    """With a made-up ASCII word for each word of another script, the same wherever it comes.
-
-    A sentence whose words are mostly Latin is left alone, and scored as the evaluators score it.
-    """
+    """As `spelt_in_ascii` if at least half of its words would be lost, and else unchanged."""
     if sentence.isascii():
         return sentence
-    parts, others = [], 0.0
-    for kind, group in itertools.groupby(unicodedata.normalize("NFKC", sentence), _kind):
-        text = "".join(group)
-        words = {"spaced": [text], "unspaced": list(text)}.get(kind, [])
-        others += len(words) / (2 if kind == "unspaced" else 1)  # about two characters a word
-        parts.append(f" {' '.join(map(_stand_in, words))} " if words else text)
-    latin = len(re.findall("[A-Za-z]+", sentence))
-    return "".join(parts) if others and others >= latin else sentence
+    counts = collections.Counter(kind for kind, _ in _words(sentence))
+    others = counts["spaced"] + counts["emoji"] + counts["unspaced"] / 2  # two characters a word
+    foreign = others > 0 or counts["accented"] > _MOST_BORROWED_IN_A_SENTENCE
+    mostly = others + counts["accented"] >= counts["ascii"]
+    return spelt_in_ascii(sentence) if foreign and mostly else sentence
+
+
+def spelt_in_ascii(sentence: str) -> str:
+    """With a made-up word for each word or emoji outside ASCII, the same wherever it comes."""
+    if sentence.isascii():
+        return sentence
+    words = _words(sentence.replace("\u2019", "'"))
+    return "".join(
+        text if kind in ("", "ascii") else f" {_stand_in(text)} " for kind, text in words
+    )
+
+
+def _words(text: str) -> Iterator[tuple[str, str]]:
+    """Each word with its kind. What lies between words has the kind ""."""
+    for kind, group in itertools.groupby(unicodedata.normalize("NFKC", text), _kind):
+        part = "".join(group)
+        if kind in ("unspaced", "emoji"):
+            yield from ((kind, character) for character in part)
+        elif kind and part.isascii():
+            yield "ascii", part
+        elif kind and unicodedata.name(part[0], "").startswith("LATIN"):
+            yield "accented", part
+        else:
+            yield kind, part
 
 
 @functools.cache
 def _kind(character: str) -> str:
-    name = unicodedata.name(character, "")
-    is_letter = unicodedata.category(character)[0] in "LM" or (
-        character.isdecimal() and not character.isascii()
-    )
-    if not is_letter or name.startswith(("LATIN", "VARIATION", "MODIFIER", "COMBINING")):
+    name, category = unicodedata.name(character, ""), unicodedata.category(character)
+    # The last range also holds emoji that are newer than Python's tables.
+    if "\u2190" <= character <= "\u2bff" or "\U0001f000" <= character <= "\U0001faff":
+        return "emoji"
+    is_letter = category[0] in "LM" or (category == "Nd" and not character.isascii())
+    if not is_letter or name.startswith(("VARIATION", "COMBINING ENCLOSING")):
         return ""
     return "unspaced" if name.startswith(_UNSPACED) else "spaced"
 
 
 def _stand_in(word: str) -> str:
-    return hashlib.blake2s(word.casefold().encode(), digest_size=6).hexdigest().translate(_LETTERS)
+    word = word.replace("İ", "i").casefold()
+    if word.isascii():  # such as "Straße", which is "STRASSE" in capitals
+        return word
+    return hashlib.blake2s(word.encode(), digest_size=6).hexdigest().translate(_LETTERS)

@@ -8,11 +8,10 @@ from dataclasses import dataclass
 from aiem_jax.annotations.ids import match_ids
 from aiem_jax.errors import AiemError, some_of
 from aiem_jax.events import Event
-from aiem_jax.metrics.protocols import MOST_PAIRED_PREDICTIONS
 
 Captions = Mapping[str, Sequence[Event]]  # by video id
 
-MOST_EVENTS = 20_000  # in one video of one file
+MOST_EVENTS = 200_000  # in one video of one file
 MOST_CHARACTERS = 10_000  # in one sentence
 MOST_SECONDS = 1e15
 _OTHER_UNIT = 10  # times larger; the least that a frame rate makes them
@@ -30,6 +29,7 @@ class Lineup:
     videos: list[Video]  # every video with a reference event, sorted by id
     counts: dict[str, int]
     notes: list[str]
+    uneventful: list[Video]  # the other videos of the references, in which nothing happens
 
 
 def line_up(predictions: Captions, references: Sequence[Captions]) -> Lineup:
@@ -48,12 +48,14 @@ def line_up(predictions: Captions, references: Sequence[Captions]) -> Lineup:
             "the predictions and the references have no video id in common: the predictions have "
             f"{some_of(predictions, 3) or 'none'}; the references have {some_of(known, 3)}"
         )
-    videos, unannotated, open_ended = [], [], []
+    videos, uneventful, unannotated, open_ended = [], [], [], []
     for id in known:
         annotated = [annotations.get(id, ()) for annotations in sets]
         if any(id in annotations and not annotations[id] for annotations in sets):
             unannotated.append(id)
         predicted = predictions[matches[id]] if id in matches else None
+        if not any(annotated):
+            uneventful.append(Video(id, predicted, annotated))
         if open_starts := [e.start for events in annotated for e in events if e.end == math.inf]:
             # No overlap with an event of unknown length is known, so scoring stops at its start.
             open_ended.append(id)
@@ -78,17 +80,13 @@ def line_up(predictions: Captions, references: Sequence[Captions]) -> Lineup:
         "With a reference span that ends before it starts, and so overlaps nothing": [
             video.id for video in videos if any(map(_has_reversed, video.references))
         ],
-        f"With over {MOST_PAIRED_PREDICTIONS:,} predictions, of which the challenge's scores read "
-        f"the first {MOST_PAIRED_PREDICTIONS:,} and SODA_c all": [
-            video.id for video in videos if len(video.predictions or ()) > MOST_PAIRED_PREDICTIONS
-        ],
         "With no known duration, and so scored only up to the last reference event, which has no "
         "end (--videos scores it too)": open_ended,
     }
     counts = {"scored": len(videos), "missing": len(missing), "empty": len(empty)}
     notes = [note(finding, ids) for finding, ids in findings.items() if ids]
     notes += _other_unit(videos)
-    return Lineup(videos, counts | {"unknown": len(unknown)}, notes)
+    return Lineup(videos, counts | {"unknown": len(unknown)}, notes, uneventful)
 
 
 def note(finding: str, ids: Sequence[str]) -> str:

@@ -116,3 +116,24 @@ def test_scoring_imports_neither_jax_nor_tensorflow():
         "; sys.exit(code or bool({'jax', 'tensorflow'} & set(sys.modules)))"
     )
     assert subprocess.run([sys.executable, "-c", program], capture_output=True).returncode == 0
+
+
+def test_by_label_adds_its_keys_and_its_table_for_each_system(capsys):
+    assert main(["score", "b.json", "r.csv", "--by-label", "--json", "--compare", "a.json"]) == 0
+    report = json.loads(capsys.readouterr().out)
+    for scores, share in (report, 50), (report["compare"]["other"], 100):
+        soup = scores["by_label"]["the soup is served"]
+        assert (scores["frame_accuracy"], scores["edit"], soup["recall"]) == (share,) * 3
+    assert main(["score", "b.json", "r.csv", "--by-label"]) == 0
+    assert "the soup is served -> (no event)" in capsys.readouterr().out
+
+
+def test_show_puts_predictions_beside_references(capsys, tmp_path):
+    (tmp_path / "p.csv").write_text("video,start,end,sentence\nx,5,6,later\nx,0,0.5,cuts\x1b[2J")
+    assert main(["score", "p.csv", "r.csv", "--show", "x.mp4"]) == 0
+    rows = [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()[2:5]]
+    assert rows[0].startswith("0.00 1.00 a man slices an onion 0.50 0.00 0.50 ")
+    assert "cuts" in rows[0] and rows[0].isprintable()
+    assert rows[1:] == ["1.00 2.00 the soup is served -", "- 5.00 6.00 later"]
+    assert main(["score", "p.csv", "r.csv", "--show", "z"]) == 1
+    assert "no video z" in capsys.readouterr().err

@@ -11,6 +11,7 @@ from aiem_jax.errors import AiemError
 from aiem_jax.events import Event
 from aiem_jax.metrics.protocols import PROTOCOLS
 from aiem_jax.metrics.scorer import Scorer, score
+from aiem_jax.metrics.scripts import is_english
 
 STORY = [Event(0, 10, "A man slices an onion."), Event(10, 20, "The soup is served hot.")]
 LARGE_CASES = ("yc2_perturbed", "anet_human", "anet_model")
@@ -50,8 +51,17 @@ def test_missing_and_empty_videos_score_zero_and_are_reported(scorer):
     assert scorer.score(predictions, references, "anet2018").overall["soda_c"] == pytest.approx(50)
 
 
-def test_only_soda_reads_past_a_thousand_predictions(scorer):
-    scores = scorer.score({"a": [Event(50, 60, "soup")] * 1000 + STORY[:1]}, [{"a": STORY}])
+def test_every_prediction_counts_by_default():
+    truth = {"a": [Event(n, n + 1, f"the soup is number {n}") for n in range(2500)]}
+    scores = score(truth, [truth], meteor=False)
+    assert (scores.overall["f1"], scores.overall["bleu4"]) == pytest.approx((100, 100))
+    assert not scores.notes
+
+
+@pytest.mark.parametrize("protocol", ["anet2018", "anet2021"])
+def test_in_the_challenge_only_soda_reads_past_a_thousand_predictions(scorer, protocol):
+    predictions = {"a": [Event(50, 60, "soup")] * 1000 + STORY[:1]}
+    scores = scorer.score(predictions, [{"a": STORY}], protocol)
     assert scores.overall["recall"] == scores.overall["meteor"] == 0
     assert scores.overall["soda_c"] == pytest.approx(100 * 2 / 1003)
     assert "over 1,000 predictions" in scores.notes[0]
@@ -104,7 +114,7 @@ def test_without_java_the_rest_is_given(monkeypatch):
         ({"b": STORY}, "no video id in common: the predictions have b; the references have a"),
         ({"a": [STORY[0], Event(0, math.nan, "")]}, r"video a, event 2: \[0, nan\]"),
         ({"a": [Event(0, 1, "x" * 10_001)]}, "longer than 10,000"),
-        ({"a": STORY * 10_001}, "more than 20,000 events"),
+        ({"a": STORY * 100_001}, "more than 200,000 events"),
     ],
 )
 def test_bad_predictions_are_refused(predictions, message):
@@ -116,6 +126,8 @@ def test_bad_predictions_are_refused(predictions, message):
     "sentences",
     [
         ["Мужчина режет лук на доске.", "он подаёт суп гостям", "кошка спит под большим диваном"],
+        ["bố cất bò đó", "mẹ rửa rau sạch", "bà cắt bí đỏ"],
+        ["🐕 🏃 🌳 ⚽", "👩 ✂️ 🧅 🔪", "🐈 💤 🛋️ 🌙"],
         ["男人在案板上切洋葱。", "他给客人端汤", "一只猫睡着了"],
         ["आदमी प्याज काट रहा है", "वह मेहमानों को सूप परोसता", "बिल्ली बड़े सोफे पर सोती"],
     ],
@@ -128,6 +140,35 @@ def test_captions_in_other_scripts_are_scored_by_their_words(sentences):
         bad = scorer.score({"a": [Event(0, 1, wrong), Event(1, 2, wrong)]}, [truth])
     assert (perfect.overall["cider"], bad.overall["cider"]) == pytest.approx((1000, 0))
     assert any("another script" in note for note in perfect.notes)
+
+
+@pytest.mark.parametrize(
+    ("true", "same", "other"),
+    [
+        ("un homme mange du pâté", "Un homme mange du pa\u0302te\u0301.", "un homme mange du pâte"),
+        ("der Mann liest über Bären", "DER MANN LIEST ÜBER BÄREN", "der Mann liest über Büren"),
+        ("un chef coupe l'été", "un chef coupe l’été", "un chef coupe l'ôté"),
+        ("un perro grande 🐕", "un perro grande 🐕\ufe0f", "un perro grande 🐈"),
+        ("ein Mann sagt да", "ein Mann sagt ДА", "ein Mann sagt нет"),
+    ],
+)
+def test_one_word_outside_ascii_counts_in_a_video_that_is_not_english(true, same, other):
+    def bleu(sentence):
+        sets = [{"a": [Event(0, 1, true)], "english": STORY}]
+        return score({"a": [Event(0, 1, sentence)]}, sets, meteor=False).per_video["a"]["bleu4"]
+
+    assert bleu(same) == pytest.approx(100)
+    assert bleu(other) < 70
+
+
+@pytest.mark.slow
+def test_published_english_videos_are_all_taken_for_english(shared):
+    folder = shared / "data/annotations"
+    files = [*folder.glob("activitynet/*.json"), *folder.glob("youcook2/*trainval.json")]
+    videos = [video for file in files for video in read_annotations(file, "val")[0].values()]
+    sentences = [[event.sentence for event in video.events] for video in videos]
+    assert not all("".join(own).isascii() for own in sentences)
+    assert all(map(is_english, sentences))
 
 
 def test_skipped_videos_count_as_missing_and_change_no_score():
