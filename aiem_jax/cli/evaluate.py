@@ -4,7 +4,7 @@ import argparse
 import dataclasses
 
 from aiem_jax.cli import arguments
-from aiem_jax.cli.score import add_report_arguments, print_scores
+from aiem_jax.cli.score import add_report_arguments, labels_if_asked, print_scores
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -77,7 +77,8 @@ def run(args: argparse.Namespace) -> int:
             with Scorer() as scorer:
                 scores = scorer.score(predictions, references, args.protocol)
                 parts = breakdown(scorer, predictions, references, args.protocol)
-            print_scores(scores.with_skipped(skipped), args, parts)
+            labels = labels_if_asked(args, predictions, references)
+            print_scores(scores.with_skipped(skipped), args, parts, labels)
 
         hosts.on_first(report)
     return 0
