@@ -28,6 +28,7 @@ nav:
   - Guides:
       - Captioning: captioning.md
       - Captions with no training: zero-shot.md
+      - Transcribing speech: speech.md
       - Training: training.md
       - Scoring: scoring.md
       - Exporting and sharing: export.md
