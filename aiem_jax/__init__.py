@@ -9,10 +9,10 @@ from typing import Any
 
 __version__ = "0.2.0"
 
-# By topic, then by module. __init__.pyi repeats them for type checkers.
+# By topic, then by module. docs/generate.py writes them to __init__.pyi, for type checkers.
 PUBLIC = {
     "Captioning": {
-        "systems.captioner": ["Captioner"],
+        "captioner": ["Captioner"],
         "speech.transcriber": ["Transcriber"],
         "events": ["Event"],
         "errors": ["AiemError"],
@@ -40,22 +40,35 @@ PUBLIC = {
         "nn.sharding": ["on_mesh"],
     },
     "The paper's model": {
-        "systems.aiem.model": ["Aiem", "Clip"],
-        "systems.aiem.objective": ["Captioning", "Prediction"],
+        "online.time_tokens.model": ["Aiem", "Clip", "TextDecoder", "Cache"],
+        "online.reducer": ["TokenReducer"],
+        "online.trunk": ["SegmentTransformer", "Memory"],
+        "online.time_tokens.objective": ["Captioning", "Prediction"],
         "nn.layers": ["Transformer", "StackSpec"],
         "nn.vit": ["Vit", "VitSpec"],
         "nn.text": ["TextSpec"],
         "nn.runtime": ["Runtime"],
     },
-    "The model of `small`": {
-        "systems.spans.finder": ["SpanFinder"],
+    "The span model": {
+        "data.streams": ["Stream"],
+        "online.spans.finder": ["SpanFinder"],
+        "online.trunk": ["Frames"],
+        "online.spans.head": ["Head", "SpanHead", "Targets"],
+        "online.spans.decoder": ["SpanDecoder", "Prompt", "SpanPrefix"],
     },
     "Writers": {
         "decode.local_writer": ["LocalWriter"],
         "decode.server_writer": ["ServerWriter"],
     },
     "Your own code": {
-        "extensions": ["register_loss", "register_module", "register_writer", "MetricWriter"],
+        "extensions": [
+            "register_loss",
+            "register_module",
+            "register_part",
+            "register_system",
+            "register_writer",
+            "MetricWriter",
+        ],
         "backbones.families": ["register_backbone"],
         "backbones.backbone": ["Backbone"],
         "backbones.tensors": ["Tensors"],

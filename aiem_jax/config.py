@@ -12,7 +12,7 @@ from aiem_jax.errors import AiemError
 from aiem_jax.keys import flattened, nested
 from aiem_jax.platform import files
 from aiem_jax.platform.users_code import users_code
-from aiem_jax.settings import CHECKPOINTS, Settings
+from aiem_jax.settings import Settings
 from aiem_jax.systems import registry
 from aiem_jax.systems.overrides import KINDS, all_defaults, build_settings, typed_values
 from aiem_jax.systems.overrides import with_values as with_values
@@ -84,13 +84,13 @@ def _fine_tuning(model: str) -> ConfigDict:
             f"{model} is pretrained on images, and has no settings for videos: use "
             f"--config PRESET --config.start.model={model}"
         )
-    config, keys = as_config(settings), settings.described()
-    # Its shape must not be fitted to the new data, while its operating point must be found again.
+    # What was fitted to its own data is fitted again, unless its author set it.
     values = {
         name: key.value
-        for name, key in keys.items()
-        if key.fitted and (name in settings.explicit or key.invalidates == CHECKPOINTS)
+        for name, key in settings.described().items()
+        if key.fitted and name in settings.explicit and key.needs not in settings.unmet_needs()
     }
+    config = as_config(settings)
     config.data.repeats = ()  # they were those of its own training files
     source = model if files.is_remote(model) else str(files.absolute(model))
     config.update_from_flattened_dict(values | {"start.model": source, "start.parts": "all"})
@@ -111,7 +111,8 @@ def load_config(name: str) -> ConfigDict:
     if not path.is_file():
         raise AiemError(f"{name} is neither a file nor a preset ({', '.join(preset_names())})")
     with users_code(path, "get_config"):
-        config = runpy.run_path(str(path))["get_config"](*[argument] * bool(colon))
+        get_config = runpy.run_path(str(path))["get_config"]
+        config = get_config(argument) if colon else get_config()
     if not isinstance(config, ConfigDict):
         raise AiemError(f"{path}: get_config() must return a ConfigDict")
     return _config_of(config.to_dict(), name) if is_preset else config

@@ -1,12 +1,13 @@
-"""Code that a config file brings: losses, modules and metric writers, each known by a name.
+"""Code that a config file brings: losses, parts, systems and metric writers, known by name.
 
 A config, a run and an export hold only the names. The code is known once the user has run the file
 that registers it, so loading a model never runs anything that the model names.
 """
 
 import dataclasses
+import pkgutil
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Literal, Protocol, TypeVar
 
 from aiem_jax.errors import AiemError
 from aiem_jax.settings import Settings
@@ -34,10 +35,14 @@ class MetricWriter(Protocol):
 
 
 class _Named(Generic[T]):
-    def __init__(self, key: str) -> None:
-        self.key, self.known = key, dict[str, T]()
+    def __init__(self, key: str, built_in: Mapping[str, str] | None = None) -> None:
+        """`built_in` says where the package's own are, so that each is imported only when used."""
+        self.key, self.built_in, self.known = key, built_in or {}, dict[str, T]()
 
     def adding(self, name: str) -> Callable[[T], T]:
+        if name in self.built_in:  # stored models would silently change meaning
+            raise AiemError(f"{self.key}={name} is built in: give yours another name")
+
         def add(code: T) -> T:
             self.known[name] = code  # a file may be run again, as in a sweep
             return code
@@ -45,8 +50,11 @@ class _Named(Generic[T]):
         return add
 
     def __getitem__(self, name: str) -> T:
+        if name in self.built_in:
+            return pkgutil.resolve_name(f"aiem_jax.{self.built_in[name]}")
         if name not in self.known:
-            known = f" (only {', '.join(self.known)})" if self.known else ""
+            names = ", ".join([*self.built_in, *self.known])
+            known = f" (only {names})" if names else ""
             raise AiemError(
                 f"{self.key} names {name!r}, which is not registered{known}. If you trust the file "
                 "that registers it, pass that with --code FILE"
@@ -55,7 +63,17 @@ class _Named(Generic[T]):
 
 
 losses = _Named[Callable[..., Any]]("train.loss")
-modules = _Named[Any]("model.module")
+modules = _Named[Any]("model.module", {"aids": "migrations.aids:AidedAiem"})
+streams = _Named[Any]("model.streams")
+heads = _Named[Any](
+    "model.head",
+    {"time_tokens": "online.time_tokens.model:TextDecoder", "spans": "online.spans.head:SpanHead"},
+)
+decoders = _Named[Any]("decoder.module")
+systems = _Named[Any](
+    "system",
+    {"online": "online.system:OnlineSystem", "two_stage": "two_stage.system:TwoStageSystem"},
+)
 writers = _Named[Callable[["epath.Path", Settings], MetricWriter]]("train.writers")
 
 
@@ -77,24 +95,61 @@ def register_module(name: str) -> Callable[[T], T]:
     return modules.adding(name)
 
 
+def register_part(kind: Literal["stream", "head", "decoder"], name: str) -> Callable[[T], T]:
+    """A decorator for a subclass of `Stream`, `Head` or `SpanDecoder`.
+
+    `model.streams`, `model.head` or `decoder.module` then selects it by its name.
+    """
+    parts = {"stream": streams, "head": heads, "decoder": decoders}
+    if kind not in parts:
+        raise AiemError(f"register_part takes a stream, a head or a decoder, and not {kind!r}")
+    return parts[kind].adding(name)
+
+
+def register_system(name: str) -> Callable[[T], T]:
+    """A decorator for a subclass of `System`, which the key `system` then selects by its name."""
+    return systems.adding(name)
+
+
 def register_writer(name: str) -> Callable[[T], T]:
     """A decorator for `make(workdir, settings) -> MetricWriter`, which `train.writers` can name."""
     return writers.adding(name)  # type: ignore[return-value]
 
 
+def _parts(settings: Settings) -> list[tuple[_Named[Any], str]]:
+    """The names of the model's code that is not built in."""
+    model = settings.model
+    named = [(systems, settings.system), (modules, model.module), (heads, model.head)]
+    named += [(decoders, settings.decoder.module), *((streams, n) for n in model.stream_names)]
+    return [(known, name) for known, name in named if name and name not in known.built_in]
+
+
+def needs_code(settings: Settings) -> bool:
+    return bool(_parts(settings))
+
+
 def require_registered(settings: Settings, trains: bool) -> None:
     """So that a name without code is refused at once, and not at its first use."""
-    if settings.model.module:
-        modules[settings.model.module]
+    for registered, name in _parts(settings):
+        registered[name]
     if settings.train.loss and trains:
         losses[settings.train.loss]
 
 
 def configured_module(standard: T, settings: Settings) -> T:
     """The module that `model.module` asks for, given the one that the system would use."""
-    if not (name := settings.model.module):
+    return _replaced(standard, modules, settings.model.module, settings)
+
+
+def configured_decoder(standard: T, settings: Settings) -> T:
+    """The same, for `decoder.module`."""
+    return _replaced(standard, decoders, settings.decoder.module, settings)
+
+
+def _replaced(standard: T, registered: _Named[Any], name: str, settings: Settings) -> T:
+    if not name:
         return standard
-    kind, base = modules[name], type(standard)
+    kind, base = registered[name], type(standard)
     if not issubclass(kind, base):
         raise AiemError(f"the module {name!r} must be a subclass of {base.__name__}")
     names = {entry.name for entry in dataclasses.fields(base)} - {"parent", "name"}  # type: ignore[arg-type]

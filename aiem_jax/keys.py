@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 T = TypeVar("T")
-SECTION_TRAITS = ("invalidates", "pretraining", "some_stages")  # given for all of a section's keys
+# A section may give these for all of its keys.
+SECTION_TRAITS = ("invalidates", "pretraining", "some_stages", "needs")
 
 
 class Invalidates(enum.IntEnum):
@@ -31,6 +32,7 @@ class Key:
     shared: str = ""  # for a folder that runs can share: its name in the folder of a sweep
     pretraining: str = ""  # the first stage of pretraining that a sweep's row passes it on to
     some_stages: bool = False  # of a system that trains in stages, it does not shape them all
+    needs: str = ""  # what must hold for the part that reads it to be in use
     choices: tuple[str, ...] = ()
     bounds: tuple[float, float] | None = None
 

@@ -5,6 +5,7 @@ system with keys of its own has a subclass that adds a section.
 """
 
 import dataclasses
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
@@ -24,6 +25,17 @@ from aiem_jax.keys import (
 
 PAPER_CLIP = "laion/CLIP-ViT-L-14-laion2B-s32B-b82K"
 NOTHING, SCORES, RESULT, CHECKPOINTS = Invalidates
+
+# What a key can need. A key that is set while its need is not met is refused.
+ONLINE = "system=online"
+TIME_TOKENS = "model.head=time_tokens"
+SPANS = "a model.head that scores spans"
+QUERIES = "model.queries above 0"
+RETRIEVAL = "retrieval.prefix_k or retrieval.fusion_k above 0"
+PRETRAINED_DECODER = "decoder.name, and decoder.rank=0"
+WRITER = "writer.name, and a model.head that scores spans"
+
+LEARNING_RATES = ("train.learning_rate", "writer.learning_rate")
 
 
 @dataclass(frozen=True)
@@ -48,19 +60,24 @@ class Time:
 
     # In `video`, times are shares of a known duration. In `stream`, they count back from now
     format: str = one_of("video", "stream")
-    online: bool = True  # false is the global model, with one target for the whole video
+    # false is the global model, with one target for the whole video
+    online: bool = key(True, needs=TIME_TOKENS)
     # the evenly spaced frames of a segment; times are only as fine as these
     frames_per_segment: int = within(9, 1, 256, fitted=True)
     # the segments of a whole video, or of a stream's training crop
     segments: int = within(16, 1, 1024, fitted=True)
     # the time tokens over a video's duration, or a stream's coarse ones before its window
-    bins: int = within(32, 2, 4096)
+    bins: int = within(32, 2, 4096, needs=TIME_TOKENS)
     # the length of a stream's segments
     segment_seconds: float = within(2.0, 0.1, 2048, fitted=True)
     # the segments that a live model looks back over, in which starts are timed to the frame
     window: int = within(16, 1, 1024, fitted=True)
-    fit_window: bool = True  # whether a stream's window and crop are fitted to the training events
-    horizon_seconds: float = within(900.0, 1, 604_800, fitted=True)  # the longest event in a stream
+    # whether a stream's window and crop are fitted to the training events
+    fit_window: bool = key(True, needs=ONLINE)
+    # a stream's frame rate is fitted so that the median event has about this many frames
+    frames_an_event: int = within(16, 1, 1024, needs=ONLINE)
+    # the longest event in a stream
+    horizon_seconds: float = within(900.0, 1, 604_800, fitted=True, needs=TIME_TOKENS)
 
     @property
     def frame_seconds(self) -> float:
@@ -76,24 +93,30 @@ class Time:
 
 @dataclass(frozen=True)
 class Model:
-    """The token reducer and the segment transformer."""
+    """The streams, the token reducer, the segment transformer and the head."""
 
     pretraining: ClassVar = "captions"
+    needs: ClassVar = ONLINE
 
+    # How events are timed: time_tokens (the paper), spans, or a head from `register_part`
+    head: str = "time_tokens"
+    # Streams from `register_part` that are read beside the ViT, with commas between
+    streams: str = key("", needs=SPANS)
     width: int = within(512, 8)  # the width of each token
     heads: int = within(8, 1)  # the attention heads of each block
     mlp_width: int = within(2816, 8)  # the width of each block's hidden layer
-    # the tokens that a segment is reduced to; 0 keeps one for each image
+    # the tokens that a segment is reduced to; 0 reduces each image by a linear map
     queries: int = within(64, 0)
     # the layers that turn a segment's image tokens into its queries
-    reducer_layers: int = within(8, 0)
+    reducer_layers: int = within(8, 0, needs=QUERIES)
     segment_layers: int = within(8, 0)  # the layers in which a segment looks back at earlier ones
-    similarity_lags: int = within(0, 0, 64)  # each image is told its cosine to this many before it
-    point_at_frames: bool = False  # a time token's logit also reads the frame that it names
-    read_spans: bool = False  # with point_at_frames: words read the mean frame of their event
     dropout: float = within(0.0, 0, 0.9)  # the dropout rate inside the blocks
     input_dropout: float = within(0.0, 0, 0.9)  # the dropout rate of the frozen visual tokens
     module: str = ""  # a name from `register_module`; "" is the system's own
+
+    @property
+    def stream_names(self) -> list[str]:
+        return self.streams.replace(",", " ").split()
 
 
 @dataclass(frozen=True)
@@ -103,8 +126,18 @@ class Decoder:
     pretraining: ClassVar = "captions"
     some_stages: ClassVar = True
 
-    name: str = PAPER_CLIP  # the text tower to start from; "" for a fresh one of the model's width
-    layers: int = within(12, 1)  # the number of layers; a pretrained tower keeps its first ones
+    # The text tower or language model to start from; "" for a fresh one of the model's width
+    name: str = key(PAPER_CLIP, needs=ONLINE)
+    # the number of layers; a pretrained decoder keeps its first ones
+    layers: int = within(12, 1, needs=ONLINE)
+    # The pretrained weights learn at this share of train.learning_rate
+    rate_share: float = within(1.0, 0, 1, invalidates=RESULT, needs=PRETRAINED_DECODER)
+    # Above 0, the pretrained weights stay frozen, and adapters of this rank learn
+    rank: int = within(0, 0, 256, pretraining="", needs=SPANS)
+    # the evenly spread frames of a span whose tokens it reads
+    span_frames: int = within(0, 0, 64, pretraining="", needs=SPANS)
+    # a decoder from `register_part`; "" is the built-in one
+    module: str = key("", pretraining="", needs=SPANS)
     vocabulary_size: int = within(4096, 256)  # the most tokens that a fresh decoder learns
     # the longest target of a segment; events past it are dropped whole
     max_tokens: int = within(128, 5, 4096, pretraining="")
@@ -114,17 +147,20 @@ class Decoder:
 class Retrieval:
     """The phrase table and how phrases enter the model."""
 
+    needs: ClassVar = RETRIEVAL
+
     embedder: str = PAPER_CLIP  # the text model that embeds the phrases
     table: str = ""  # a folder from `aiem phrases`; "" makes one from the training captions
     # the most phrases in a table made from the training captions
     max_phrases: int = within(30_000, 1)
     # the share of the table that is kept, drawn at random by the seed
     share: float = within(1.0, 1e-6, 1)
-    prefix_k: int = within(1, 0, 16)  # phrases in the decoder's prefix
-    fusion_k: int = within(10, 0, 1000)  # phrases averaged into one token beside the visual ones
+    prefix_k: int = within(1, 0, 16, needs=ONLINE)  # phrases in the decoder's prefix
+    # phrases averaged into one token beside the visual ones
+    fusion_k: int = within(10, 0, 1000, needs=ONLINE)
     phrase_tokens: int = within(5, 1, 64)  # the most tokens that a phrase adds to the prefix
     # the share of training examples that get phrases (mixed training)
-    chance: float = within(0.5, 0, 1)
+    chance: float = within(0.5, 0, 1, needs=ONLINE)
     folds: int = within(5, 2, 100)  # the cross-validation folds of the map from features to phrases
 
     @property
@@ -138,17 +174,17 @@ class Data:
 
     # Where prepared data is kept; "" is WORKDIR/store. Runs can share one
     store: str = key("", invalidates=NOTHING, shared="store")
-    store_tokens: bool = True  # False runs the ViT inside each step instead
+    store_tokens: bool = key(True, needs=TIME_TOKENS)  # False runs the ViT inside each step instead
     repeats: tuple[int, ...] = ()  # passes over each training file in an epoch; () is one each
     # Without --val, this share of the training videos validates. 0 trains on all that --train has
     hold_out: float = within(0.15, 0, 0.5)
     # A stream's training crops play up to this many times faster or slower
-    speed_change: float = within(1.0, 1, 4, pretraining="simulated")
+    speed_change: float = within(1.0, 1, 4, pretraining="simulated", needs=ONLINE)
     # the rate of feature files that have no annotated duration
     features_per_second: float = within(0.0, 0)
     feature_rows: str = one_of("auto", "first", "second")  # the axis of feature arrays that is time
     # Keep stored tokens in the devices' memory; auto does on accelerators, where they fit
-    on_devices: str = one_of("auto", "always", "never", invalidates=NOTHING)
+    on_devices: str = one_of("auto", "always", "never", invalidates=NOTHING, needs=ONLINE)
     readers: int = within(8, 1, 256, invalidates=NOTHING)  # threads that read a batch
 
 
@@ -157,6 +193,7 @@ class Pretrain:
     """Training on captioned images, in place of videos."""
 
     pretraining: ClassVar = "captions"
+    needs: ClassVar = ONLINE
 
     # the pretraining stage, which reads --images
     stage: str = one_of("none", "captions", "simulated")
@@ -170,6 +207,8 @@ class Pretrain:
 class Start:
     """The weights that training starts from."""
 
+    needs: ClassVar = ONLINE
+
     model: str = ""  # a finished run or an exported folder
     parts: str = one_of("all", "decoder")  # `decoder` takes only the text transformer
 
@@ -181,9 +220,13 @@ class Train:
     invalidates: ClassVar = RESULT
 
     steps: int = within(20_000, 1, fitted=True)  # updates of the weights
-    batch_size: int = within(16, 1, invalidates=CHECKPOINTS)  # the videos in a step, over all hosts
+    # the videos in a step, over all hosts
+    batch_size: int = within(16, 1, invalidates=CHECKPOINTS, fitted=True)
+    # The batch that the learning rates suit. Above 0, the batch grows until it divides among the
+    # devices, and the rates follow its square root
+    rate_batch: int = within(0, 0, invalidates=CHECKPOINTS, fitted=True)
     accumulate: int = within(1, 1, invalidates=NOTHING)  # a batch is taken in this many parts
-    learning_rate: float = within(1e-4, 0)  # the learning rate at its peak
+    learning_rate: float = within(1e-4, 0, fitted=True)  # the learning rate at its peak
     # the steps in which the rate rises, and at most half of the run
     warmup_steps: int = within(5000, 0)
     schedule: str = one_of("cosine", "linear")  # how the rate falls to 0 after the warm-up
@@ -214,7 +257,7 @@ class Mesh:
     # splits heads and MLPs; -1 takes the devices that the batch is too small for
     tensor: int = within(1, -1)
     # A phrase table with more rows is split over all devices
-    shard_phrases_above: int = within(100_000, 0)
+    shard_phrases_above: int = within(100_000, 0, needs=TIME_TOKENS)
 
 
 @dataclass(frozen=True)
@@ -238,27 +281,25 @@ class Decode:
 
     beams: int = within(6, 1, 64)  # the width of the beam search
     # A beam's log-probability is divided by its length to this power; 0 favours short ones
-    length_penalty: float = within(1.0, 0, 2)
-    pool_beams: bool = key(True, fitted=True)  # take events from every beam, not only the best
-    # An event that overlaps a kept one by more is dropped: by tIoU, or in system=spans by the
+    length_penalty: float = within(1.0, 0, 2, needs=ONLINE)
+    # take events from every beam, not only the best
+    pool_beams: bool = key(True, fitted=True, needs=TIME_TOKENS)
+    # An event that overlaps a kept one by more is dropped: by tIoU, or for scored spans by the
     # share of the shorter one
-    nms: float = within(0.7, 0, 1, fitted=True)
+    nms: float = within(0.7, 0, 1, fitted=True, needs=ONLINE)
     # Add up the segments' probabilities until they pass the threshold
-    accumulate: bool = key(False, fitted=True)
+    accumulate: bool = key(False, fitted=True, needs=TIME_TOKENS)
     # A start is no later than this quantile of the model's belief about it; 1 keeps the beam's
-    start_quantile: float = within(1.0, 0, 1, fitted=True)
+    start_quantile: float = within(1.0, 0, 1, fitted=True, needs=TIME_TOKENS)
     # Higher says more: an event needs a probability or score above 1 minus this
-    silence: float = within(0.5, 0, 1, fitted=True)
+    silence: float = within(0.5, 0, 1, fitted=True, needs=ONLINE)
+    # The share of a span's score that comes from how usual its place and length are in training
+    prior: float = within(0.0, 0, 1, fitted=True, needs=SPANS)
 
 
 @dataclass(frozen=True)
 class Settings:
     """A checked and frozen config. Keys are attributes, as in `settings.train.steps`."""
-
-    # Whether feature files are cut into equal shares of a whole video, as offline systems may.
-    rows_are_shares: ClassVar[bool] = False
-    # For a system that is in no paper: the one that runs its pretraining and the papers' sweeps.
-    papers_system: ClassVar[str] = ""
 
     # the seed of the weights, the data's order, dropout and sampling
     seed: int = within(0, 0, 2**31 - 1)
@@ -302,11 +343,6 @@ class Settings:
                 "model.queries=0 needs vision.tokens=pooled",
             ),
             (
-                model.point_at_frames
-                and not (streams and (model.queries, self.vision.grid) == (0, 1)),
-                "model.point_at_frames needs time.format=stream, model.queries=0 and vision.grid=1",
-            ),
-            (
                 self.data.speed_change > 1 and not (streams and self.vision.grid == 1),
                 "data.speed_change needs time.format=stream and vision.grid=1",
             ),
@@ -329,6 +365,19 @@ class Settings:
                 "pretrain.most_images, so that each image is shown for two frames",
             ),
         ]
+
+    def unmet_needs(self) -> set[str]:
+        """The needs of the keys whose parts are not in use."""
+        return set()
+
+    def papers_model(self) -> dict[str, Any]:
+        """The values that turn this into the paper's model of the same size, if it is another."""
+        return {}
+
+    @property
+    def rows_are_shares(self) -> bool:
+        """Whether feature files are cut into equal shares of a whole video."""
+        return False
 
     @property
     def images_per_segment(self) -> int:
@@ -353,6 +402,19 @@ class Settings:
         """With what reading feature files implies."""
         return self._with({"vision.grid": 1, "vision.tokens": "pooled"})
 
+    def for_devices(self, count: int) -> Self:
+        """With a batch that divides among so many devices, and learning rates that suit it."""
+        train = self.train
+        if not train.rate_batch:
+            return self
+        multiple = max(1, count // max(1, self.mesh.tensor)) * train.accumulate
+        grown = self.fit({"train.batch_size": train.batch_size + -train.batch_size % multiple})
+        batch = grown.train.batch_size
+        factor = math.sqrt(batch / train.rate_batch)
+        rates = {key: value for key, value in self.flat().items() if key in LEARNING_RATES}
+        scaled = {key: rate * factor for key, rate in rates.items()}
+        return grown.fit({**scaled, "train.rate_batch": batch})
+
     def for_export(self) -> Self:
         """Without what only suited the machine that trained."""
         keys = self.described().items()
@@ -364,12 +426,11 @@ class Settings:
             return self
         # Phrases come from the captions of videos, so retrieval begins with fine-tuning.
         retrieval = Retrieval(prefix_k=0, fusion_k=0, chance=0.0)
-        changes: dict[str, Any] = {"retrieval": dataclasses.asdict(retrieval)}
+        changes = self.papers_model() | flattened({"retrieval": dataclasses.asdict(retrieval)})
         if self.pretrain.stage == "captions":  # an image is a video of one frame and one event
             changes["time"] = dataclasses.asdict(Time(segments=1, frames_per_segment=1))
             changes |= {"vision.grid": 1, "vision.frame_size": self.image_size}
-            changes |= {"model.segment_layers": 0, "model.similarity_lags": 0}
-            changes |= {"model.point_at_frames": False, "data.speed_change": 1.0}
+            changes |= {"model.segment_layers": 0, "data.speed_change": 1.0}
             changes |= {"pretrain.fewest_images": 1, "pretrain.most_images": 1}
         elif self.vision.grid > 1:  # a grid mixes images, so its tokens cannot be stored
             changes["data.store_tokens"] = False

@@ -15,22 +15,22 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from aiem_jax.config import load_settings
-from aiem_jax.data import builders
 from aiem_jax.data.prepare import Dataset
-from aiem_jax.data.seqio_source import VideoSource
-from aiem_jax.data.seqio_task import PassThrough, VideoMixture, VideoTask
-from aiem_jax.data.seqio_vocabulary import SeqioVocabulary
 from aiem_jax.data.splits import Inputs
-from aiem_jax.data.task_dataset import dataset_of, sources_of
-from aiem_jax.data.task_records import Preprocessor
-from aiem_jax.data.tensorflow_setup import seqio
+from aiem_jax.data.tasks import builders
+from aiem_jax.data.tasks.seqio_source import VideoSource
+from aiem_jax.data.tasks.seqio_task import PassThrough, VideoMixture, VideoTask
+from aiem_jax.data.tasks.seqio_vocabulary import SeqioVocabulary
+from aiem_jax.data.tasks.task_dataset import dataset_of, sources_of
+from aiem_jax.data.tasks.task_records import Preprocessor
+from aiem_jax.data.tasks.tensorflow_setup import seqio
 from aiem_jax.errors import AiemError, some_of
+from aiem_jax.online.text_decoder import tokenizer_of, vocabulary_for
+from aiem_jax.online.warm_start import exported
 from aiem_jax.platform import files
 from aiem_jax.platform.files import PathLike
 from aiem_jax.settings import Settings
 from aiem_jax.systems import registry
-from aiem_jax.systems.text_decoder import tokenizer_of, vocabulary_for
-from aiem_jax.systems.warm_start import exported
 from aiem_jax.text.time_tokens import time_format
 from aiem_jax.text.vocabulary import Vocabulary
 

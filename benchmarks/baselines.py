@@ -17,7 +17,7 @@ from etils import epath
 
 from aiem_jax.backbones.towers import unit
 from aiem_jax.data.annotations import Annotations, read_annotations
-from aiem_jax.data.token_store import TokenStore
+from aiem_jax.data.store.token_store import TokenStore
 from aiem_jax.errors import AiemError
 from aiem_jax.events import Event
 from aiem_jax.media.library import find_videos

@@ -14,7 +14,7 @@ import ml_dtypes
 import numpy as np
 
 from aiem_jax.config import load_settings
-from aiem_jax.data.encoding import Encoding
+from aiem_jax.data.store.encoding import Encoding
 from aiem_jax.data.visual_tokens import VisualTokens, every_image
 from aiem_jax.media import video
 from aiem_jax.nn.layers import standardize

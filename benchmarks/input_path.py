@@ -12,8 +12,6 @@ import tempfile
 import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from types import SimpleNamespace
-from typing import Any
 
 import jax
 import numpy as np
@@ -22,15 +20,15 @@ from etils import epath
 from aiem_jax.config import load_settings
 from aiem_jax.data.order import Order, Positions
 from aiem_jax.data.splits import Item
-from aiem_jax.data.store import Made
-from aiem_jax.data.token_store import Entry, TokenStore
+from aiem_jax.data.store.arrays import Made
+from aiem_jax.data.store.token_store import Entry, TokenStore
 from aiem_jax.data.visual_tokens import VisualTokens
 from aiem_jax.events import Event
+from aiem_jax.online.time_tokens.examples import Examples
+from aiem_jax.online.time_tokens.prepare import Videos
+from aiem_jax.online.time_tokens.sampler import Sampler
+from aiem_jax.online.time_tokens.stage import sizes_of
 from aiem_jax.settings import Settings
-from aiem_jax.systems.aiem import sizing
-from aiem_jax.systems.aiem.examples import Examples
-from aiem_jax.systems.aiem.prepare import Prepared
-from aiem_jax.systems.aiem.sampler import Sampler
 from aiem_jax.text.time_tokens import time_format
 from aiem_jax.text.vocabulary import Vocabulary
 from aiem_jax.train.mesh import make_mesh, place_batch
@@ -48,42 +46,31 @@ class RandomTokens(TokenStore):
 
     def _make(self, entries: Sequence[Entry]) -> Made:
         random = np.random.default_rng(0)
-        shapes = self._shapes(entries[0]).items()
+        shapes = self.shapes(entries[0]).items()
         made = VisualTokens(
             **{part: random.normal(size=shape).astype("f2") for part, shape in shapes}
         )
         yield from ((entry.content, made) for entry in entries)
 
 
-def prepared(folder: str, settings: Settings, videos: int) -> tuple[Prepared, float]:
-    """Also the bytes a second at which a start checks the store."""
+def prepared(folder: str, settings: Settings, videos: int) -> Videos:
     entries = {str(n): Entry((), str(n), 120.0) for n in range(videos)}
     tokens = RandomTokens(folder, settings)
     tokens.fill(entries)
-    started = time.perf_counter()
-    tokens.fill(entries)
-    seconds = time.perf_counter() - started
-    size = sum(path.stat().length for path in tokens.store.folder.iterdir())
 
     events = [Event(10.0 * n, 10.0 * n + 9, "a man is slicing an onion") for n in range(12)]
     items = [Item(name, e, tuple(events[: 1 + int(name) % 12])) for name, e in entries.items()]
     vocabulary = Vocabulary.learn([events[0].sentence] * 2, 300, time_format(settings.time).bins)
     sampler = Sampler(Examples(settings, vocabulary), items, Order([videos], [1], settings.seed))
-    sizes = sizing.sizes_of(settings, vocabulary.ids, *sampler.lengths[:2])
-    batches_read: Any = SimpleNamespace(
-        assets=SimpleNamespace(sizes=sizes),
-        tokens=tokens,
-        numbers={name: int(name) for name in entries},
-        sampler=sampler,
-    )
-    return batches_read, size / seconds
+    sizes = sizes_of(settings, vocabulary.ids, *sampler.lengths[:2])
+    return Videos(sampler, {name: int(name) for name in entries}, tokens, sizes)
 
 
-def delivered(data: Prepared, size: int, steps: int, spare_bytes: int) -> tuple[int, float]:
+def delivered(data: Videos, size: int, steps: int, spare_bytes: int) -> tuple[int, float]:
     """A batch's bytes, and the seconds that one takes."""
     mesh = make_mesh((jax.device_count(), 1, 1))
     positions = Positions(range(WARM_UP + steps), size, range(size))
-    rows = Prepared.batches(data, positions, spare_bytes)
+    rows = data.batches(positions, spare_bytes)
     with Prefetch(place_batch(batch, mesh, size) for batch in rows) as batches:
         for step in positions.steps:
             if step == WARM_UP:
@@ -112,7 +99,7 @@ def main() -> None:
     args = parser.parse_args()
     settings = load_settings("youcook2").override({"train.steps": WARM_UP + args.steps})
     with tempfile.TemporaryDirectory(dir=args.folder) as folder:
-        data, checked = prepared(folder, settings, args.videos)
+        data = prepared(folder, settings, args.videos)
         paths = {"from the host": 0}
         if jax.default_backend() != "cpu":
             paths["kept on the devices"] = 1 << 60
@@ -123,7 +110,6 @@ def main() -> None:
                 f"{name}: {size / 1e6:.0f} MB a batch at {size / seconds / 1e9:.1f} GB/s, which is "
                 f"{size / seconds / copied:.2f} of a memory copy's {copied / 1e9:.1f} GB/s"
             )
-    print(f"checking the store at a start: {checked / 1e9:.1f} GB/s")
 
 
 if __name__ == "__main__":

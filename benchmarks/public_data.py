@@ -10,7 +10,7 @@ from etils import epath
 
 from aiem_jax.annotations.ids import VIDEO_SUFFIXES
 from aiem_jax.annotations.tables import parse_table, read_text
-from aiem_jax.data.image_folder import COLUMNS
+from aiem_jax.data.images.image_folder import COLUMNS
 from aiem_jax.errors import AiemError, some_of
 from aiem_jax.media.images import SUFFIXES
 from aiem_jax.media.library import walk

@@ -32,9 +32,10 @@ import speed_write
 from speed_ours import Job
 from speed_workload import Workload, typical_spoken_length
 
+from aiem_jax.backbones.pretrained import configured_vit
+from aiem_jax.online.time_tokens import flops
 from aiem_jax.platform import runtime
 from aiem_jax.platform.devices import peak_flops
-from aiem_jax.systems.aiem import flops, sizing
 
 Row = dict[str, Any]
 
@@ -88,7 +89,7 @@ class Benchmark:
         return ours.Training(TRAINING)
 
     def encode(self) -> Row:
-        work = ENCODING.segments * flops.vit_flops(sizing.vit_spec(ENCODING.settings))
+        work = ENCODING.segments * flops.vit_flops(configured_vit(ENCODING.settings))
         return self.race(ours.encode(ENCODING), peer.encode(ENCODING, self.compile), work)
 
     def train_step(self) -> Row:

@@ -13,21 +13,22 @@ import jax
 import numpy as np
 from speed_workload import IDS, PHRASE_TOKENS, Workload
 
+from aiem_jax.backbones.pretrained import configured_vit
 from aiem_jax.decode.grammar import Rules
 from aiem_jax.media.grids import grids
 from aiem_jax.nn.layers import Params
 from aiem_jax.nn.runtime import Runtime, for_inference, for_search
 from aiem_jax.nn.sharding import to_device
 from aiem_jax.nn.vit import encode_images
+from aiem_jax.online.time_tokens import flops
+from aiem_jax.online.time_tokens.batch import Batch, Example
+from aiem_jax.online.time_tokens.batches import batches
+from aiem_jax.online.time_tokens.configured import ConfiguredModel
+from aiem_jax.online.time_tokens.decoding import Decoding, Weights
+from aiem_jax.online.time_tokens.model import Clip
+from aiem_jax.online.time_tokens.objective import Captioning, Frozen
 from aiem_jax.phrases.retrieval import SHARED, PhraseIndex
 from aiem_jax.platform import files
-from aiem_jax.systems.aiem import flops, sizing
-from aiem_jax.systems.aiem.batch import Batch, Example
-from aiem_jax.systems.aiem.batches import batches
-from aiem_jax.systems.aiem.configured import ConfiguredModel
-from aiem_jax.systems.aiem.decoding import Decoding, Weights
-from aiem_jax.systems.aiem.model import Clip
-from aiem_jax.systems.aiem.objective import Captioning, Frozen
 from aiem_jax.text.packing import pack_group
 from aiem_jax.train.mesh import make_mesh, place, place_batch
 from aiem_jax.train.prefetch import Prefetch
@@ -38,7 +39,7 @@ Job = Callable[[], Any]
 
 def objective(work: Workload, with_vit: bool = False) -> Captioning:
     model = ConfiguredModel(work.settings, work.sizes, Runtime.of(work.settings.compute))
-    return Captioning(model, sizing.vit_spec(work.settings) if with_vit else None)
+    return Captioning(model, configured_vit(work.settings) if with_vit else None)
 
 
 def random_weights(shapes: Params) -> Params:

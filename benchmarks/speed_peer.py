@@ -14,7 +14,7 @@ from peer_torch import blocks
 from speed_workload import IDS, Workload
 from torch import nn
 
-from aiem_jax.systems.aiem import sizing
+from aiem_jax.backbones.pretrained import configured_vit
 
 try:
     import peer_transformers as towers
@@ -125,7 +125,7 @@ def encoder(
     work: Workload, compile: bool
 ) -> Callable[[torch.Tensor], tuple[torch.Tensor, torch.Tensor]]:
     with torch.device(DEVICE):
-        vit = towers.Vit(sizing.vit_spec(work.settings)).to(DTYPE).eval()
+        vit = towers.Vit(configured_vit(work.settings)).to(DTYPE).eval()
     if compile:
         for layer in vit.blocks:
             layer.compile()

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from aiem_jax.online.time_tokens.configured import Sizes
+from aiem_jax.online.time_tokens.stage import sizes_of
 from aiem_jax.settings import Settings
-from aiem_jax.systems.aiem import sizing
-from aiem_jax.systems.aiem.configured import Sizes
 from aiem_jax.text.tokens import TokenIds
 
 # How many of the 16 segments of YouCook2's training videos (Zhou, Xu and Corso, 2018) have a target
@@ -38,7 +38,7 @@ class Workload:
     def sizes(self) -> Sizes:
         whole = self.segments == Settings().time.segments
         packed = ROW_LENGTHS[self.videos] if whole else int(self.lengths().sum())
-        return sizing.sizes_of(self.settings, IDS, len(TARGET_LENGTH_COUNTS), packed)
+        return sizes_of(self.settings, IDS, len(TARGET_LENGTH_COUNTS), packed)
 
     def lengths(self) -> np.ndarray:
         """[videos, segments]: evenly spaced quantiles of the real lengths, in a random order."""

@@ -1,4 +1,4 @@
-"""For one GPU or a patient CPU: `small` finds the events, and a fine-tuned SmolVLM2 words them."""
+"""For a GPU or a patient CPU: `small` finds events, and a fine-tuned SmolVLM2 describes them."""
 
 from ml_collections import ConfigDict
 
@@ -7,7 +7,7 @@ from aiem_jax.config import load_config
 
 def get_config() -> ConfigDict:
     config = load_config("small")
-    config.system = "spans_vlm"
+    config.writer.name = "HuggingFaceTB/SmolVLM2-500M-Video-Instruct"
     config.mesh.tensor = -1  # an `aiem_base` run that began under this name needs it on 8 GPUs
     config.train.log_every = 10
     return config

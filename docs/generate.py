@@ -1,4 +1,4 @@
-"""Writes api.md and config.md from the source: `python docs/generate.py`. A test checks them."""
+"""Writes api.md, config.md and __init__.pyi: `python docs/generate.py`. A test checks them."""
 
 import ast
 import dataclasses
@@ -12,7 +12,7 @@ from typing import Any
 
 import aiem_jax
 from aiem_jax.keys import Invalidates, Key
-from aiem_jax.settings import Settings
+from aiem_jax.settings import ONLINE, Settings
 from aiem_jax.systems import registry
 
 DOCS = Path(__file__).parent
@@ -149,16 +149,17 @@ def meanings(section: Any, prefix: str = "") -> dict[str, str]:
 
 def key_row(name: str, key: Key, meaning: str) -> str:
     changes = ", ".join(filter(None, [WHEN[key.invalidates], "fitted" * key.fitted]))
+    if key.needs not in ("", ONLINE):
+        meaning = f"{meaning} (needs {key.needs})"
     return f"| `{name}` | `{json.dumps(key.value)}` | {key.allowed} | {changes} | {meaning} |"
 
 
 def config_page() -> str:
     keys: dict[str, Key] = {}
     texts: dict[str, str] = {}
-    for settings in map(defaults_of, registry.PACKAGES):
+    for settings in map(defaults_of, registry.BUILT_IN):
         keys |= {name: key for name, key in settings.described().items() if name not in keys}
         texts = meanings(settings) | texts
-    keys["system"] = dataclasses.replace(keys["system"], choices=tuple(registry.PACKAGES))
     parts = [CONFIG.strip()]
     for section in dict.fromkeys(name.rpartition(".")[0] for name in keys):
         own = [name for name in keys if name.rpartition(".")[0] == section]
@@ -177,7 +178,21 @@ def defaults_of(system: str) -> Settings:
     return settings
 
 
-PAGES = {"api.md": api_page, "config.md": config_page}
+def stub() -> str:
+    """The public names as type checkers need them."""
+    homes = {
+        name: home for topic in aiem_jax.PUBLIC.values() for home in topic for name in topic[home]
+    }
+    lines = [f"from aiem_jax.{homes[name]} import {name} as {name}" for name in homes]
+    ordered = sorted(
+        lines, key=lambda line: (line.split()[1], line.split()[3][0].islower(), line.lower())
+    )
+    return "\n".join(
+        [*ordered, "", "__version__: str", "PUBLIC: dict[str, dict[str, list[str]]]\n"]
+    )
+
+
+PAGES = {"api.md": api_page, "config.md": config_page, "../aiem_jax/__init__.pyi": stub}
 
 if __name__ == "__main__":
     for file, page in PAGES.items():

@@ -14,17 +14,17 @@ from huggingface_hub import constants
 import aiem_jax
 from aiem_jax import AiemError, Captioner, Validation, extensions, load_settings
 from aiem_jax.cli.main import main
-from aiem_jax.data.encoding import Encoding
+from aiem_jax.data.store.encoding import Encoding
 from aiem_jax.metrics import scorer
-from aiem_jax.systems.aiem.jobs import CaptioningJob
-from aiem_jax.systems.aiem.objective import Captioning
-from aiem_jax.systems.aiem.system import AiemSystem
+from aiem_jax.online.job import CaptioningJob
+from aiem_jax.online.system import AiemSystem
+from aiem_jax.online.time_tokens.objective import Captioning
 from aiem_jax.systems.registry import load_export
-from aiem_jax.systems.two_stage.training.jobs import Supervised
-from tests.systems.two_stage.tiny import TINY
+from aiem_jax.two_stage.training.jobs import Supervised
 from tests.tiny_data import flags, paper_config, train_command, write_dataset
 from tests.tiny_images import write_folder
 from tests.train.processes import logged
+from tests.two_stage.tiny import TINY
 
 CONFIG = """
 import pathlib

@@ -15,7 +15,7 @@ TRAIN = ["train", "--config=a", "--workdir=b", "--videos=c", "--train=d"]
             "jax tensorflow",
         ),
         ("from aiem_jax import Captioner", "tensorflow torch wandb scipy h5py"),
-        ("import aiem_jax.systems.runs, aiem_jax.systems.spans.system", "tensorflow scipy orbax"),
+        ("import aiem_jax.systems.runs, aiem_jax.online.spans.system", "tensorflow scipy orbax"),
         (
             "import " + ", ".join(f"aiem_jax.{name}" for name in MODEL),
             "tensorflow torch av tokenizers ml_collections huggingface_hub",

@@ -10,12 +10,12 @@ from aiem_jax import AiemError, Event, tasks
 from aiem_jax.cli.main import main
 from aiem_jax.config import load_settings
 from aiem_jax.data.prepare import gather
-from aiem_jax.data.seqio_vocabulary import SeqioVocabulary
 from aiem_jax.data.splits import Inputs
-from aiem_jax.data.task_records import whole_passes
-from aiem_jax.data.tensorflow_setup import seqio, tf, tfds
+from aiem_jax.data.tasks.seqio_vocabulary import SeqioVocabulary
+from aiem_jax.data.tasks.task_records import whole_passes
+from aiem_jax.data.tasks.tensorflow_setup import seqio, tf, tfds
 from aiem_jax.metrics import scorer
-from aiem_jax.systems.aiem.examples import Examples, Timeline
+from aiem_jax.online.time_tokens.examples import Examples, Timeline
 from aiem_jax.tasks import for_training
 from aiem_jax.text.vocabulary import Vocabulary
 from aiem_jax.train import spare_memory

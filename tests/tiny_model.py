@@ -7,11 +7,11 @@ import numpy as np
 from aiem_jax.nn.layers import StackSpec
 from aiem_jax.nn.runtime import Runtime
 from aiem_jax.nn.text import TextSpec
+from aiem_jax.online.time_tokens.batch import Batch
+from aiem_jax.online.time_tokens.configured import ConfiguredModel, Sizes
+from aiem_jax.online.time_tokens.model import Clip
 from aiem_jax.phrases.retrieval import SHARED, PhraseIndex
 from aiem_jax.settings import Settings
-from aiem_jax.systems.aiem.batch import Batch
-from aiem_jax.systems.aiem.configured import ConfiguredModel, Sizes
-from aiem_jax.systems.aiem.model import Clip
 from aiem_jax.text.time_tokens import time_format
 from aiem_jax.text.tokens import Packed, TokenIds, pack
 

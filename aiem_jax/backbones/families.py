@@ -4,6 +4,7 @@ from aiem_jax.backbones.backbone import Backbone
 from aiem_jax.backbones.bert import BertBackbone
 from aiem_jax.backbones.clip import ClipBackbone
 from aiem_jax.backbones.dinov2 import Dinov2Backbone
+from aiem_jax.backbones.llama import LlamaBackbone
 from aiem_jax.backbones.siglip import SiglipBackbone
 from aiem_jax.backbones.smolvlm import SmolVlmBackbone
 from aiem_jax.errors import AiemError
@@ -15,6 +16,7 @@ BUILT_IN = {
         SiglipBackbone(),
         Dinov2Backbone(),
         BertBackbone(),
+        LlamaBackbone(),
         SmolVlmBackbone(),
     )
 }

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TypeVar
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 
 from aiem_jax.backbones import clip
@@ -21,7 +22,7 @@ from aiem_jax.nn.text import TextSpec
 from aiem_jax.nn.vision_language import VisionLanguageSpec
 from aiem_jax.nn.vit import VitSpec
 from aiem_jax.platform.files import digest, remembered_digest
-from aiem_jax.settings import PAPER_CLIP
+from aiem_jax.settings import PAPER_CLIP, Settings
 
 CONFIG = "config.json"
 Spec = TypeVar("Spec")
@@ -66,6 +67,23 @@ def vit_spec(name: str, image_size: int | None = None) -> VitSpec:
     """The architecture at a given input size. `load_vit` adds the model's own mean and std."""
     spec = _spec(name, "vision tower", lambda backbone, config: backbone.vision_spec(config))
     return dataclasses.replace(spec, image_size=image_size or spec.image_size)
+
+
+def configured_vit(settings: Settings) -> VitSpec:
+    """That of `vision.*`. Asking early also makes a wrong name stop a run before any long work."""
+    vision, spec = settings.vision, vit_spec(settings.vision.name, settings.image_size)
+    if vision.frame_size % spec.patch_size:
+        raise AiemError(
+            f"vision.frame_size is {vision.frame_size}, and must be a multiple of "
+            f"{spec.patch_size}, the patch size of {vision.name}"
+        )
+    return spec
+
+
+def abstract_vit(spec: VitSpec) -> Params:
+    """The shapes of its parameters, boxed with their logical axes."""
+    images = jax.ShapeDtypeStruct((1, spec.image_size, spec.image_size, 3), jnp.uint8)
+    return jax.eval_shape(vision_module(spec).init, jax.random.key(0), images)["params"]
 
 
 def text_spec(name: str) -> TextSpec:

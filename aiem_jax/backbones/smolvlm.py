@@ -3,14 +3,13 @@
 from collections.abc import Iterable
 
 import flax.linen as nn
-import numpy as np
 
-from aiem_jax.backbones import hub, siglip
+from aiem_jax.backbones import hub, llama, siglip
 from aiem_jax.backbones.backbone import Backbone, Config
 from aiem_jax.backbones.clip import vision_trunk
 from aiem_jax.backbones.tensors import Tensors
 from aiem_jax.errors import AiemError
-from aiem_jax.nn.layers import LlamaStackSpec, Params
+from aiem_jax.nn.layers import Params
 from aiem_jax.nn.runtime import Runtime
 from aiem_jax.nn.vision_language import VisionLanguageSpec
 from aiem_jax.nn.vit import Vit, VitSpec
@@ -20,7 +19,6 @@ LARGE = "HuggingFaceTB/SmolVLM2-500M-Video-Instruct"
 
 _VISION = siglip.DEFAULTS | {"hidden_size": 1152, "num_attention_heads": 16}
 _VISION |= {"patch_size": 32, "image_size": 224}
-_LLAMA = {"hidden_act": "silu", "rms_norm_eps": 1e-6, "num_attention_heads": 32}
 
 
 class SmolVlmBackbone(Backbone):
@@ -38,21 +36,8 @@ class SmolVlmBackbone(Backbone):
         return vision_trunk(tensors, spec, class_tokens=0, prefix="model.vision_model")
 
     def writer_spec(self, config: Config) -> VisionLanguageSpec:
-        text = _LLAMA | config["text_config"]
-        stack = self.stack_spec(text | {"layer_norm_eps": text["rms_norm_eps"]})
-        rotary = text.get("rope_parameters") or text.get("rope_scaling") or {}
-        if (
-            text.get("model_type", "llama") != "llama"
-            or rotary.get("rope_type", rotary.get("type", "default")) != "default"
-            or text.get("attention_bias")
-            or text.get("mlp_bias")
-        ):
-            raise AiemError("its decoder must be a Llama with no biases and no scaled positions")
-        decoder = LlamaStackSpec(
-            **vars(stack),
-            key_heads=text.get("num_key_value_heads") or stack.heads,
-            rotary_base=float(rotary.get("rope_theta", text.get("rope_theta", 10_000))),
-        )
+        text = config["text_config"]
+        decoder = llama.stack_spec(self, text)
         vit, shuffle = self.vision_spec(config), config.get("scale_factor", 2)
         if (side := vit.image_size // vit.patch_size) % shuffle:
             raise AiemError(f"its scale_factor, {shuffle}, must divide its {side} patches a side")
@@ -63,10 +48,6 @@ class SmolVlmBackbone(Backbone):
     def writer_params(self, tensors: Tensors, spec: VisionLanguageSpec) -> Params:
         text = "model.text_model"
         embedding = f"{text}.embed_tokens.weight"
-        blocks = {
-            f"block_{index}": _block(tensors, f"{text}.layers.{index}", spec.decoder.key_heads)
-            for index in range(spec.decoder.layers)
-        }
         head = "lm_head.weight" if "lm_head.weight" in tensors else embedding
         connector = tensors.dense("model.connector.modality_projection.proj")
         return {
@@ -74,27 +55,11 @@ class SmolVlmBackbone(Backbone):
             "connector": {"kernel": connector["kernel"]},
             "decoder": {
                 "embedding": tensors.matrix(embedding),
-                "stack": blocks,
+                "stack": llama.blocks(tensors, text, spec.decoder),
                 "norm": {"scale": tensors[f"{text}.norm.weight"]},
                 "unembedding": tensors.matrix(head),
             },
         }
-
-
-def _block(tensors: Tensors, prefix: str, key_heads: int) -> Params:
-    def dense(name: str) -> Params:
-        return {"weight": tensors.matrix(f"{prefix}.{name}_proj.weight")}
-
-    parts = [dense(f"self_attn.{name}")["weight"] for name in "qkv"]
-    width = parts[0].shape[1]
-    by_key_head = np.concatenate([part.reshape(key_heads, -1, width) for part in parts], 1)
-    qkv = {"weight": by_key_head.reshape(-1, width)}
-    return {
-        "norm_1": {"scale": tensors[f"{prefix}.input_layernorm.weight"]},
-        "attention": {"qkv": qkv, "out": dense("self_attn.o")},
-        "norm_2": {"scale": tensors[f"{prefix}.post_attention_layernorm.weight"]},
-        "mlp": {name: dense(f"mlp.{name}") for name in ("gate", "up", "down")},
-    }
 
 
 class Chat:

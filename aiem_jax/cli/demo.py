@@ -22,13 +22,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from aiem_jax import Captioner
+    from aiem_jax.annotated import caption_annotated
     from aiem_jax.config import load_settings
     from aiem_jax.data.demo_videos import write_demo_videos
     from aiem_jax.data.prepare import Dataset
     from aiem_jax.data.splits import Inputs
     from aiem_jax.metrics.scorer import score
     from aiem_jax.platform import runtime
-    from aiem_jax.systems.evaluation import caption_annotated
     from aiem_jax.systems.runs import train_model
 
     folder, settings = args.workdir, load_settings("demo", args.overrides)

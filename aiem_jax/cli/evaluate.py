@@ -39,13 +39,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from aiem_jax import Captioner
+    from aiem_jax.annotated import caption_annotated
     from aiem_jax.config import parse_overrides
     from aiem_jax.data.splits import Inputs
     from aiem_jax.metrics.breakdown import breakdown
     from aiem_jax.metrics.scorer import Scorer
     from aiem_jax.platform import hosts, outputs, runtime
     from aiem_jax.render import destinations, formats
-    from aiem_jax.systems.evaluation import caption_annotated
 
     config = parse_overrides(args.overrides)
     inputs = [args.model, args.phrases, args.writer, args.code]

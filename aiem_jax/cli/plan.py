@@ -28,7 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--target-tokens",
         type=int,
         metavar="N",
-        help="in a row of the batch (default 10 for each segment, or 18 for a stream)",
+        help="in a row of the batch (default 10 a segment, 18 in a stream, or 24 a sentence)",
     )
 
 
@@ -46,14 +46,11 @@ def run(args: argparse.Namespace) -> int:
     from aiem_jax.nn.sharding import MESH_AXES
     from aiem_jax.plan import store
     from aiem_jax.plan.estimate import Plan
-    from aiem_jax.plan.spans import SpansPlan
-    from aiem_jax.plan.spans_vlm import SpansVlmPlan
-    from aiem_jax.plan.two_stage import TwoStagePlan
     from aiem_jax.platform.devices import peak_flops
 
-    kinds = {"aiem": Plan, "spans": SpansPlan, "spans_vlm": SpansVlmPlan, "two_stage": TwoStagePlan}
-    plan = kinds[settings.system](settings, topology, args.target_tokens or 0)
-    more_bytes, more_flops = plan.further_store(args.video_count * args.video_seconds)
+    plan = Plan.of(settings, topology, args.target_tokens or 0)
+    further = [own.stage.encoder(args.video_count * args.video_seconds) for own in plan.stages]
+    more_bytes, more_flops = sum(e.stored_bytes for e in further), sum(e.flops for e in further)
     images = store.stored_images(settings, args.video_count, args.video_seconds)
     memory, peak = plan.memory(), peak_flops(topology.device.kind)
     fits = memory.total <= topology.usable
@@ -61,7 +58,7 @@ def run(args: argparse.Namespace) -> int:
         "device": topology.device.kind,
         "devices": topology.devices,
         "mesh": dict(zip(MESH_AXES, plan.shape, strict=True)),
-        "batch_size": settings.train.batch_size,
+        "batch_size": plan.settings.train.batch_size,
         "trained_parameters": plan.parameters,
         "frozen_parameters": plan.frozen_parameters,
         "step_flops": plan.step_flops,

@@ -11,7 +11,7 @@ from etils import epath
 from aiem_jax.annotations.ids import bare_id
 from aiem_jax.annotations.records import Annotations, folded
 from aiem_jax.data.splits import Item
-from aiem_jax.data.token_store import Entry
+from aiem_jax.data.store.token_store import Entry
 from aiem_jax.errors import some_of
 from aiem_jax.events import Event
 from aiem_jax.platform import files

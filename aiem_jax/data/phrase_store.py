@@ -1,6 +1,7 @@
 """The phrase table and retrieval map of a training set, made once and kept in the store."""
 
 import dataclasses
+import functools
 import logging
 import tokenize
 import zlib
@@ -12,12 +13,13 @@ from etils import epath
 from aiem_jax.annotations.ids import bare_id
 from aiem_jax.backbones import pretrained
 from aiem_jax.backbones.towers import TextEncoder, unit
-from aiem_jax.data import checksums
 from aiem_jax.data.splits import Item
-from aiem_jax.data.store import stored_arrays
-from aiem_jax.data.token_store import TokenStore
+from aiem_jax.data.store import checksums
+from aiem_jax.data.store.arrays import stored_arrays
+from aiem_jax.data.store.token_store import TokenStore
 from aiem_jax.errors import AiemError
 from aiem_jax.events import spans_of
+from aiem_jax.media.grids import chunks
 from aiem_jax.phrases.corpus import Phrase, collect
 from aiem_jax.phrases.retrieval_map import fit_maps
 from aiem_jax.phrases.rules import action_phrases
@@ -26,6 +28,7 @@ from aiem_jax.platform import files, hosts
 from aiem_jax.settings import Retrieval
 
 VERSION = 1  # of the way that tables and maps are made
+SENTENCES_A_PART = 2048
 log = logging.getLogger(__name__)
 
 
@@ -57,9 +60,14 @@ def phrase_table(
 
 
 def embedded(phrases: Sequence[Phrase], embedder: str, store: epath.Path) -> PhraseTable:
-    """A table of exactly these."""
-    name = files.digest(VERSION, list(map(vars, phrases)), pretrained.identity(embedder))
-    return _stored(store, name, lambda: PhraseTable.embed(phrases, TextEncoder.load(embedder)))
+    """A table of exactly these. Hosts share the work, and all of them must call this."""
+    identity, encoder = pretrained.identity(embedder), functools.cache(TextEncoder.load)
+    parts = list(chunks((phrase.text for phrase in phrases), SENTENCES_A_PART))
+    paths = [[store / "sentences" / f"{files.digest(VERSION, own, identity)}.npy"] for own in parts]
+    made = stored_arrays(paths, lambda number: [encoder(embedder).embed(parts[number])])
+    embeddings = np.concatenate([own for [own] in made], dtype=np.float32)
+    videos = frozenset(phrase.video for phrase in phrases if phrase.video)
+    return PhraseTable(list(phrases), embeddings, embedder, identity, videos)
 
 
 def _stored(store: epath.Path, name: str, embed: Callable[[], PhraseTable]) -> PhraseTable:
@@ -118,13 +126,14 @@ def retrieval_maps(
     shape = [settings.images_per_segment, settings.retrieval.folds]
     key = files.digest(VERSION, inputs, tokens.store.key, shape, table.embedder_identity)
 
-    def make() -> list[np.ndarray]:
+    def make(_: int) -> list[np.ndarray]:
         log.info("Fitting the map from features to phrases")
         width = tokens.array(items[0].entry, "pooled").shape[1]
         pairs = _pairs(items, numbers, table, tokens)
         return [fit_maps(pairs, settings.retrieval.folds, width, table.embeddings.shape[1])]
 
-    return stored_arrays([store / "maps" / f"{key}.npy"], make)[0]
+    [[maps]] = stored_arrays([[store / "maps" / f"{key}.npy"]], make)
+    return maps
 
 
 def _pairs(

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from etils import epath
 
 from aiem_jax.backbones import pretrained
-from aiem_jax.data import feature_rows, holding_out, splits
+from aiem_jax.data import feature_rows, holding_out, splits, streams
 from aiem_jax.data.input_spec import InputSpec
 from aiem_jax.data.order import Order
 from aiem_jax.data.splits import AnnotationFile, Inputs, Item
-from aiem_jax.data.token_store import Entry, TokenStore
+from aiem_jax.data.store.token_store import Entry, TokenStore
 from aiem_jax.errors import AiemError
 from aiem_jax.events import Event
 from aiem_jax.platform import files, hosts, own_folders
@@ -68,10 +68,12 @@ class Gathered:
     @property
     def fingerprint(self) -> dict[str, str]:
         contents = [entry.content for entry in self.entries.values()]
+        added = streams.identity(self.tokens.settings)
         return {
             **holding_out.split_fingerprint(self.sources, self.references),
             "--features" if self.reads.features else "--videos": files.digest(contents),
             "vision.name": self.reads.vit_identity,
+            **({"model.streams": files.digest(added)} if added else {}),
         }
 
 
@@ -92,9 +94,11 @@ def gather(
         raise AiemError(
             f"data.repeats needs a number for each of the {len(dataset.train)} training files"
         )
+    if from_features and settings.model.streams:
+        raise AiemError("model.streams are computed from pictures, so they need --videos")
     train, validation = dataset.annotations()
     if not from_features:
-        require_whole_patches(settings)
+        pretrained.configured_vit(settings)
 
     def token_store(settings: Settings) -> TokenStore:
         fitting = settings.for_features() if from_features else settings
@@ -126,17 +130,6 @@ def gather(
         sources, references, entries, settings.data.hold_out, groups, recorded
     )
     return Gathered(store, tokens, entries, sources, references, reads)
-
-
-def require_whole_patches(settings: Settings) -> None:
-    """Also makes a wrong vision.name stop the run now, and not after hours of work."""
-    vision = settings.vision
-    patch_size = pretrained.vit_spec(vision.name, settings.image_size).patch_size
-    if vision.frame_size % patch_size:
-        raise AiemError(
-            f"vision.frame_size is {vision.frame_size}, and must be a multiple of {patch_size}, "
-            f"the patch size of {vision.name}"
-        )
 
 
 def inspect_videos(

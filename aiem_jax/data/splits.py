@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from aiem_jax.annotations import times
 from aiem_jax.data.annotations import AnnotatedVideo, Split, read_annotations
-from aiem_jax.data.token_store import Entry
+from aiem_jax.data.store.token_store import Entry
 from aiem_jax.errors import AiemError
 from aiem_jax.events import Event
 from aiem_jax.media import feature_library, library

@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from aiem_jax.backbones.towers import VisionEncoder
+from aiem_jax.data.streams import StreamReader
 from aiem_jax.errors import AiemError
 from aiem_jax.media import video
 from aiem_jax.media.grids import chunks, grids
@@ -23,12 +24,13 @@ class VisualTokens(NamedTuple):
     """Consecutive images of one video, each a frame, a grid of frames or a row of features."""
 
     pooled: np.ndarray  # float16 [images, E]
-    tokens: np.ndarray | None = (
-        None  # float16 [images, patches, D]; None where only `pooled` is kept
-    )
+    tokens: np.ndarray | None = None  # float16 [images, patches, D], unless only `pooled` is kept
 
-    def take(self, rows: slice) -> "VisualTokens":
+    def take(self, rows: slice | np.ndarray) -> "VisualTokens":
         return jax.tree.map(lambda array: array[rows], self)
+
+    def with_streams(self, reader: StreamReader) -> "VisualTokens":
+        return self._replace(pooled=reader.joined(self.pooled))
 
 
 def image_count(settings: Settings, duration: float) -> int:
@@ -36,17 +38,23 @@ def image_count(settings: Settings, duration: float) -> int:
 
 
 def images_of(
-    source: video.Video, settings: Settings, times: Iterable[float]
+    source: video.Video,
+    settings: Settings,
+    times: Iterable[float],
+    reader: StreamReader | None = None,
 ) -> Iterator[np.ndarray]:
-    return grids(source.frames(times, settings.vision.frame_size), settings.vision.grid)
+    """The `reader` gets the rows of the other streams."""
+    reader, vision = reader or StreamReader(settings), settings.vision
+    frames = (frame for [frame] in reader.pictures(source, times, [vision.frame_size]))
+    return grids(frames, vision.grid)
 
 
 def every_image(
-    path: str, duration: float, settings: Settings
+    path: str, duration: float, settings: Settings, reader: StreamReader | None = None
 ) -> Generator[np.ndarray, None, None]:
-    count = 0
+    count, times = 0, time_format(settings.time).frame_times(duration)
     with video.Video(path) as source:
-        for image in images_of(source, settings, time_format(settings.time).frame_times(duration)):
+        for image in images_of(source, settings, times, reader):
             count += 1
             yield image
     if count != image_count(settings, duration):

@@ -46,6 +46,13 @@ def on_mesh(mesh: Mesh | AbstractMesh) -> Iterator[None]:
         yield
 
 
+@contextmanager
+def off_mesh() -> Iterator[None]:
+    """For tracing with one row, as initialising does, which would not divide among devices."""
+    with jax.sharding.use_abstract_mesh(AbstractMesh((), ())):
+        yield
+
+
 def to_device(arrays: Any) -> Any:
     """Pins arrays to this host's first device. Mixing pinned and free ones would compile twice."""
     return jax.device_put(arrays, jax.local_devices()[0])

@@ -23,7 +23,7 @@ class TextSpec:
     family: str = "clip"  # where the weights come from, or "fresh"
     stack: StackSpec = CLIP_LARGE_TEXT
     vocabulary_size: int = 49408
-    positions: int = 77
+    positions: int = 77  # that are learned; 0 where they are rotary
     pooled_width: int = 0  # of a phrase's embedding; 0 in a decoder
 
 
@@ -39,14 +39,18 @@ class TextTransformer(nn.Module):
         std = 0.5 * width**-0.5
         shape = (spec.vocabulary_size, width)
         self.embedding = weight(self, "embedding", shape, ("vocabulary", "embed"), std)
-        self.positions = weight(self, "positions", (spec.positions, width), (None, "embed"), std)
+        if spec.positions:
+            shape = (spec.positions, width)
+            self.positions = weight(self, "positions", shape, (None, "embed"), std)
         self.stack = spec.stack.build(self.runtime, self.dropout)
-        self.norm = Norm(spec.stack.norm_eps)
+        self.norm = Norm(spec.stack.norm_eps, self.stack.rms_norm)
 
     def embed(self, tokens: jax.Array, positions: jax.Array) -> jax.Array:
         """Ids [B, T] and positions that broadcast to them -> [B, T, D]."""
         # Whole rows, or the look-up would come out split by width where it must be by batch.
-        x = constrain(self.embedding, "vocabulary")[tokens] + constrain(self.positions)[positions]
+        x = constrain(self.embedding, "vocabulary")[tokens]
+        if self.spec.positions:
+            x += constrain(self.positions)[positions]
         return constrain(x.astype(self.runtime.dtype), "batch")
 
     def __call__(self, x: jax.Array, **inputs: Any) -> tuple[jax.Array, list[KeyValues]]:

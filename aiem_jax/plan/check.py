@@ -21,15 +21,18 @@ from aiem_jax.nn.attention import attend
 from aiem_jax.nn.local_devices import LocalDevices
 from aiem_jax.nn.runtime import for_search
 from aiem_jax.nn.sharding import on_mesh, spec
-from aiem_jax.plan.estimate import Plan, assumed_sizes
+from aiem_jax.online.text_decoder import assumed_ids
+from aiem_jax.online.time_tokens import flops
+from aiem_jax.online.time_tokens.batch import Batch
+from aiem_jax.online.time_tokens.decoding import Decoding, Weights
+from aiem_jax.online.time_tokens.stage import TimeTokenStage
+from aiem_jax.plan.estimate import Plan
 from aiem_jax.plan.topology import GPU_SHARE, Topology
 from aiem_jax.platform import files, hosts
 from aiem_jax.platform.devices import Device, peak_flops
 from aiem_jax.settings import Settings
-from aiem_jax.systems.aiem import flops
-from aiem_jax.systems.aiem.batch import Batch
-from aiem_jax.systems.aiem.decoding import Decoding, Weights
 from aiem_jax.text.packing import Balanced, group_size
+from aiem_jax.text.time_tokens import time_format
 from aiem_jax.text.tokens import pack
 from aiem_jax.train import mesh as meshes
 from aiem_jax.train.checkpoints import Saver
@@ -51,8 +54,10 @@ class Check:
         self.workdir, self.device = workdir, Device.of(jax.local_devices()[0])
         self.tiny = self.device.platform == "cpu"
         self.plan = self._fitting_plan()
-        self.settings, self.model = self.plan.settings, self.plan.objective.model
+        [self.step] = self.plan.stages
+        self.settings, self.model = self.plan.settings, self.step.objective.model
         self.mesh = self.plan.mesh
+        self.ids = assumed_ids(self.settings, time_format(self.settings.time).bins)
 
     def _fitting_plan(self) -> Plan:
         count, settings = jax.device_count(), Settings().override({"train.warmup_steps": 0})
@@ -63,12 +68,13 @@ class Check:
         topology = Topology(
             self.device, count, usable / (GPU_SHARE if self.device.capability else 1)
         )
-        plan = Plan(settings, topology, here=True)
+        plan = Plan(settings, [TimeTokenStage.assumed(settings)], topology, here=True)
         if not usable or plan.memory().total <= topology.usable:
             return plan
         if (changes := plan.what_would_fit()) is None:
             raise AiemError(f"the paper's model does not fit in {usable / 1e9:.1f} GB a device")
-        return Plan(settings.override(changes), topology, here=True)
+        settings = settings.override(changes)
+        return Plan(settings, [TimeTokenStage.assumed(settings)], topology, here=True)
 
     def run(self) -> Iterator[tuple[str, str]]:
         for part in (self.devices, self.attention, self.training, self.checkpoint, self.decoding):
@@ -118,7 +124,7 @@ class Check:
         return f"{runtime.attention}, with its gradients, is within {worst:.1e} of the exact result"
 
     def training(self) -> str:
-        train_step = self.plan.train_step
+        train_step = self.step.train_step
         batch, frozen, started = self._batch(), self._frozen(), time.perf_counter()
         train_step.compile(frozen, batch)
         state, first = jax.block_until_ready(
@@ -130,7 +136,7 @@ class Check:
         self.state, self.abstract = jax.block_until_ready(state), train_step.abstract
         seconds = (time.perf_counter() - compiled) / STEPS
         before, after = float(first.loss), float(last.loss)
-        if not (abs(before - math.log(self.plan.ids.size)) < 1 and after < before):
+        if not (abs(before - math.log(self.ids.size)) < 1 and after < before):
             raise AiemError(f"training went wrong: the loss went from {before:.3f} to {after:.3f}")
 
         tokens, train = float(last.tokens), self.settings.train
@@ -175,7 +181,7 @@ class Check:
 
     def decoding(self) -> str:
         """Every device captions the same video, with targets of the lengths that it is told."""
-        devices, model, ids = LocalDevices(), self.model, self.plan.ids
+        devices, model, ids = LocalDevices(), self.model, self.ids
         params = for_search(meshes.to_local_device(self.state.params, self.mesh), model.runtime)
         phrases = meshes.to_local_device(self._frozen(), self.mesh).phrases
         weights = devices.replicate(Weights(params, np.arange(ids.size) < ids.text, phrases, 1.0))
@@ -201,8 +207,11 @@ class Check:
         return np.resize([SPOKEN, 1], self.settings.time.segments)
 
     def _batch(self) -> Batch:
-        ids, train = self.plan.ids, self.settings.train
-        shapes, videos = self.plan.batch(train.batch_size), np.arange(train.batch_size, dtype="i4")
+        ids, train = self.ids, self.settings.train
+        shapes, videos = (
+            self.step.stage.batch_shapes(train.batch_size),
+            np.arange(train.batch_size, dtype="i4"),
+        )
         event = [ids.first_time, ids.first_time + 1, *range(SPOKEN)]
         targets = [[*event[: length - 1], ids.eos] for length in self._lengths()]
         row = pack(targets, ids, self.model.sizes.packed_length)
@@ -218,7 +227,7 @@ class Check:
         return Batch(*meshes.place(small, layout), *self._random(shapes[4:6], "batch"))
 
     def _frozen(self) -> Any:
-        return self._random(self.plan.frozen, scale=self.model.sizes.phrase_width**-0.5)
+        return self._random(self.step.frozen, scale=self.model.sizes.phrase_width**-0.5)
 
     def _random(self, shapes: Any, *axes: str, scale: float = 1.0) -> Any:
         """Made on the devices. Integers are all 0."""
@@ -260,6 +269,6 @@ def _equal(one: Any, other: Any) -> jax.Array:
 
 def _paper_flops() -> float:
     settings = Settings()
-    sizes = assumed_sizes(settings)[1]
+    sizes = TimeTokenStage.assumed(settings).sizes
     tokens = settings.train.batch_size * settings.time.segments * (SPOKEN + 1) / 2
     return settings.train.steps * flops.step_flops(settings, sizes, tokens)

@@ -1,9 +1,10 @@
 """The size of the token store, and the work of filling it."""
 
-from aiem_jax.data.token_store import bytes_per_image
+from aiem_jax.backbones import pretrained
+from aiem_jax.data.store.token_store import bytes_per_image
 from aiem_jax.data.visual_tokens import image_count
+from aiem_jax.online.time_tokens import flops
 from aiem_jax.settings import Settings
-from aiem_jax.systems.aiem import flops, sizing
 
 
 def stored_images(settings: Settings, videos: int, seconds: float) -> int:
@@ -20,4 +21,4 @@ def store_bytes(settings: Settings, images: int) -> int:
 
 
 def encoding_flops(settings: Settings, images: int) -> float:
-    return images * flops.vit_flops(sizing.vit_spec(settings))
+    return images * flops.vit_flops(pretrained.configured_vit(settings))

@@ -16,7 +16,6 @@ from etils import epath
 from etils.epath import gpath
 
 from aiem_jax.errors import AiemError
-from aiem_jax.platform import migrations
 
 PathLike = str | os.PathLike[str]
 
@@ -244,26 +243,28 @@ def manifest_text(kind: str, version: int, content: Mapping[str, Any]) -> str:
     return json.dumps(manifest, indent=1, ensure_ascii=False) + "\n"
 
 
-def read_manifest(path: PathLike, kind: str, version: int) -> dict[str, Any]:
-    """Of this `version`. One that an earlier release wrote is brought up to it."""
+def read_manifest(
+    path: PathLike, kind: str, version: int, upgrade: Callable[[dict[str, Any]], Any] = dict
+) -> dict[str, Any]:
+    """Of at most this `version`. `upgrade` brings one that an earlier release wrote up to it."""
     file = as_path(path)
     if not file.exists() or file.is_dir():
         raise AiemError(f"{file.parent} holds no {kind}: {file.name} is missing")
     try:
         manifest = json.loads(file.read_bytes())
+        manifest = upgrade(manifest) if isinstance(manifest, dict) else {}
     except ValueError as error:
         raise AiemError(f"{file} is damaged: {error}") from None
-    if not isinstance(manifest, dict) or migrations.kind_of(manifest) != kind:
+    except (LookupError, TypeError, AttributeError) as error:
+        raise AiemError(f"{file} is damaged: {type(error).__name__}: {error}") from None
+    if manifest.get("format") != kind:
         raise AiemError(f"{file} describes no {kind}")
     if manifest.get("format_version") not in range(1, version + 1):
         raise AiemError(
             f"{file} has format version {manifest.get('format_version')!r}, and this release reads "
             f"up to version {version}: upgrade aiem-jax"
         )
-    try:
-        return migrations.upgraded(manifest, version)
-    except (LookupError, TypeError, AttributeError) as error:
-        raise AiemError(f"{file} is damaged: {type(error).__name__}: {error}") from None
+    return manifest
 
 
 def digest(*values: Any) -> str:

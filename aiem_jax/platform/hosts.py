@@ -74,16 +74,21 @@ def merge(mine: Mapping[str, Any]) -> dict[str, Any]:
     return dict(sorted(item for part in gather(mine) for item in part.items()))
 
 
-def on_first(work: Callable[[], object]) -> None:
-    """The first host works while the others wait. If it fails, all of them do."""
+def on_each(work: Callable[[], object]) -> None:
+    """Every host works, and then waits for the others. If one fails, all of them do."""
     problem = None
     try:
-        if is_first():
-            work()
+        work()
     except (AiemError, OSError) as error:
         problem = str(error)
-    if (problem := gather(problem)[0]) is not None:
-        raise AiemError(problem)
+    for message in gather(problem):
+        if message is not None:
+            raise AiemError(message)
+
+
+def on_first(work: Callable[[], object]) -> None:
+    """The first host works while the others wait."""
+    on_each(work if is_first() else lambda: None)
 
 
 def from_first(work: Callable[[], T]) -> T:

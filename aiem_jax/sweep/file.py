@@ -68,8 +68,9 @@ def load_sweep(
         defined = runpy.run_path(str(path))
         preset = preset or defined.get("CONFIG", DEFAULT_CONFIG)
         sweep = Sweep(path.stem, path.stem, preset, overrides or {}, [])
-        if shipped and (system := sweep.base.papers_system):  # their model, at this config's size
-            sweep = dataclasses.replace(sweep, overrides={**sweep.overrides, "system": system})
+        if shipped:  # they compare forms of the papers' models
+            overrides = sweep.base.papers_model() | dict(sweep.overrides)
+            sweep = dataclasses.replace(sweep, overrides=overrides)
         given = defined["get_sweep"](config.as_config(sweep.base).unlock())
         if not isinstance(given, Mapping | ConfigDict) or not given.get("rows"):
             raise AiemError(f"{path}: get_sweep() must return a ConfigDict with rows")

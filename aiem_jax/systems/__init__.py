@@ -1,1 +1,1 @@
-"""The captioning systems. Each holds its own settings, model, loss and decoding."""
+"""What all trained systems share: the registry, runs, and reading and scoring videos."""

@@ -3,19 +3,17 @@
 import abc
 import math
 from collections.abc import Iterable, Iterator, Mapping
-from typing import NamedTuple, Protocol, TypeVar, runtime_checkable
-
-import numpy as np
+from typing import Generic, NamedTuple, Protocol, TypeVar, runtime_checkable
 
 from aiem_jax.backbones.towers import VisionEncoder
 from aiem_jax.data import feature_rows
-from aiem_jax.data.encoding import Encoding, Images
 from aiem_jax.data.input_spec import InputSpec
-from aiem_jax.data.visual_tokens import VisualTokens
+from aiem_jax.data.store.encoding import Encoding, Images
+from aiem_jax.data.streams import StreamReader
+from aiem_jax.data.visual_tokens import VisualTokens, images_of
 from aiem_jax.errors import AiemError
 from aiem_jax.events import Event
 from aiem_jax.media import video
-from aiem_jax.media.grids import grids
 from aiem_jax.platform.files import PathLike
 from aiem_jax.settings import Settings, Time
 from aiem_jax.text.time_tokens import time_format
@@ -72,22 +70,17 @@ class ReadsVideos(abc.ABC):
 
     def encode_videos(self, paths: Mapping[str, str]) -> Iterator[tuple[str, Encoded | AiemError]]:
         """With the frames and durations that captioning one at a time would use."""
-        time, vision, ends = self.settings.time, self.settings.vision, {}
+        settings, time, ends = self.settings, self.settings.time, {}
+        readers = {name: StreamReader(settings) for name in paths}
 
         def images(name: str) -> Images:
             duration = math.inf if time.format == "stream" else video.duration(paths[name])
-            count = 0
-
-            def counted(frames: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
-                nonlocal count
-                for frame in frames:
-                    count += 1
-                    yield frame
-
+            times, reader = time_format(time).frame_times(duration), readers[name]
             with video.Video(paths[name]) as source:
-                times = time_format(time).frame_times(duration)
-                yield from grids(counted(source.frames(times, vision.frame_size)), vision.grid)
-                ends[name] = _stream_end(source, count, time) if duration == math.inf else duration
+                yield from images_of(source, settings, times, reader)
+                if duration == math.inf:
+                    duration = _stream_end(source, reader.frames, time)
+                ends[name] = duration
 
         encoding = Encoding(self.settings, self.patches)
         encoding.encoder = self.require_encoder()
@@ -95,23 +88,23 @@ class ReadsVideos(abc.ABC):
             if isinstance(made, AiemError):
                 yield name, made
             else:
-                yield name, Encoded(made, ends.pop(name), paths[name])
+                yield name, Encoded(made.with_streams(readers[name]), ends.pop(name), paths[name])
 
 
-class Arrival(NamedTuple):
-    frames: list[np.ndarray]
+class Arrival(NamedTuple, Generic[T]):
+    frames: list[T]
     first: int  # the number of frames before them
     end: float  # of the video, in seconds; infinite until it has been seen
 
 
 def arrivals(
-    source: video.Video, frames: Iterable[np.ndarray], size: int, time: Time
-) -> Iterator[Arrival]:
+    source: video.Video, frames: Iterable[T], size: int, time: Time
+) -> Iterator[Arrival[T]]:
     """The source's `frames`, as soon as `size` have come, and at last the few that are left.
 
     Some streams end only by stalling, so that error is raised after the last frames.
     """
-    waiting: list[np.ndarray] = []
+    waiting: list[T] = []
     first, stall = 0, None
     try:
         for frame in frames:

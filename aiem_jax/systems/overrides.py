@@ -2,17 +2,15 @@
 
 import dataclasses
 import difflib
-import logging
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
-from aiem_jax.errors import AiemError, some_of
+from aiem_jax.errors import AiemError
 from aiem_jax.keys import flattened, nested
 from aiem_jax.settings import Settings
 from aiem_jax.systems import registry
 
 KINDS = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
-log = logging.getLogger(__name__)
 
 
 def all_defaults() -> dict[str, Any]:
@@ -37,10 +35,20 @@ def build_settings(
     values = {**known, **typed_values(given, known)}
     origin = {"preset": preset, "explicit": sorted({*explicit, *given})}
     settings = registry.settings_from(nested(values) | origin)
-    used, defaults = settings.flat(), all_defaults()
-    if idle := [key for key in given if key not in used and values[key] != defaults[key]]:
-        log.warning("system=%s does not read %s", settings.system, some_of(idle))
+    _require_in_use(settings, {key: values[key] for key in given})
     return settings
+
+
+def _require_in_use(settings: Settings, given: Mapping[str, Any]) -> None:
+    """A key that nothing reads would be ignored in silence. Its default asks for nothing."""
+    keys, unmet, defaults = settings.described(), settings.unmet_needs(), all_defaults()
+    for name, value in given.items():
+        if value == defaults.get(name):
+            continue
+        if name not in keys:
+            raise AiemError(f"{name} is not a key of system={settings.system}")
+        if keys[name].needs in unmet:
+            raise AiemError(f"{name} would change nothing here: it needs {keys[name].needs}")
 
 
 def typed_values(values: Mapping[str, Any], known: Mapping[str, Any]) -> dict[str, Any]:

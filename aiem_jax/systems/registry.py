@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from dataclasses import field
 from typing import TYPE_CHECKING, Any
 
+from aiem_jax import extensions
 from aiem_jax.errors import AiemError
 from aiem_jax.keys import from_dict
 from aiem_jax.platform import files
@@ -16,28 +17,24 @@ if TYPE_CHECKING:  # reading a config imports no JAX
     from aiem_jax.train.model_folder import Export, StoredAssets
     from aiem_jax.train.system import System
 
-# Each package has `SETTINGS` in its settings.py, and `SYSTEM` in its system.py.
-PACKAGES = {
-    "aiem": "aiem_jax.systems.aiem",
-    "spans": "aiem_jax.systems.spans",
-    "spans_vlm": "aiem_jax.systems.spans_vlm",
-    "two_stage": "aiem_jax.systems.two_stage",
+# Apart from the systems themselves, since reading a config must not import the models.
+BUILT_IN = {
+    "online": "aiem_jax.online.settings:OnlineSettings",
+    "two_stage": "aiem_jax.two_stage.settings:TwoStageSettings",
 }
-DEFAULT = next(iter(PACKAGES))
-
-
-def _member(system: str, name: str) -> Any:
-    if system not in PACKAGES:
-        raise AiemError(f"system is {system!r}: choose from {', '.join(PACKAGES)}")
-    return pkgutil.resolve_name(f"{PACKAGES[system]}.{name}")
+DEFAULT = "online"
 
 
 def system_class(name: str) -> type["System"]:
-    return _member(name, "system:SYSTEM")
+    return extensions.systems[name]
 
 
 def settings_class(name: str) -> type[Settings]:
-    return _member(name, "settings:SETTINGS")
+    """A system of the user's has the shared keys, and those that its config file adds."""
+    if name in BUILT_IN:
+        return pkgutil.resolve_name(BUILT_IN[name])
+    system_class(name)  # refuses a name that is not registered
+    return Settings
 
 
 @functools.cache
@@ -45,7 +42,7 @@ def sections() -> dict[str, Any]:
     """The default of everything at the top of a config, the sections of all systems included."""
     return {
         entry.name: entry.default_factory() if callable(entry.default_factory) else entry.default
-        for name in reversed(PACKAGES)
+        for name in reversed(BUILT_IN)
         for entry in dataclasses.fields(settings_class(name))
     }
 
@@ -53,8 +50,6 @@ def sections() -> dict[str, Any]:
 def settings_from(values: Mapping[str, Any]) -> Settings:
     """From nested values. Other systems' sections are left out, and unknown ones are the user's."""
     cls: Any = settings_class(values.get("system", DEFAULT))
-    if cls.papers_system and values["pretrain"]["stage"] != "none":
-        return settings_from({**values, "system": cls.papers_system})
     known = {entry.name for entry in dataclasses.fields(cls)}
     own = {name: value for name, value in values.items() if name not in sections()}
     if own:

@@ -5,7 +5,7 @@ Ids are text first, then unused ones that round the size, then BOS, EOS and the 
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -45,6 +45,12 @@ class Packed(NamedTuple):
     labels: np.ndarray
     segments: np.ndarray  # -1 on padding
     positions: np.ndarray  # within the segment's target
+
+
+def own_target_so_far(targets: Packed) -> Any:
+    """bool [B, T, T]: each token sees itself, and those before it in its segment's target."""
+    segment = targets.segments
+    return (segment[:, :, None] == segment[:, None]) & np.tri(segment.shape[1], dtype=bool)
 
 
 def pack(targets: Sequence[Sequence[int]], ids: TokenIds, length: int) -> Packed:

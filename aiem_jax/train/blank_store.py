@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from aiem_jax.data.prepare import Gathered
-from aiem_jax.data.token_store import Entry, TokenStore
+from aiem_jax.data.store.token_store import Entry, TokenStore
 
 
 class _BlankStore(TokenStore):
@@ -15,7 +15,7 @@ class _BlankStore(TokenStore):
         self.__dict__.update(vars(store))
 
     def array(self, entry: Entry, part: str) -> np.ndarray:
-        return np.zeros(self._shapes(entry)[part], np.float16)
+        return np.zeros(self.shapes(entry)[part], np.float16)
 
     def read(self, entry: Entry, part: str, images: np.ndarray, into: np.ndarray) -> None:
         into[...] = 0

@@ -14,6 +14,7 @@ import numpy as np
 from etils import epath, epy
 
 from aiem_jax.errors import AiemError
+from aiem_jax.migrations.weights import stored_names, todays_names
 from aiem_jax.nn.layers import Params
 from aiem_jax.platform import files, hosts
 from aiem_jax.train import workdir
@@ -29,7 +30,7 @@ from aiem_jax.train.step import State
 with epy.lazy_imports():  # `aiem prepare` needs none of it
     import orbax.checkpoint as ocp
 
-VERSION = 2  # version 1 had no checksums
+VERSION = 3  # version 1 had no checksums
 
 
 @jax.jit
@@ -41,11 +42,12 @@ def _checksums(state: State) -> dict[str, int]:
     return {name: int(value) for name, value in _sums(state).items()}
 
 
-def _written_checksums(metadata: Any) -> dict[str, int] | None:
+def _notes(metadata: Any) -> tuple[int, dict[str, int] | None]:
+    """A checkpoint's format version, and the checksums that were written with it."""
     notes = metadata.custom_metadata or {}
     if (version := notes.get("format_version", 1)) > VERSION:
         raise AiemError(f"a checkpoint has format version {version}: upgrade aiem-jax")
-    return notes.get("checksums")
+    return version, notes.get("checksums")
 
 
 class Checkpoints:
@@ -71,11 +73,12 @@ class Checkpoints:
 
     def restore(self, step: int, abstract: State) -> State:
         """Straight into the shardings of `abstract`, whatever mesh it was saved from."""
-        item = abstract._asdict()
-        arguments = ocp.args.PyTreeRestore(item, ocp.checkpoint_utils.construct_restore_args(item))
         with self._naming(step, "read"), ocp.PyTreeCheckpointer() as checkpointer:
-            written = _written_checksums(checkpointer.metadata(self.path(step)))
-            state = State(**checkpointer.restore(self.path(step), arguments))
+            version, written = _notes(checkpointer.metadata(self.path(step)))
+            item = stored_names(abstract._asdict(), version)
+            layout = ocp.checkpoint_utils.construct_restore_args(item)
+            arrays = checkpointer.restore(self.path(step), ocp.args.PyTreeRestore(item, layout))
+            state = State(**todays_names(arrays, version))
             if written and written != _checksums(state):
                 raise ValueError(MISMATCH)
             return state
@@ -84,16 +87,14 @@ class Checkpoints:
         """Into this host's memory, without the other hosts."""
         with self._naming(step, "read"), lone_checkpointer() as checkpointer:
             metadata = checkpointer.metadata(self.path(step))
-            written, item = (
-                _written_checksums(metadata),
-                {"params": metadata.item_metadata.tree["params"]},
-            )
+            version, written = _notes(metadata)
+            item = {"params": metadata.item_metadata.tree["params"]}
             as_numpy = jax.tree.map(lambda _: ocp.RestoreArgs(restore_type=np.ndarray), item)
             arguments = ocp.args.PyTreeRestore(item, as_numpy, partial_restore=True)
             params = checkpointer.restore(self.path(step), arguments)["params"]
             if written and written["params"] != checksum(params):
                 raise ValueError(MISMATCH)
-            return params
+            return todays_names(params, version)
 
     @contextmanager
     def _naming(self, step: int, verb: str) -> Iterator[None]:

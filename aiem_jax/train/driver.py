@@ -72,7 +72,8 @@ class Run:
 
     def export(self, params: Params, out: files.PathLike) -> None:
         """Writes parameters from a loop of your own as a model folder. All hosts must call it."""
-        assets, whole = self.prepared.assets, jax.tree.map(_on_host, params)
+        assets = self.prepared.assets
+        whole = self.system.exported_params(assets, jax.tree.map(_on_host, params))
 
         def save() -> None:
             vit = _frozen_vit(assets, self.system.folder)
@@ -163,7 +164,7 @@ class Driver:
         if validation:
             settings = assets.settings.fit(validation.calibrated)
             assets = dataclasses.replace(assets, settings=settings)
-        export = Export(assets, params, _frozen_vit(assets, folder))
+        export = Export(assets, system.exported_params(assets, params), _frozen_vit(assets, folder))
         model_folder.save(files.absolute(out), export, validation.scores if validation else None)
         log.info("Exported %s to %s", name, out)
         return validation

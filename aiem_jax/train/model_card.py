@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from aiem_jax import __version__
+from aiem_jax import __version__, extensions
 from aiem_jax.data.input_spec import InputSpec
 from aiem_jax.settings import Settings
 
@@ -43,9 +43,9 @@ def model_card(
         "## Use\n\n```python\nfrom aiem_jax import Captioner\n\n"
         f'events = Captioner.load("this folder, or hf://OWNER/NAME").{call}\n```\n',
     ]
-    if settings.model.module:
+    if extensions.needs_code(settings):
         parts.append(
-            "It needs a module of its author's, whose file you pass as `code`. "
+            "It needs code of its author's, whose file you pass as `code`. "
             "Read that file before you run it.\n"
         )
     if scores:

@@ -18,6 +18,8 @@ from aiem_jax.backbones import hub
 from aiem_jax.data.input_spec import InputSpec
 from aiem_jax.errors import AiemError
 from aiem_jax.keys import from_dict
+from aiem_jax.migrations.manifests import upgraded
+from aiem_jax.migrations.weights import todays_names
 from aiem_jax.nn.layers import Params
 from aiem_jax.nn.vit import VitSpec
 from aiem_jax.phrases.table import PhraseTable
@@ -86,7 +88,7 @@ class StoredAssets:
 
     @classmethod
     def load(cls, folder: epath.Path, settings_from: SettingsFrom) -> "StoredAssets":
-        manifest = files.read_manifest(folder / MANIFEST, FORMAT, VERSION)
+        manifest = _manifest(folder)
         with parsing(folder):
             assets = cls(
                 settings_from(local_paths.in_all(manifest["settings"], local_paths.restored)),
@@ -111,6 +113,10 @@ class Export(NamedTuple):
     assets: StoredAssets
     params: Params
     vit: tuple[VitSpec, Params] | None  # None for a model that reads feature files
+
+
+def _manifest(folder: epath.Path) -> dict[str, Any]:
+    return files.read_manifest(folder / MANIFEST, FORMAT, VERSION, upgraded)
 
 
 def _arrays(manifest: Mapping[str, Any]) -> list[str]:
@@ -184,7 +190,7 @@ def require_replaceable(folder: epath.Path) -> None:
         raise AiemError(f"{folder} is part of the run in {place.parent}: name another folder")
     listed = [r"retrieval_map\.npy"]
     with suppress(AiemError, LookupError, TypeError, OSError):
-        manifest = files.read_manifest(folder / MANIFEST, FORMAT, VERSION)
+        manifest = _manifest(folder)
         listed += [rf"{name}\.npy" for name in _arrays(manifest)]
         if manifest["card_digest"] == files.file_digest(folder / CARD):  # or the user has edited it
             listed.append(re.escape(CARD))
@@ -245,21 +251,21 @@ def _shareable(assets: StoredAssets) -> StoredAssets:
 
 def weights_checksum(folder: epath.Path) -> int | None:
     """None if the folder holds no export, or one of version 1."""
-    path = folder / MANIFEST
-    manifest = files.read_manifest(path, FORMAT, VERSION) if path.exists() else {}
-    return manifest.get("weights_checksum")
+    return _manifest(folder).get("weights_checksum") if (folder / MANIFEST).exists() else None
 
 
 def load(folder: epath.Path, settings_from: SettingsFrom) -> Export:
     if (folder / "run.json").exists():
         raise AiemError(f"{folder} is a training run. Its exported model is {folder / 'model'}")
     assets = StoredAssets.load(folder, lambda values: settings_from(values).for_export())
-    written = weights_checksum(folder)
+    manifest = _manifest(folder)
+    written = manifest.get("weights_checksum")
     try:
         with lone_checkpointer() as checkpointer:
             weights = checkpointer.restore(folder / WEIGHTS)
         if written not in (None, int(checksum(weights))):
             raise ValueError(MISMATCH)
+        weights = todays_names(weights, manifest["format_version"])
         if assets.reads.features:
             return Export(assets, weights["captioner"], None)
         spec = from_dict(VitSpec, json.loads((folder / VIT).read_bytes()))

@@ -52,8 +52,8 @@ class Metrics(NamedTuple):
 
 
 def schedule(train: Train) -> optax.Schedule:
-    """Linear warm-up, then decay to 0. A run shorter than its warm-up spends half on it."""
-    warmup = train.warmup_steps if train.warmup_steps < train.steps else train.steps // 2
+    """Linear warm-up, then decay to 0. The warm-up takes at most half of a run."""
+    warmup = min(train.warmup_steps, train.steps // 2)
     rate, rest = train.learning_rate, train.steps - warmup
     rise = optax.linear_schedule(rate / (warmup + 1), rate, max(warmup, 1))
     linear = train.schedule == "linear"
@@ -70,6 +70,12 @@ def make_optimizer(train: Train) -> optax.GradientTransformation:
         return jax.tree.map(lambda array: array.ndim > 1, params)
 
     return optax.adamw(schedule(train), b1=0.9, weight_decay=train.weight_decay, mask=decays)
+
+
+def _with_slower_decoder(updates: Any, share: float) -> Params:
+    """A pretrained text transformer would forget what it knows at the rate that new parts need."""
+    text = optax.tree.scale(share, updates["decoder"]["text"])
+    return updates | {"decoder": updates["decoder"] | {"text": text}}
 
 
 class TrainStep:
@@ -157,6 +163,8 @@ class TrainStep:
         # The mean and the clipping are one factor, which saves a pass over every gradient.
         gradients = optax.tree.scale(jnp.minimum(1, train.clip_norm / norm) / count, gradients)
         updates, optimizer = self.optimizer.update(gradients, state.optimizer, state.params)
+        if (share := self.settings.decoder.rate_share) != 1:
+            updates = _with_slower_decoder(updates, share)
         params: Any = optax.apply_updates(state.params, updates)
         rate = jnp.asarray(schedule(train)(state.step))
         metrics = Metrics(total / count, norm, rate, count, jnp.any(stop_votes), named)

@@ -19,14 +19,13 @@ from aiem_jax.media.video import Video
 from aiem_jax.metrics.java import HOW_TO_INSTALL
 from aiem_jax.metrics.scorer import Scorer
 from aiem_jax.nn.layers import Params
-from aiem_jax.nn.text import TextSpec
 from aiem_jax.platform import files
 from aiem_jax.settings import Settings
-from aiem_jax.text.tokens import TokenIds
 from aiem_jax.train import logs, mesh, workdir
 from aiem_jax.train.checkpoints import Checkpoints
 from aiem_jax.train.loop import Job, Loop
 from aiem_jax.train.model_folder import Export, StoredAssets
+from aiem_jax.train.stage import Stage
 from aiem_jax.train.step import TrainStep
 from aiem_jax.train.stopping import StopRequest
 from aiem_jax.train.writers import named_writers
@@ -90,6 +89,8 @@ class System(abc.ABC):
         """Refuses at once what would fail later. `trains` is false for `aiem prepare`."""
         if not trains:
             return
+        if not self.resumes:
+            self.settings = self.settings.for_devices(jax.device_count())
         self.mesh_shape()
         named_writers(self.settings)
         extensions.require_registered(self.settings, trains)
@@ -130,9 +131,9 @@ class System(abc.ABC):
         """In place of all from `fit_before_encoding` to `prepare`, for pretraining."""
         raise AiemError(f"system={self.settings.system} has no pretraining, and reads no --images")
 
-    @abc.abstractmethod
     def train(self) -> None:
-        """Trains and validates whatever is not finished."""
+        """Trains and validates whatever is not finished. By default, that is `self.job`."""
+        self.run_job(self.job)
 
     def measure(self) -> Mapping[str, float]:
         """In place of `train`: trains just what `self.part` needs, and scores that."""
@@ -142,9 +143,9 @@ class System(abc.ABC):
         """On the validation videos, for sweeps."""
         raise AiemError(f"system={self.settings.system} cannot be scored without retrieval")
 
-    @abc.abstractmethod
     def divided_sizes(self) -> tuple[Sequence[int], Sequence[int]]:
         """What `mesh.fsdp` must divide, and what `mesh.tensor` must, as far as is known yet."""
+        return [], []
 
     def mesh_shape(self) -> mesh.Shape:
         return mesh.mesh_shape(self.settings, jax.device_count(), *self.divided_sizes())
@@ -167,11 +168,18 @@ class System(abc.ABC):
         return self.folder
 
     def run_job(self, job: Job, folder: epath.Path | None = None) -> Loop:
-        """All of `train`, for a system that has one loop. A further loop needs its own `folder`."""
+        """Trains one loop. A further one needs its own `folder`."""
         loop = Loop(job, self.make_mesh(), folder or self.folder)
         count = sum(array.size for array in jax.tree.leaves(loop.train_step.abstract.params))
         kind, shape = jax.devices()[0].device_kind, mesh.describe(self.mesh_shape())
+        train = job.settings.train
         log.info("Training %.1fM parameters on %s, %s", count / 1e6, kind, shape)
+        if train.rate_batch:
+            log.info(
+                "The batch is %d, at a learning rate of %.2g", train.batch_size, train.learning_rate
+            )
+        if "train.warmup_steps" in job.settings.explicit and train.warmup_steps > train.steps // 2:
+            log.warning("The warm-up is cut to %d steps, half of the run", train.steps // 2)
         if job.validates and not self.scorer.has_meteor:
             log.warning("To choose the best checkpoint by SODA_c, %s.", HOW_TO_INSTALL)
         loop.run()
@@ -200,12 +208,14 @@ class System(abc.ABC):
         return Checkpoint(f"step {number}", checkpoints.read_params(number), validation)
 
     @classmethod
-    def text_decoder(cls, assets: StoredAssets) -> tuple[TokenIds, TextSpec]:
-        """Of a stored model, so that a run of another system can start from its decoder."""
-        raise AiemError(
-            f"start.model is a model of system={assets.settings.system}, whose decoder no other "
-            "system can start from"
-        )
+    def exported_params(cls, assets: StoredAssets, params: Params) -> Params:
+        """Those that were trained, with any frozen ones that an export needs too."""
+        return params
+
+    @classmethod
+    def planned_stages(cls, settings: Settings, target_tokens: int) -> Sequence[Stage]:
+        """For `aiem plan`: its training loops without any data, as large as they may get."""
+        raise AiemError(f"system={settings.system} cannot be planned")
 
     @classmethod
     @abc.abstractmethod

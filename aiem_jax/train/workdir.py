@@ -12,6 +12,7 @@ from etils import epath
 from aiem_jax.data.prepare import LEFT_OUT, Dataset, Images
 from aiem_jax.data.splits import AnnotationFile
 from aiem_jax.errors import AiemError, some_of
+from aiem_jax.migrations.manifests import upgraded
 from aiem_jax.platform import files, own_folders
 from aiem_jax.settings import CHECKPOINTS as FIXED
 from aiem_jax.settings import NOTHING, Settings
@@ -20,7 +21,7 @@ from aiem_jax.train.lock import LEASE, LOCK
 
 CHECKPOINTS, ASSETS, MODEL, RUN = "checkpoints", "assets", "model", "run.json"
 SUMMARY, STARTED_FROM, SECOND_STAGE = "summary.json", "started_from.txt", "writer"
-FORMAT, VERSION = "training run", 3  # version 2 had no digests of the annotations as read
+FORMAT, VERSION = "training run", 3
 _LOOP = (CHECKPOINTS, logs.METRICS, logs.VALIDATION)  # what each training loop writes
 _OF_LOOPS = (*_LOOP, *(f"{SECOND_STAGE}/{name}" for name in (*_LOOP, "spans.json")))
 _REPORTS = (RUN, SUMMARY, STARTED_FROM, LEFT_OUT)
@@ -222,7 +223,7 @@ def require_same_data(workdir: epath.Path, fingerprint: Mapping[str, str]) -> No
 
 
 def recorded(workdir: epath.Path) -> dict[str, Any]:
-    return files.read_manifest(workdir / RUN, FORMAT, VERSION)
+    return files.read_manifest(workdir / RUN, FORMAT, VERSION, upgraded)
 
 
 def _refuse(workdir: epath.Path, changes: list[str]) -> None:

@@ -13,9 +13,9 @@ NO_RETRIEVAL: Values = {"retrieval.prefix_k": 0, "retrieval.fusion_k": 0, "retri
 ALWAYS: Values = {"retrieval.chance": 1.0}
 MIXED: Values = {"retrieval.chance": 0.5}
 
-# These change nothing in the paper's presets. They let a row apply to a stream preset too.
-NO_STREAM_AIDS: Values = {"model.point_at_frames": False, "data.speed_change": 1.0}
-VIDEO: Values = {**NO_STREAM_AIDS, "time.format": "video"}
+# This changes nothing in the paper's presets. It lets a row apply to a stream preset too.
+ONE_SPEED: Values = {"data.speed_change": 1.0}
+VIDEO: Values = {**ONE_SPEED, "time.format": "video"}
 GLOBAL: Values = {**VIDEO, "time.online": False, "decoder.max_tokens": 1024}
 
 BOTH_STAGES = ("captions", "simulated")

@@ -3,13 +3,13 @@
 from ml_collections import ConfigDict
 
 from aiem_jax.backbones import pretrained
-from aiem_jax.configs.sweeps import MIXED, NO_STREAM_AIDS, row, sweep, ungridded
+from aiem_jax.configs.sweeps import MIXED, ONE_SPEED, row, sweep, ungridded
 
 TILE_SHARE = 11 / 18  # of a whole frame, in patches: 154 px beside 252
 
 
 def get_sweep(config: ConfigDict) -> ConfigDict:
-    shared = MIXED | NO_STREAM_AIDS
+    shared = MIXED | ONE_SPEED
     nine = shared | ungridded(config, 9)
     patch = pretrained.vit_spec(config.vision.name).patch_size
     tile = patch * max(1, round(TILE_SHARE * nine["vision.frame_size"] / patch))

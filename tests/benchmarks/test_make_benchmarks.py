@@ -7,7 +7,7 @@ from PIL import Image
 from public_data import PHOTO_LISTS, SPLITS, flickr8k, ucf101
 
 from aiem_jax.data.annotations import read_annotations
-from aiem_jax.data.image_folder import ImageFolder
+from aiem_jax.data.images.image_folder import ImageFolder
 from aiem_jax.errors import AiemError
 from aiem_jax.media.video import Video, duration
 from aiem_jax.platform import files

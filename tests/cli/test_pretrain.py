@@ -3,11 +3,11 @@ import shutil
 
 import numpy as np
 import pytest
+from aiem_jax.online.time_tokens.assets import Assets
 
 from aiem_jax import Captioner
 from aiem_jax.backbones.pretrained import load_text
 from aiem_jax.cli.main import main
-from aiem_jax.systems.aiem.assets import Assets
 from aiem_jax.systems.registry import load_export
 from tests.tiny_data import flags, paper_config, stream_config, train_command, write_dataset
 from tests.tiny_images import write_folder, write_shards

@@ -10,11 +10,11 @@ from aiem_jax.cli.main import main
 from aiem_jax.data.order import Positions
 from aiem_jax.data.prepare import Dataset, gather
 from aiem_jax.data.splits import Inputs
+from aiem_jax.online.captioner import TrainedModel
+from aiem_jax.online.job import CaptioningJob
+from aiem_jax.online.time_tokens.prepare import prepare
 from aiem_jax.sweep.file import load_sweep, sweep_names
 from aiem_jax.sweep.plan import Plan, Sources
-from aiem_jax.systems.aiem.jobs import CaptioningJob
-from aiem_jax.systems.aiem.prepare import prepare
-from aiem_jax.systems.aiem.trained import TrainedModel
 from aiem_jax.train.mesh import make_mesh, place_batch
 from aiem_jax.train.step import TrainStep
 from aiem_jax.train.stopping import StopRequest

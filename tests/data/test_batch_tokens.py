@@ -4,8 +4,8 @@ import jax
 import numpy as np
 import pytest
 
-from aiem_jax.data import device_tokens
-from aiem_jax.data.buffers import Buffers
+from aiem_jax.data.store import device_tokens
+from aiem_jax.data.store.buffers import Buffers
 from aiem_jax.train.mesh import make_mesh, place_batch
 from aiem_jax.train.prefetch import Prefetch
 

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from aiem_jax.data.holding_out import recorded_fingerprint, separate
 from aiem_jax.data.splits import Item
-from aiem_jax.data.token_store import Entry
+from aiem_jax.data.store.token_store import Entry
 from aiem_jax.events import Event
 
 EVENTS = (Event(0, 1, "a"),)

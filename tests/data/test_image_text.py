@@ -8,8 +8,8 @@ from etils import epath
 from etils.epath import backend
 from fsspec.implementations.local import LocalFileSystem
 
-from aiem_jax.data import shards
-from aiem_jax.data.image_text import ImageText
+from aiem_jax.data.images import shards
+from aiem_jax.data.images.image_text import ImageText
 from aiem_jax.errors import AiemError
 from aiem_jax.settings import Settings
 from tests.tiny_images import caption_of, colour_of, encoded, write_folder, write_shards, write_tar

@@ -7,12 +7,13 @@ import pytest
 from etils import epath
 
 from aiem_jax.config import load_settings
-from aiem_jax.data import checksums, visual_tokens
+from aiem_jax.data import visual_tokens
 from aiem_jax.data.order import Positions
 from aiem_jax.data.prepare import Dataset, gather
 from aiem_jax.data.splits import Inputs
+from aiem_jax.data.store import checksums
 from aiem_jax.errors import AiemError
-from aiem_jax.systems.aiem.prepare import prepare
+from aiem_jax.online.time_tokens.prepare import prepare
 from tests.tiny_data import NO_RETRIEVAL, STREAM, stream_config, write_dataset
 
 

@@ -10,13 +10,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from aiem_jax.config import load_settings
-from aiem_jax.data import checksums, encoding, store, visual_tokens
+from aiem_jax.data import visual_tokens
 from aiem_jax.data.prepare import Dataset, gather
 from aiem_jax.data.splits import Inputs
+from aiem_jax.data.store import checksums, encoding
+from aiem_jax.data.store.arrays import arrays as store
 from aiem_jax.data.visual_tokens import VisualTokens
 from aiem_jax.errors import AiemError
+from aiem_jax.online.time_tokens.prepare import prepare
 from aiem_jax.platform import files, hosts
-from aiem_jax.systems.aiem.prepare import prepare
 from tests.tiny_data import paper_config, stream_config, write_dataset
 
 ROWS = np.random.default_rng(0).normal(size=(40, 24)).astype(np.float16)

@@ -12,7 +12,7 @@ from safetensors.numpy import save_file
 
 from aiem_jax.data import feature_rows
 from aiem_jax.data.input_spec import InputSpec
-from aiem_jax.data.token_store import TokenStore
+from aiem_jax.data.store.token_store import TokenStore
 from aiem_jax.errors import AiemError
 from aiem_jax.media import arrays
 from aiem_jax.media.feature_library import find_features

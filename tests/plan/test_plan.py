@@ -2,15 +2,15 @@ import json
 
 import jax
 import pytest
+from aiem_jax.plan.spans import SpansPlan
+from aiem_jax.plan.two_stage import LargestCorpus, StagePlan, product_flops
 
 from aiem_jax.cli.main import main
 from aiem_jax.config import load_settings
 from aiem_jax.errors import AiemError
 from aiem_jax.plan import activations
 from aiem_jax.plan.estimate import Plan
-from aiem_jax.plan.spans import SpansPlan
 from aiem_jax.plan.topology import Topology, parse_topology
-from aiem_jax.plan.two_stage import LargestCorpus, StagePlan, product_flops
 from aiem_jax.platform.devices import Device
 from tests.tiny_data import flags
 

@@ -8,6 +8,11 @@ from types import SimpleNamespace
 import jax
 import numpy as np
 import pytest
+from aiem_jax.online.time_tokens.settings import AiemSettings
+from aiem_jax.online.vlm.wording import Search
+from aiem_jax.plan.spans import SpansPlan
+from aiem_jax.plan.spans_vlm import SpansVlmPlan
+from aiem_jax.plan.two_stage import LargestCorpus, StagePlan
 from etils import epath
 
 from aiem_jax.backbones import pretrained
@@ -16,26 +21,21 @@ from aiem_jax.data.prepare import Dataset, Images
 from aiem_jax.data.splits import Inputs
 from aiem_jax.decode.grammar import Rules
 from aiem_jax.nn.local_devices import LocalDevices, _mapped
+from aiem_jax.online.settings import SpansSettings
+from aiem_jax.online.time_tokens.configured import ConfiguredModel
+from aiem_jax.online.time_tokens.decoding import Decoding, Weights
+from aiem_jax.online.time_tokens.objective import Captioning
 from aiem_jax.plan.estimate import Plan, assumed_sizes
-from aiem_jax.plan.spans import SpansPlan
-from aiem_jax.plan.spans_vlm import SpansVlmPlan
 from aiem_jax.plan.targets import tracing_for
 from aiem_jax.plan.topology import parse_topology
-from aiem_jax.plan.two_stage import LargestCorpus, StagePlan
 from aiem_jax.settings import Settings
 from aiem_jax.sweep import plan as sweeps
 from aiem_jax.sweep.file import load_sweep, sweep_names
-from aiem_jax.systems.aiem.configured import ConfiguredModel
-from aiem_jax.systems.aiem.decoding import Decoding, Weights
-from aiem_jax.systems.aiem.objective import Captioning
-from aiem_jax.systems.aiem.settings import AiemSettings
 from aiem_jax.systems.registry import system_class
-from aiem_jax.systems.spans.settings import SpansSettings
-from aiem_jax.systems.spans_vlm.wording import Search
-from aiem_jax.systems.two_stage.networks import Method
-from aiem_jax.systems.two_stage.settings import CONTEXTS, TwoStageSettings
 from aiem_jax.train.mesh import mesh_shape
 from aiem_jax.train.step import TrainStep
+from aiem_jax.two_stage.networks import Method
+from aiem_jax.two_stage.settings import CONTEXTS, TwoStageSettings
 
 SHAPING = ("vision.", "time.", "model.", "decoder.", "compute.", "mesh.", "data.store_tokens")
 SHAPING += ("retrieval.prefix_k", "retrieval.fusion_k", "retrieval.phrase_tokens")

@@ -9,13 +9,13 @@ from pathlib import Path
 
 import numpy as np
 from tests.released.make import SMALLEST, STOPPED_AT, VERBS, aiem, anonymous, events_of
-from tests.two_stage.tiny import TINY
 
 from aiem_jax import Captioner
 from aiem_jax.metrics import scorer
 from tests.tiny_data import flags, stream_config, train_command, write_dataset
 from tests.tiny_images import write_shards
 from tests.tiny_towers import write_towers
+from tests.two_stage.tiny import TINY
 
 TWO_STAGE = TINY | {key: 16 for key in TINY if key.endswith("width")}
 TWO_STAGE |= {"train.steps": 300, "train.learning_rate": 0.02, "train.log_every": 10}

@@ -11,7 +11,8 @@ from aiem_jax import Captioner
 from aiem_jax.backbones import pretrained
 from aiem_jax.backbones.towers import TextEncoder
 from aiem_jax.cli.main import main
-from aiem_jax.data import shards, visual_tokens
+from aiem_jax.data import visual_tokens
+from aiem_jax.data.images import shards
 from aiem_jax.keys import flattened
 from aiem_jax.metrics import scorer
 from aiem_jax.phrases.table import PhraseTable
@@ -21,6 +22,12 @@ from tests.tiny_data import train_command
 from tests.tiny_images import caption_of
 
 pytestmark = pytest.mark.usefixtures("exact_products")
+# The changelog tells users to leave these out. A run keeps its own values.
+REMOVED_FLAGS = tuple(
+    f"--config.{key}"
+    for key in ("system", "model.similarity_lags", "model.point_at_frames", "model.read_spans")
+)
+PRESETS = ("small", "base", "aiem_small", "two_stage_small")
 
 
 def unpacked(commit, folder, monkeypatch):
@@ -45,6 +52,12 @@ def dc842d3(tmp_path, monkeypatch):
     yield from unpacked("dc842d3", tmp_path, monkeypatch)
 
 
+@pytest.fixture
+def version_2(tmp_path, monkeypatch):
+    monkeypatch.setattr(scorer, "has_java", lambda: False)
+    yield from unpacked("3f9f961", tmp_path, monkeypatch)
+
+
 def assert_same_events(folder, videos):
     captioner = Captioner.load(folder)
     for video, expected in videos.items():
@@ -54,7 +67,7 @@ def assert_same_events(folder, videos):
         assert [event.start for event in events] == pytest.approx(starts)
         assert [event.end for event in events] == pytest.approx(ends)
         assert [event.score for event in events] == pytest.approx(scores, abs=0.005)
-        assert tuple(event.phrases[0] for event in events) == phrases
+        assert tuple("".join(event.phrases[:1]) for event in events) == phrases
 
 
 @pytest.mark.parametrize("export", ["stream", "paper"])
@@ -87,6 +100,7 @@ def test_a_stopped_run_resumes_without_encoding_again(recorded, monkeypatch, cap
     before, logged = stored(), losses()
     # Presets may change between releases, so every key is given as the run had it.
     settings = flattened(json.loads(Path("run/run.json").read_text())["settings"])
+    settings = {k: v for k, v in settings.items() if not f"--config.{k}".startswith(REMOVED_FLAGS)}
     assert main(train_command(Path(), "run", settings)) == 0
     assert "Resuming from step 400" in capsys.readouterr().err
     assert stored() == before
@@ -114,7 +128,7 @@ def losses_of(run):
 
 def test_an_export_that_reads_spans_gives_the_events_that_it_gave(dc842d3):
     settings = load_assets("small").settings
-    assert settings.model.read_spans
+    assert settings.aids.read_spans
     assert_same_events("small", dc842d3["small"])
     assert (settings.compute.dtype, load_export("small").assets.settings.compute.dtype) == (
         "float32",
@@ -148,6 +162,7 @@ def test_a_shard_index_is_not_made_again(dc842d3, monkeypatch):
 def test_the_command_that_began_a_run_resumes_it(dc842d3, capsys, run, step, flags):
     """Whatever has become of its preset, and even without the flags that it began with."""
     words = [w for w in dc842d3["commands"][run] if flags or not w.startswith("--config.")]
+    words = [word for word in words if not word.startswith(REMOVED_FLAGS)]
     logged, stages = losses_of(run), set(Path().glob("stages/stages/*"))
     assert main(words) == 0
     assert f"Resuming from step {step}" in capsys.readouterr().err
@@ -158,3 +173,17 @@ def test_the_command_that_began_a_run_resumes_it(dc842d3, capsys, run, step, fla
     if run == "stages":
         assert_same_feature_events("stages/model", dc842d3["two_stage"])
         assert main(["export", "stages", "--out", "two_stage"]) == 0  # over one of version 1
+
+
+@pytest.mark.parametrize("preset", PRESETS)
+def test_an_export_of_version_2_gives_the_events_that_it_gave(version_2, preset):
+    assert_same_events(preset, version_2[preset])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("preset", PRESETS)
+def test_a_stopped_run_of_version_2_resumes_to_the_same_model(version_2, preset, capsys):
+    assert main(version_2["commands"][preset]) == 0
+    said = capsys.readouterr().err
+    assert "Resuming from step" in said and "Storing tokens" not in said
+    assert_same_events(f"runs/{preset}/model", version_2[preset])

@@ -16,6 +16,8 @@ from aiem_jax.data.phrase_store import subsample
 from aiem_jax.data.prepare import Dataset, Images
 from aiem_jax.data.splits import Inputs
 from aiem_jax.errors import AiemError, Stopped
+from aiem_jax.online.time_tokens.configured import ConfiguredModel
+from aiem_jax.online.time_tokens.stage import sizes_of
 from aiem_jax.phrases.corpus import Phrase
 from aiem_jax.phrases.table import PhraseTable
 from aiem_jax.platform import files, outputs
@@ -23,8 +25,6 @@ from aiem_jax.sweep import runs as sweep_runs
 from aiem_jax.sweep.file import load_sweep, sweep_names
 from aiem_jax.sweep.plan import WITH, WITHOUT, Plan, Sources
 from aiem_jax.sweep.report import Report
-from aiem_jax.systems.aiem import sizing
-from aiem_jax.systems.aiem.configured import ConfiguredModel
 from aiem_jax.text.time_tokens import time_format
 from aiem_jax.text.tokens import TokenIds
 from tests.tiny_data import stream_config
@@ -66,9 +66,7 @@ def test_every_point_of_every_sweep_builds(plan):
     anonymous |= {"start.model": "", "start.parts": "all"}
     for settings in {run.settings.override(anonymous) for run in runs.values()}:
         ids = TokenIds(49408, time_format(settings.time).bins)
-        model = ConfiguredModel(
-            settings, sizing.sizes_of(settings, ids, settings.decoder.max_tokens, 256)
-        )
+        model = ConfiguredModel(settings, sizes_of(settings, ids, settings.decoder.max_tokens, 256))
         params = jax.eval_shape(model.initial_params, jax.random.key(0))
         assert ("fuse" in params) == (settings.retrieval.fusion_k > 0)
 

@@ -3,11 +3,11 @@
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from aiem_jax.online.time_tokens.settings import AiemSettings
 from etils import epath
 
 from aiem_jax.data.input_spec import InputSpec
 from aiem_jax.errors import AiemError
-from aiem_jax.systems.aiem.settings import AiemSettings
 from aiem_jax.systems.registry import load_export
 from aiem_jax.train import model_folder
 from aiem_jax.train.checkpoints import Saver

@@ -5,13 +5,14 @@ import jax
 import numpy as np
 import pytest
 
+from aiem_jax.backbones.pretrained import configured_vit
 from aiem_jax.config import load_settings
 from aiem_jax.nn.runtime import Runtime
+from aiem_jax.online.time_tokens.batch import Batch
+from aiem_jax.online.time_tokens.configured import ConfiguredModel
+from aiem_jax.online.time_tokens.objective import Captioning, Frozen
+from aiem_jax.online.time_tokens.stage import sizes_of
 from aiem_jax.phrases.retrieval import PhraseIndex
-from aiem_jax.systems.aiem import sizing
-from aiem_jax.systems.aiem.batch import Batch
-from aiem_jax.systems.aiem.configured import ConfiguredModel
-from aiem_jax.systems.aiem.objective import Captioning, Frozen
 from aiem_jax.text.tokens import Packed, TokenIds, pack
 from aiem_jax.train import mesh as meshes
 from aiem_jax.train.step import TrainStep
@@ -22,9 +23,9 @@ IDS = TokenIds(49_408, 33)
 def paper(*overrides):
     settings = load_settings("youcook2", overrides)
     model = ConfiguredModel(
-        settings, sizing.sizes_of(settings, IDS, 56, 288), Runtime.of(settings.compute)
+        settings, sizes_of(settings, IDS, 56, 288), Runtime.of(settings.compute)
     )
-    return Captioning(model, sizing.vit_spec(settings))
+    return Captioning(model, configured_vit(settings))
 
 
 def inputs(objective, phrases):

@@ -9,8 +9,8 @@ import pytest
 from aiem_jax.errors import AiemError
 from aiem_jax.nn.layers import StackSpec
 from aiem_jax.nn.vit import VitSpec
+from aiem_jax.online.time_tokens.objective import Captioning, Frozen
 from aiem_jax.settings import Settings
-from aiem_jax.systems.aiem.objective import Captioning, Frozen
 from aiem_jax.train import mesh as meshes
 from aiem_jax.train.step import TrainStep
 from tests.tiny_model import random_batch, random_index, random_params, tiny_model

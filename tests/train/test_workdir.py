@@ -2,14 +2,15 @@ import dataclasses
 import shutil
 
 import pytest
+from aiem_jax.online.time_tokens.settings import OnlineSettings
 from etils import epath
 
 from aiem_jax.cli.main import main
 from aiem_jax.config import load_settings
 from aiem_jax.data.prepare import Images
 from aiem_jax.errors import AiemError
+from aiem_jax.online.settings import OnlineSettings
 from aiem_jax.platform import files, own_folders
-from aiem_jax.systems.aiem.settings import AiemSettings
 from aiem_jax.train import workdir
 from aiem_jax.train.checkpoints import COMMITTED
 from tests.tiny_data import NO_RETRIEVAL, STREAM, train_command, write_dataset
@@ -20,29 +21,31 @@ DATA = {"--train": "a", "--val": "b", "vision.name": "c"}
 
 @pytest.fixture
 def folder(tmp_path):
-    workdir.record_run(epath.Path(tmp_path), AiemSettings(), DATA)
+    workdir.record_run(epath.Path(tmp_path), OnlineSettings(), DATA)
     files.write_text(tmp_path / "checkpoints/100" / COMMITTED, "")
     return epath.Path(tmp_path)
 
 
 def test_a_changed_model_is_refused_by_its_keys(folder):
-    changed = AiemSettings().override({"model.width": 256, "train.batch_size": 4, "mesh.fsdp": 2})
+    changed = OnlineSettings().override({"model.width": 256, "train.batch_size": 4, "mesh.fsdp": 2})
     keys = r"in model.width \(was 512, now 256\), train.batch_size \(was 16, now 4\)\. "
     with pytest.raises(AiemError, match=keys):
-        workdir.resumed_settings(folder, AiemSettings(), changed)
+        workdir.resumed_settings(folder, OnlineSettings(), changed)
 
 
 def test_what_may_change_is_reported(folder, caplog):
     changes = {"train.steps": 100, "mesh.fsdp": 2, "data.store": "/x", "vision.name": "/moved"}
     with caplog.at_level("INFO", "aiem_jax"):
-        resumed = workdir.resumed_settings(folder, AiemSettings(), AiemSettings().override(changes))
+        resumed = workdir.resumed_settings(
+            folder, OnlineSettings(), OnlineSettings().override(changes)
+        )
     assert all(key in caplog.text for key in changes)
-    assert resumed == AiemSettings().override(changes)
+    assert resumed == OnlineSettings().override(changes)
 
 
 def test_a_run_keeps_its_settings_when_its_preset_changes_but_not_its_machine(folder):
     first = {"model.width": 256, "train.steps": 300, "mesh.fsdp": 2}
-    saved = dataclasses.replace(AiemSettings().override(first), preset="two_stage")
+    saved = dataclasses.replace(OnlineSettings().override(first), preset="two_stage")
     now = load_settings("two_stage", ["--config.train.learning_rate=0.5"])
     resumed = workdir.resumed_settings(folder, saved, now)
     assert resumed == saved.override({"mesh.fsdp": 1, "train.learning_rate": 0.5})
@@ -79,7 +82,7 @@ def test_an_emptied_run_does_not_replace_its_model(folder):
 def test_another_programs_files_are_not_overwritten(folder):
     (folder / workdir.RUN).unlink()
     with pytest.raises(AiemError, match="its checkpoints would be overwritten"):
-        workdir.require_own(folder, AiemSettings(), Images([]), trains=True)
+        workdir.require_own(folder, OnlineSettings(), Images([]), trains=True)
 
 
 @pytest.mark.slow
@@ -107,7 +110,7 @@ def test_a_run_resumes_after_its_data_and_store_moved_but_not_after_they_changed
 
 def test_a_released_run_is_taken_over_but_not_a_users_file_in_it(folder):
     def require_own():
-        workdir.require_own(folder, AiemSettings(), Images([]), trains=True)
+        workdir.require_own(folder, OnlineSettings(), Images([]), trains=True)
 
     (folder / own_folders.LIST).unlink()
     (folder / "summary.json").write_text('{\n "model": {\n  "f1": 1\n }\n}\n')

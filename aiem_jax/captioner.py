@@ -1,0 +1,124 @@
+"""The public way to caption: load a model, then give it a file or a stream."""
+
+import dataclasses
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import nullcontext
+from typing import Any
+
+from aiem_jax.data.input_spec import InputSpec
+from aiem_jax.errors import AiemError
+from aiem_jax.events import Event
+from aiem_jax.extensions import require_registered
+from aiem_jax.media.cameras import timed_events
+from aiem_jax.media.video import Source, Video
+from aiem_jax.platform.files import PathLike
+from aiem_jax.platform.users_code import run_code
+from aiem_jax.settings import SCORES, Settings
+from aiem_jax.systems import registry
+from aiem_jax.systems.overrides import with_values
+from aiem_jax.train.system import Model
+
+ZERO_SHOT = "zero-shot"
+
+
+class Captioner:
+    """A loaded model, which captions files, streams or feature files."""
+
+    def __init__(self, model: Model, reads: InputSpec | None = None) -> None:
+        self.model = model
+        self.reads = reads  # what a trained model takes in
+
+    @classmethod
+    def load(
+        cls,
+        model: PathLike,
+        phrases: PathLike | None = None,
+        retrieve: bool = True,
+        config: Mapping[str, Any] | None = None,
+        code: PathLike | None = None,
+        *,
+        writer: PathLike | None = None,
+        server: str | None = None,
+        api_key: str | None = None,
+    ) -> "Captioner":
+        """An exported folder, "hf://OWNER/NAME", or "zero-shot".
+
+        `phrases`, a list with one on each line or a table from `aiem phrases`, replaces the model's
+        own. `retrieve=False` runs a trained model without any. `config` sets keys that need no new
+        training, as in `{"decode.beams": 1, "compute.dtype": "bfloat16"}`. `code` is a Python
+        file to run first, which registers a module or a backbone that the model needs.
+
+        For "zero-shot", `writer` is the name or folder of the model that writes. With `server`, the
+        URL of an OpenAI-compatible one, it is a model there, and frames are sent to that URL.
+        """
+        if model != ZERO_SHOT and (writer is not None or server is not None):
+            raise AiemError("--writer and --server are for zero-shot; a trained model has its own")
+        if api_key and server is None:
+            raise AiemError("an API key is for a server, and --server names none")
+        if code is not None:
+            run_code(code)
+        if model == ZERO_SHOT:
+            from aiem_jax.zero_shot.model import ZeroShot  # imports SciPy
+
+            settings = _for_inference(registry.settings_from({}), config)
+            return cls(ZeroShot.load(phrases, retrieve, settings, writer, server, api_key))
+        export = registry.load_export(model)
+        settings = _for_inference(export.assets.settings, config)
+        export = export._replace(assets=dataclasses.replace(export.assets, settings=settings))
+        require_registered(settings, trains=False)
+        system = registry.system_class(settings.system)
+        return cls(system.load(export, phrases, retrieve), export.assets.reads)
+
+    def stream(
+        self, source: Source | Video, timeout: float = 30.0, *, reconnect: bool = True
+    ) -> Iterator[Event]:
+        """Yields each event once its segment is done, and never withdraws one.
+
+        `source` is a path, "-" for standard input, a URL, a binary file, or an iterable of
+        (seconds, uint8 [H, W, 3]) pairs. Waiting `timeout` seconds for it raises an AiemError,
+        but a camera's URL that stalls or drops is opened again, unless `reconnect` is False.
+        """
+        if not getattr(self.model, "online", True):
+            raise AiemError("this model is offline, and cannot stream: use `caption`")
+        return self._events(source, timeout, reconnect, urgent=True)
+
+    def events(
+        self, source: Source | Video, timeout: float = 30.0, *, reconnect: bool = True
+    ) -> Iterator[Event]:
+        """Like `stream`, but it may read a file ahead, and so an offline model works too."""
+        return self._events(source, timeout, reconnect, urgent=False)
+
+    def _events(
+        self, source: Source | Video, timeout: float, reconnect: bool, urgent: bool
+    ) -> Iterator[Event]:
+        with nullcontext(source) if isinstance(source, Video) else Video(source, timeout) as video:
+            video.urgent |= urgent
+            yield from timed_events(video, self.model.events, reconnect)
+
+    def caption(self, source: Source | Video, timeout: float = 30.0) -> list[Event]:
+        """All the events, in the order of their ends. A camera is not reconnected."""
+        return list(self.events(source, timeout, reconnect=False))
+
+    def caption_features(
+        self, paths: PathLike | Iterable[PathLike], duration: float | None = None
+    ) -> list[Event]:
+        """For a model trained on feature files: one video's files, in the order of training.
+
+        `duration` is in seconds; a model trained with `data.features_per_second` does not need it.
+        """
+        return self.model.caption_features(
+            [paths] if isinstance(paths, str | os.PathLike) else paths, duration
+        )
+
+
+def _for_inference(settings: Settings, config: Mapping[str, Any] | None) -> Settings:
+    if not config:
+        return settings
+    keys = settings.described()
+    if fixed := [name for name in config if name in keys and keys[name].invalidates > SCORES]:
+        raise AiemError(
+            f"{fixed[0]} was fixed by training. Only keys that decode or compute, "
+            "such as decode.* and compute.*, can be set when it is loaded"
+        )
+    return with_values(settings, config)

@@ -1,0 +1,1 @@
+"""The store, which keeps what is made of each video once."""

@@ -1,0 +1,1 @@
+"""seqio tasks and TFDS builders. Only these modules import TensorFlow."""

@@ -1,0 +1,71 @@
+"""A trained online model, and the ways to feed it: frames as they come, or whole encoded videos."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+
+import numpy as np
+
+from aiem_jax.backbones.towers import VisionEncoder
+from aiem_jax.data import visual_tokens
+from aiem_jax.data.streams import StreamReader
+from aiem_jax.errors import AiemError
+from aiem_jax.events import Event
+from aiem_jax.media import video
+from aiem_jax.media.grids import grids
+from aiem_jax.online.composition import Composition, Part, Search
+from aiem_jax.systems.encoded import Arrival, Encoded, ReadsVideos, arrivals, in_bursts
+from aiem_jax.text.time_tokens import time_format
+
+FRAMES_AHEAD = 64  # of a file; the ViT works on some while the next are decoded
+
+
+class OnlineCaptioner(ReadsVideos):
+    def __init__(
+        self, model: Composition, search: Search, encoder: VisionEncoder | None = None
+    ) -> None:
+        super().__init__(model.settings, model.reads, encoder, model.reads_patches)
+        self.model, self.search = model, search
+
+    def events(self, source: video.Video) -> Iterator[Event]:
+        """Each event, as soon as the frames that make it final have come."""
+        self.require_encoder()
+        duration = math.inf if self.settings.time.format == "stream" else _duration(source)
+        yield from self.search.live(self._parts(source, duration), duration)
+
+    def caption_encoded(
+        self, videos: Iterable[tuple[str, Encoded]]
+    ) -> Iterator[tuple[str, list[Event]]]:
+        """The events that `events` gives, on all of this host's devices."""
+        return self.search.events(self.search.scan(videos), self.settings.decode)
+
+    def _parts(self, source: video.Video, duration: float) -> Iterator[Part]:
+        time, vision, size = self.settings.time, self.settings.vision, self.search.frames_a_part
+        reader, times = StreamReader(self.settings), time_format(time).frame_times(duration)
+        sizes = [vision.frame_size, *filter(None, [self.search.picture_size])]
+        arriving = arrivals(source, reader.pictures(source, times, sizes), size, time)
+        if duration < math.inf:  # a known duration leaves no rest
+            arriving = (arrival for arrival in arriving if arrival.end == math.inf)
+        started = ((arrival, self._start_encoding(arrival)) for arrival in arriving)
+        ahead = 1 if source.urgent else math.ceil(FRAMES_AHEAD / size)
+        for (new, first, end), encoded in in_bursts(started, ahead):
+            if first == 0:
+                self.search.warm_up()  # while the ViT works
+            pictures = [picture for _, *larger in new for picture in larger]
+            yield Part(encoded().with_streams(reader), first, min(duration, end), pictures)
+
+    def _start_encoding(
+        self, arrival: Arrival[list[np.ndarray]]
+    ) -> Callable[[], visual_tokens.VisualTokens]:
+        grid = self.settings.vision.grid
+        images = list(grids((frame for frame, *_ in arrival.frames), grid))
+        batch = self.search.frames_a_part // grid**2
+        return visual_tokens.start(self.require_encoder(), images, batch, self.patches)
+
+
+def _duration(source: video.Video) -> float:
+    if source.live:
+        raise AiemError(
+            f"{source.name} is live, and this model needs a video's duration in advance: give it a "
+            "file, or train with time.format=stream"
+        )
+    return video.duration(source.source)  # type: ignore[arg-type]

@@ -1,0 +1,1 @@
+"""The composition that first detects spans, and then describes each."""

@@ -1,1 +1,0 @@
-"""AIEM: online captioning with retrieved action phrases."""

@@ -1,1 +1,0 @@
-"""Live captioning of uncut video: score whole spans, then word those that are chosen."""
