@@ -255,7 +255,6 @@ def test_it_learns_from_features_far_better_than_on_shuffled_labels(tmp_path, ca
         values |= {
             "time.format": "video",
             "time.bins": 16,
-            "model.point_at_frames": False,
             "data.speed_change": 1,
             "model.queries": 4,
             "model.reducer_layers": 1,

@@ -16,8 +16,8 @@ from aiem_jax import AiemError, Captioner, Validation, extensions, load_settings
 from aiem_jax.cli.main import main
 from aiem_jax.data.store.encoding import Encoding
 from aiem_jax.metrics import scorer
-from aiem_jax.online.job import CaptioningJob
-from aiem_jax.online.system import AiemSystem
+from aiem_jax.online.job import OnlineJob
+from aiem_jax.online.system import OnlineSystem
 from aiem_jax.online.time_tokens.objective import Captioning
 from aiem_jax.systems.registry import load_export
 from aiem_jax.two_stage.training.jobs import Supervised
@@ -98,7 +98,7 @@ def scripted_validation():
         return Validation({"cider": cider, "f1": 0.0}, {"decode.silence": silence})
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(CaptioningJob, "validate", validate)
+        patch.setattr(OnlineJob, "validate", validate)
         patch.setattr(scorer, "has_java", lambda: False)
         yield
 
@@ -142,7 +142,7 @@ def test_its_code_runs_only_when_it_is_passed(folder):
         Captioner.load(folder / "run/model")
     assert not (folder / "mine.ran").exists()
     captioner = Captioner.load(folder / "run/model", code=folder / "mine.py")
-    assert type(captioner.model.assets.model().module).__name__ == "Gained"
+    assert type(captioner.model.model.model().module).__name__ == "Gained"
     assert (folder / "mine.ran").exists()
 
 
@@ -254,7 +254,7 @@ def test_settings_are_fitted_once_and_never_over_the_users(folder, monkeypatch, 
             return run.prepared.assets.settings.decode.silence
 
     monkeypatch.setattr(
-        AiemSystem, "fit_before_encoding", lambda _, items: {"decode.silence": 1 / len(items)}
+        OnlineSystem, "fit_before_encoding", lambda _, items: {"decode.silence": 1 / len(items)}
     )
     assert fitted("new") == 1 / 8
     assert fitted("new", {"decode.silence": 0.5}) == 0.5

@@ -3,7 +3,8 @@ import sys
 
 import pytest
 
-MODEL = ["train.step", "systems.aiem.objective", "systems.aiem.decoding", "systems.aiem.sizing"]
+MODEL = ["train.step", "online.time_tokens.stage", "online.time_tokens.decoding"]
+MODEL += ["online.spans.stage"]
 TRAIN = ["train", "--config=a", "--workdir=b", "--videos=c", "--train=d"]
 
 
@@ -15,7 +16,7 @@ TRAIN = ["train", "--config=a", "--workdir=b", "--videos=c", "--train=d"]
             "jax tensorflow",
         ),
         ("from aiem_jax import Captioner", "tensorflow torch wandb scipy h5py"),
-        ("import aiem_jax.systems.runs, aiem_jax.online.spans.system", "tensorflow scipy orbax"),
+        ("import aiem_jax.systems.runs, aiem_jax.online.system", "tensorflow scipy orbax"),
         (
             "import " + ", ".join(f"aiem_jax.{name}" for name in MODEL),
             "tensorflow torch av tokenizers ml_collections huggingface_hub",

@@ -230,7 +230,7 @@ def derive(task, preprocessors):
 @pytest.mark.parametrize("name", ["derived", "both"])
 def test_a_stream_has_the_order_and_the_targets_of_training(data, tmp_path, name):
     (data / "features/train_4.npy").unlink()
-    values = {"time.format": "video", "model.point_at_frames": False, "data.speed_change": 1.0}
+    values = {"time.format": "video", "data.speed_change": 1.0}
     task = register(data, settings=(settings := SETTINGS.override(values | {"seed": 5})))
     derived = derive(task, [drop_one, shout, *task.preprocessors])
     tasks.register_mixture("both", {"mine": 1, "derived": 1.6})

@@ -18,8 +18,6 @@ COLOURS = {
 STREAM = {
     "data.hold_out": 0.0,
     "model.queries": 0,
-    "model.point_at_frames": True,
-    "model.read_spans": True,
     "vision.frame_size": 16,
     "time.segments": 4,
     "time.window": 4,
@@ -28,7 +26,6 @@ STREAM = {
     "model.width": 32,
     "model.mlp_width": 64,
     "model.segment_layers": 1,
-    "model.similarity_lags": 2,
     "decoder.layers": 1,
     "decode.beams": 2,
     "retrieval.fusion_k": 3,
@@ -48,10 +45,7 @@ PAPER = {
     "time.bins": 16,
     "model.heads": 4,
     "model.queries": 3,
-    "model.point_at_frames": False,
-    "model.read_spans": False,
     "model.reducer_layers": 1,
-    "model.similarity_lags": 0,
     "train.batch_size": 8,
 }
 

@@ -7,11 +7,11 @@ import numpy as np
 from aiem_jax.nn.layers import StackSpec
 from aiem_jax.nn.runtime import Runtime
 from aiem_jax.nn.text import TextSpec
+from aiem_jax.online.settings import OnlineSettings
 from aiem_jax.online.time_tokens.batch import Batch
 from aiem_jax.online.time_tokens.configured import ConfiguredModel, Sizes
 from aiem_jax.online.time_tokens.model import Clip
 from aiem_jax.phrases.retrieval import SHARED, PhraseIndex
-from aiem_jax.settings import Settings
 from aiem_jax.text.time_tokens import time_format
 from aiem_jax.text.tokens import Packed, TokenIds, pack
 
@@ -40,9 +40,6 @@ VARIANTS = {
         "time.format": "stream",
         "time.window": 3,
         "model.queries": 0,
-        "model.similarity_lags": 3,
-        "model.point_at_frames": True,
-        "model.read_spans": True,
     },
 }
 
@@ -50,7 +47,7 @@ VARIANTS = {
 def tiny_model(variant="video", **overrides):
     """The model and its token ids. In `overrides`, __ stands for the dot of a key."""
     values = {key.replace("__", "."): value for key, value in overrides.items()}
-    settings = Settings().override({**BASE, **VARIANTS[variant], **values})
+    settings = OnlineSettings().override({**BASE, **VARIANTS[variant], **values})
     ids = TokenIds(20, time_format(settings.time).bins)
     decoder = TextSpec("fresh", StackSpec(32, 2, settings.model.heads, 64), ids.size, 10)
     patches = 4 if settings.vision.tokens == "patches" else 0

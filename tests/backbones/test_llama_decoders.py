@@ -11,8 +11,8 @@ import pytest
 from aiem_jax.keys import from_dict
 from aiem_jax.nn.layers import LlamaStackSpec, StackSpec
 from aiem_jax.nn.text import TextSpec
-from aiem_jax.systems.aiem.model import TextDecoder
-from aiem_jax.systems.spans.writer import PREFIX, Prompt, SentenceWriter
+from aiem_jax.online.spans.decoder import Prompt, SpanDecoder
+from aiem_jax.online.time_tokens.model import TextDecoder
 from aiem_jax.text.tokens import TokenIds, pack
 
 pytestmark = pytest.mark.usefixtures("exact_products")
@@ -24,13 +24,13 @@ def llama(**options):
     return TextSpec("mine", LlamaStackSpec(16, 1, 2, 24, **options), IDS.size, 8)
 
 
-def third_step(module, cache, words, past_of):
+def third_step(step, cache, words, past_of):
     """Logits after BOS and two words, which are read one at a time by one beam of each row."""
     room = [(0, 0), (0, 0), (0, 3), (0, 0)]
     cache = past_of(jax.tree.map(lambda array: jnp.pad(array, room), cache))
     for position, tokens in enumerate(words.T):
         seen = jnp.broadcast_to(jnp.arange(3) <= position, (len(words), 1, 3))
-        logits, cache = module.step(cache, tokens[:, None], position, seen)
+        logits, cache = step(cache, tokens[:, None], position, seen)
     return logits[:, 0]
 
 
@@ -39,17 +39,21 @@ def test_a_stored_spec_comes_back_as_it_was(spec):
     assert from_dict(TextSpec, json.loads(json.dumps(dataclasses.asdict(spec)))) == spec
 
 
-def test_the_span_writer_searches_as_it_was_trained():
+def test_the_span_decoder_searches_as_it_was_trained():
     words = jnp.array([[IDS.bos, 3, 7]])
-    prompt = Prompt(RANDOM.random((1, 3, 4), np.float32), RANDOM.random((1, 4), np.float32))
+    summary, fused, features = (
+        RANDOM.random(s, np.float32) for s in [(1, 3, 4), (1, 4), (1, 2, 4)]
+    )
+    prompt = Prompt(summary, fused, jnp.array([[5, -1, 6]]), features)
 
-    def both(writer):
-        forced, prefix = writer(prompt, words)[:, 2], writer.prefix(prompt)
-        _, past = writer.text(prefix, mask=np.tri(PREFIX, dtype=bool)[None])
-        return forced, third_step(writer, past, words, lambda past: (prefix, past))
+    def both(decoder):
+        forced, prefix = decoder(prompt, words)[:, 2], decoder.prefix(prompt)
+        causal = np.tri(prefix.visible.shape[1], dtype=bool)
+        _, past = decoder.text(prefix.embedded, mask=causal & prefix.visible[:, None])
+        return forced, third_step(decoder._step, past, words, lambda past: (prefix, past))
 
-    writer = SentenceWriter(llama(key_heads=1), IDS)
-    results = jax.jit(lambda key: writer.init_with_output(key, method=both)[0])(jax.random.key(0))
+    decoder = SpanDecoder(llama(key_heads=1), IDS, span_frames=2)
+    results = jax.jit(lambda key: decoder.init_with_output(key, method=both)[0])(jax.random.key(0))
     np.testing.assert_allclose(*results, atol=1e-5)
 
 
@@ -60,7 +64,7 @@ def test_the_time_token_decoder_searches_as_it_was_trained():
     def both(decoder):
         prefix = decoder.prefix(RANDOM.random((2, 4, 8), np.float32))
         forced, cache = decoder(prefix, targets)[0, 2::3], decoder.start(prefix)
-        return forced, third_step(decoder, cache.past, words, lambda p: cache._replace(past=p))
+        return forced, third_step(decoder.step, cache.past, words, lambda p: cache._replace(past=p))
 
     decoder = TextDecoder(llama())
     results = jax.jit(lambda key: decoder.init_with_output(key, method=both)[0])(jax.random.key(0))

@@ -3,11 +3,11 @@ import shutil
 
 import numpy as np
 import pytest
-from aiem_jax.online.time_tokens.assets import Assets
 
 from aiem_jax import Captioner
 from aiem_jax.backbones.pretrained import load_text
 from aiem_jax.cli.main import main
+from aiem_jax.online.system import composition_of
 from aiem_jax.systems.registry import load_export
 from tests.tiny_data import flags, paper_config, stream_config, train_command, write_dataset
 from tests.tiny_images import write_folder, write_shards
@@ -98,7 +98,7 @@ def test_aiem_base_retrieves_with_no_fitted_map_and_starts_from_the_text_tower(t
     data = write_dataset(tmp_path / "data")
     assert main(train_command(data, tmp_path / "run", values, "aiem_base", val=False)) == 0
     stored, params, _ = load_export(tmp_path / "run/model")
-    assets = Assets.of(stored)
+    assets = composition_of(stored)
     assert assets.table is not None and assets.maps is None
     tower = load_text(towers["siglip"])[1]["text"]["stack"]["block_0"]
     np.testing.assert_equal(params["decoder"]["text"]["stack"]["block_0"], tower)

@@ -10,9 +10,9 @@ from aiem_jax.cli.main import main
 from aiem_jax.data.order import Positions
 from aiem_jax.data.prepare import Dataset, gather
 from aiem_jax.data.splits import Inputs
-from aiem_jax.online.captioner import TrainedModel
-from aiem_jax.online.job import CaptioningJob
+from aiem_jax.online.job import OnlineJob
 from aiem_jax.online.time_tokens.prepare import prepare
+from aiem_jax.online.time_tokens.search import TimeTokenSearch
 from aiem_jax.sweep.file import load_sweep, sweep_names
 from aiem_jax.sweep.plan import Plan, Sources
 from aiem_jax.train.mesh import make_mesh, place_batch
@@ -40,13 +40,13 @@ def data(tmp_path_factory):
 
 
 def test_a_sweep_by_index_and_then_in_sequence(tmp_path, data, towers, capsys, monkeypatch):
-    retrieved, caption = set(), TrainedModel._search
+    retrieved, caption = set(), TimeTokenSearch._slots
 
     def watched(model, *arguments, **how):
         retrieved.add(model.decoding.retrieves)
         return caption(model, *arguments, **how)
 
-    monkeypatch.setattr(TrainedModel, "_search", watched)
+    monkeypatch.setattr(TimeTokenSearch, "_slots", watched)
     (tmp_path / "mine.py").write_text(SWEEP)
     values = stream_config(towers) | {"train.steps": 60, "train.learning_rate": 5e-3}
     values |= {"train.validate_every": 60, "train.checkpoint_every": 60}
@@ -108,7 +108,7 @@ def test_each_distinct_variant_takes_a_step(tmp_path, data, towers):
     mesh = make_mesh((1, 1, 1))
     fresh = np.random.default_rng(0)  # drawing the weights here saves compiling initialisers
     for settings, label in variants.items():
-        job = CaptioningJob(prepare(settings, gather(settings, dataset, folder)), None)
+        job = OnlineJob(*prepare(settings, gather(settings, dataset, folder), None, False))
         stepper = TrainStep(job.objective, job.settings, mesh)
         state = jax.tree.map(
             lambda a: jax.device_put(fresh.uniform(0, 0.1, a.shape).astype(a.dtype), a.sharding),

@@ -1,6 +1,7 @@
 import itertools
 import json
 import os
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -13,7 +14,7 @@ from aiem_jax.data.prepare import Dataset, gather
 from aiem_jax.data.splits import Inputs
 from aiem_jax.data.store import checksums
 from aiem_jax.errors import AiemError
-from aiem_jax.online.time_tokens.prepare import prepare
+from aiem_jax.online.time_tokens.prepare import fitted, prepare
 from tests.tiny_data import NO_RETRIEVAL, STREAM, stream_config, write_dataset
 
 
@@ -26,7 +27,10 @@ def run(data, values, features=False, train=("train.json",)):
     inputs = Inputs(None, [str(data / "features")]) if features else Inputs(str(data / "videos"))
     dataset = Dataset(inputs, [str(data / name) for name in train], [str(data / "val.json")])
     settings = load_settings("aiem_small").override(values)
-    return prepare(settings, gather(settings, dataset, epath.Path(data.parent / "run")))
+    gathered = gather(settings, dataset, epath.Path(data.parent / "run"))
+    settings = settings.fit(fitted(settings, gathered.sources[0]))
+    model, videos = prepare(settings, gathered, None, False)
+    return SimpleNamespace(model=model, videos=videos, fingerprint=gathered.fingerprint)
 
 
 def edit(path, change):
@@ -76,17 +80,19 @@ def test_changed_captions_give_new_records_and_phrases_without_validation_text(d
     edit(data / "train.json", lambda v: v["train_0"]["sentences"].__setitem__(0, "cut the onion"))
     edit(data / "val.json", lambda v: v["val_0"]["sentences"].__setitem__(0, "ride a horse"))
     after = run(data, values, features=True)
-    assert "cut the onion" in after.sentences - before.sentences
-    assert set(after.assets.table.texts) - set(before.assets.table.texts) == {"cutting onion"}
-    index = after.assets.phrase_index(after.numbers)
-    assert index.owners[after.assets.table.texts.index("cutting onion")] == after.numbers["train_0"]
+    assert set(after.model.table.texts) - set(before.model.table.texts) == {"cutting onion"}
+    index = after.model.phrase_index()
+    assert (
+        index.owners[after.model.table.texts.index("cutting onion")]
+        == after.model.numbers["train_0"]
+    )
 
 
 def test_missing_and_unreadable_videos_are_named_and_left_out(data, towers, caplog):
     (data / "videos/train_1.mp4").unlink()
     (data / "videos/train_2.mp4").write_bytes(b"not a video")
     values = {**stream_config(towers), **NO_RETRIEVAL}
-    assert list(run(data, values).numbers) == ["train_0", "train_3"]
+    assert list(run(data, values).model.numbers) == ["train_0", "train_3"]
     assert "2 of 5 videos are missing or unreadable" in caplog.text
     listed = (data.parent / "run/left_out.txt").read_text().splitlines()
     assert [line.split(":")[0] for line in listed] == ["train_1", "train_2"]
@@ -97,7 +103,7 @@ def test_missing_and_unreadable_videos_are_named_and_left_out(data, towers, capl
 
 def test_features_of_another_width_are_left_out(data):
     np.save(data / "features/train_1.npy", np.ones((30, 5)))
-    assert "train_1" not in run(data, {**STREAM, **NO_RETRIEVAL}, features=True).numbers
+    assert "train_1" not in run(data, {**STREAM, **NO_RETRIEVAL}, features=True).model.numbers
 
 
 def test_times_in_milliseconds_are_refused(data):
@@ -111,9 +117,10 @@ def test_times_in_milliseconds_are_refused(data):
 
 
 def test_the_window_grows_to_cover_long_events(data):
-    values = {**STREAM, **NO_RETRIEVAL, "time.fit_window": True, "time.segment_seconds": 0.5}
-    time = run(data, values, features=True).assets.settings.time
-    assert time.segments == time.window >= 3.5 / 0.5
+    values = {**STREAM, **NO_RETRIEVAL, "time.fit_window": True, "time.segment_seconds": 0.125}
+    del values["time.window"], values["time.segments"]
+    time = run(data, values, features=True).model.settings.time
+    assert time.segments > time.window >= 3.5 / 0.125
 
 
 def test_the_mixture_gives_the_same_examples_on_any_host_and_from_any_step(data):
@@ -125,14 +132,14 @@ def test_the_mixture_gives_the_same_examples_on_any_host_and_from_any_step(data)
         "time.format": "video",
         "time.bins": 8,
     }
-    values |= {"model.point_at_frames": False, "data.speed_change": 1.0}
+    values |= {"data.speed_change": 1.0}
     prepared = run(data, values, features=True, train=("train.json", "more.csv"))
-    names, spell = list(prepared.numbers), prepared.assets.vocabulary.spell
+    names, spell = list(prepared.model.numbers), prepared.model.vocabulary.spell
 
     def read(steps, slots):
         return [
             (names[video], spell(labels.tolist()), coin)
-            for batch in prepared.batches(Positions(steps, 2, slots))
+            for batch in prepared.videos.batches(Positions(steps, 2, slots))
             for video, labels, coin in zip(
                 batch.videos, batch.targets.labels, batch.retrieves, strict=True
             )

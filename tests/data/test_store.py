@@ -13,8 +13,8 @@ from aiem_jax.config import load_settings
 from aiem_jax.data import visual_tokens
 from aiem_jax.data.prepare import Dataset, gather
 from aiem_jax.data.splits import Inputs
+from aiem_jax.data.store import arrays as store
 from aiem_jax.data.store import checksums, encoding
-from aiem_jax.data.store.arrays import arrays as store
 from aiem_jax.data.visual_tokens import VisualTokens
 from aiem_jax.errors import AiemError
 from aiem_jax.online.time_tokens.prepare import prepare
@@ -73,7 +73,7 @@ def test_whatever_is_damaged_in_the_store_is_made_again(tmp_path, towers):
     settings = load_settings("aiem_small").override(stream_config(towers))
 
     def stored():
-        prepare(settings, gather(settings, dataset, epath.Path(tmp_path / "run")))
+        prepare(settings, gather(settings, dataset, epath.Path(tmp_path / "run")), None, False)
         paths = (tmp_path / "run/store").rglob("*.*")
         return {path: path.read_bytes() for path in paths}
 

@@ -2,8 +2,6 @@ import json
 
 import jax
 import pytest
-from aiem_jax.plan.spans import SpansPlan
-from aiem_jax.plan.two_stage import LargestCorpus, StagePlan, product_flops
 
 from aiem_jax.cli.main import main
 from aiem_jax.config import load_settings
@@ -12,6 +10,8 @@ from aiem_jax.plan import activations
 from aiem_jax.plan.estimate import Plan
 from aiem_jax.plan.topology import Topology, parse_topology
 from aiem_jax.platform.devices import Device
+from aiem_jax.train.stage import product_flops
+from aiem_jax.two_stage.system import TwoStageSystem
 from tests.tiny_data import flags
 
 SHALLOW = {"model.reducer_layers": 2, "model.segment_layers": 2, "decoder.layers": 2}
@@ -54,7 +54,7 @@ def test_only_arrays_that_are_alive_together_count():
 
 def test_what_does_not_fit_gets_a_change_that_does():
     settings = load_settings("youcook2", flags(dict.fromkeys(SHALLOW, 1)))
-    whole = Plan(settings, Topology(Device("cpu"), 1, 0), 288)
+    whole = Plan.of(settings, Topology(Device("cpu"), 1, 0), 288)
     whole.topology = Topology(Device("cpu"), 1, whole.memory().total / 0.76)
     changes = whole.what_would_fit()
     assert changes == {"train.accumulate": 2}
@@ -103,14 +103,14 @@ def test_the_two_stage_system_is_planned_by_its_most_demanding_stage(monkeypatch
 @pytest.mark.slow
 def test_the_papers_step_fits_one_h100_and_is_estimated_above_what_it_took_there():
     topology = parse_topology("1xH100")
-    assert 24.8e9 < Plan(load_settings("youcook2"), topology).memory().total < topology.usable
+    assert 24.8e9 < Plan.of(load_settings("youcook2"), topology).memory().total < topology.usable
 
 
 def held_against_xla(plan, most_memory):
     """Nothing runs: the step is only compiled. Gives the estimate of its FLOPs over XLA's."""
     # For a CPU, XLA would drop the barriers that hold recomputation back until it is needed.
     options = {"xla_disable_hlo_passes": "cse_barrier_expander,optimization-barrier-expander"}
-    compiled = plan.traced_step().lower().compile(options)
+    compiled = plan.stages[0].traced_step().lower().compile(options)
     xla, ours = compiled.memory_analysis(), plan.memory()
     arguments = ours.weights_and_optimizer + ours.frozen + ours.batch
     memory = (ours.total - ours.outside_the_step) / (
@@ -140,7 +140,7 @@ def held_against_xla(plan, most_memory):
 def test_the_papers_step_needs_no_more_than_is_estimated(devices, changes, most_memory):
     """Its widths and lengths, at two layers a part."""
     settings = load_settings("youcook2", flags({**SHALLOW, "train.batch_size": 8, **changes}))
-    plan = Plan(settings, Topology(Device("cpu"), devices, 0), 160, here=True)
+    plan = Plan.of(settings, Topology(Device("cpu"), devices, 0), 160, here=True)
     flops = held_against_xla(plan, most_memory)
     if not changes.keys() & {"train.accumulate", "compute.remat"}:  # XLA counts these otherwise
         assert 0.8 < flops <= 1
@@ -150,11 +150,13 @@ def test_the_papers_step_needs_no_more_than_is_estimated(devices, changes, most_
 @pytest.mark.parametrize("kind", ["context", "ranking", "pointer", "cross_entropy", "augmented"])
 def test_a_stage_needs_no_more_than_is_estimated(kind):
     settings = load_settings("two_stage", {"two_stage.captioners": "basic+segment+local"})
-    [job] = (job for job in LargestCorpus.of(settings).jobs() if job.stage.kind == kind)
-    held_against_xla(StagePlan(job, Topology(Device("cpu"), 1, 0), here=True), 2.5)
+    [stage] = (
+        own for own in TwoStageSystem.planned_stages(settings, 0) if own.job.stage.kind == kind
+    )
+    held_against_xla(Plan(settings, [stage], Topology(Device("cpu"), 1, 0), here=True), 2.5)
 
 
 @pytest.mark.slow
 def test_the_span_models_step_needs_no_more_than_is_estimated():
-    plan = SpansPlan(load_settings("small"), Topology(Device("cpu"), 1, 0), here=True)
+    plan = Plan.of(load_settings("small"), Topology(Device("cpu"), 1, 0), here=True)
     held_against_xla(plan, 2.5)

@@ -3,47 +3,42 @@
 import dataclasses
 import math
 import re
-from types import SimpleNamespace
 
+import flax.linen as nn
 import jax
 import numpy as np
 import pytest
-from aiem_jax.online.time_tokens.settings import AiemSettings
-from aiem_jax.online.vlm.wording import Search
-from aiem_jax.plan.spans import SpansPlan
-from aiem_jax.plan.spans_vlm import SpansVlmPlan
-from aiem_jax.plan.two_stage import LargestCorpus, StagePlan
 from etils import epath
 
-from aiem_jax.backbones import pretrained
 from aiem_jax.config import load_settings, preset_names
 from aiem_jax.data.prepare import Dataset, Images
 from aiem_jax.data.splits import Inputs
 from aiem_jax.decode.grammar import Rules
 from aiem_jax.nn.local_devices import LocalDevices, _mapped
-from aiem_jax.online.settings import SpansSettings
-from aiem_jax.online.time_tokens.configured import ConfiguredModel
+from aiem_jax.online.settings import OnlineSettings
+from aiem_jax.online.spans.decoder import Prompt
+from aiem_jax.online.spans.describing import _Search
+from aiem_jax.online.spans.networks import decoder_variables
+from aiem_jax.online.text_decoder import assumed_ids
 from aiem_jax.online.time_tokens.decoding import Decoding, Weights
-from aiem_jax.online.time_tokens.objective import Captioning
-from aiem_jax.plan.estimate import Plan, assumed_sizes
+from aiem_jax.online.vlm.describing import BeamSearch
+from aiem_jax.plan.estimate import Plan
 from aiem_jax.plan.targets import tracing_for
 from aiem_jax.plan.topology import parse_topology
-from aiem_jax.settings import Settings
 from aiem_jax.sweep import plan as sweeps
 from aiem_jax.sweep.file import load_sweep, sweep_names
 from aiem_jax.systems.registry import system_class
+from aiem_jax.text.time_tokens import time_format
 from aiem_jax.train.mesh import mesh_shape
-from aiem_jax.train.step import TrainStep
 from aiem_jax.two_stage.networks import Method
 from aiem_jax.two_stage.settings import CONTEXTS, TwoStageSettings
+from aiem_jax.two_stage.training.planning import planned_stages
 
+SPAN_PRESETS = ["small", "base", "large"]
 SHAPING = ("vision.", "time.", "model.", "decoder.", "compute.", "mesh.", "data.store_tokens")
 SHAPING += ("retrieval.prefix_k", "retrieval.fusion_k", "retrieval.phrase_tokens")
 SHAPING += ("retrieval.embedder", "train.batch_size", "train.accumulate", "pretrain.stage")
-
-
-def presets_of(kind):
-    return [name for name in preset_names() if isinstance(load_settings(name), kind)]
+SHAPING += ("writer.name",)
 
 
 def shallow(settings):
@@ -54,7 +49,8 @@ def shallow(settings):
 
 def distinct(every):
     """One for each step that has other shapes or other operations."""
-    flat = ((shallow(settings).flat(), settings) for settings in every if settings.system == "aiem")
+    online = (settings for settings in every if settings.system == "online")
+    flat = ((shallow(settings).flat(), settings) for settings in online)
     keyed = {
         repr([item for item in values.items() if item[0].startswith(SHAPING)]): own
         for values, own in flat
@@ -62,23 +58,42 @@ def distinct(every):
     return [shallow(settings) for settings in keyed.values()]
 
 
+def one_layer(stack):
+    return dataclasses.replace(stack, layers=1)
+
+
 def plan_for(settings, topology, here=False):
-    plan = Plan(settings, parse_topology(topology), here=here)
-    if plan.objective.vit_spec:
-        vit = plan.vit_spec
-        plan.vit_spec = dataclasses.replace(vit, stack=dataclasses.replace(vit.stack, layers=1))
-        plan.objective = dataclasses.replace(plan.objective, vit_spec=plan.vit_spec)
-        with tracing_for(plan.topology.device):
-            plan.train_step = TrainStep(plan.objective, settings, plan.mesh)
-    return plan
+    """With frozen pretrained networks cut to one layer."""
+    topology = parse_topology(topology)
+    settings = settings.for_devices(topology.devices)
+    stages = list(system_class(settings.system).planned_stages(settings, 0))
+    for number, stage in enumerate(stages):
+        if vit := getattr(stage, "vit", None):
+            vit = dataclasses.replace(vit, stack=one_layer(vit.stack))
+            stages[number] = dataclasses.replace(stage, vit=vit)
+        if spec := getattr(stage, "spec", None):
+            spec = dataclasses.replace(spec, decoder=one_layer(spec.decoder))
+            stages[number] = dataclasses.replace(stage, spec=spec)
+    return Plan(settings, stages, topology, here)
 
 
-def lowered(plan):
-    return plan.traced_step().lower(lowering_platforms=(plan.topology.device.platform,)).as_text()
+def lowered(plan, stage=0):
+    platforms = (plan.topology.device.platform,)
+    return plan.stages[stage].traced_step().lower(lowering_platforms=platforms).as_text()
+
+
+def unsharded(arrays):
+    return jax.tree.map(lambda array: array.update(sharding=None), arrays)
+
+
+def lowered_search(plan, search, shared, rows, devices):
+    with tracing_for(plan.topology.device):
+        traced = _mapped.trace(search, devices.mesh, unsharded(shared), rows)
+    return traced.lower(lowering_platforms=(plan.topology.device.platform,)).as_text()
 
 
 def test_the_papers_step_lowers_for_a_gpu_host_with_cudnn():
-    settings = shallow(Settings()).override({"mesh.fsdp": 2, "mesh.tensor": 2})
+    settings = shallow(OnlineSettings()).override({"mesh.fsdp": 2, "mesh.tensor": 2})
     assert "cudnn$fmha" in lowered(plan_for(settings, "8xH100", here=True))
 
 
@@ -88,38 +103,38 @@ def test_the_papers_step_lowers_for_a_gpu_host_with_cudnn():
 )
 @pytest.mark.parametrize("live", [False, True])
 def test_the_papers_search_lowers_with_each_targets_kernel(topology, kernel, live):
-    plan, devices = plan_for(shallow(Settings()), topology), LocalDevices(1 if live else None)
-    model, videos, segments = plan.objective.model, len(devices), 1 if live else 16
-    params, phrases = jax.tree.map(
-        lambda array: array.update(sharding=None),
-        (plan.train_step.abstract.params, plan.frozen.phrases),
+    plan, devices = plan_for(shallow(OnlineSettings()), topology), LocalDevices(1 if live else None)
+    [stage], videos, segments = plan.stages, len(devices), 1 if live else 16
+    model, ids = (
+        stage.objective.model,
+        assumed_ids(plan.settings, time_format(plan.settings.time).bins),
     )
-    weights = Weights(params, np.ones(plan.ids.size, bool), phrases)
+    words = jax.ShapeDtypeStruct((ids.size,), bool)
+    weights = Weights(stage.train_step.abstract.params, words, stage.frozen.phrases, None)
+    weights = weights._replace(floor=jax.ShapeDtypeStruct((), "f4"))
     rules = Rules(*np.ones((5, videos * segments), np.int32))
     rows = model.clip_shapes(videos, segments), model.empty_memory(videos, live), rules
-    with tracing_for(plan.topology.device):
-        traced = _mapped.trace(Decoding(model, plan.ids), devices.mesh, weights, rows)
-    assert kernel in traced.lower(lowering_platforms=(plan.topology.device.platform,)).as_text()
+    assert kernel in lowered_search(plan, Decoding(model, ids), weights, rows, devices)
 
 
 def test_in_float32_a_gpu_multiplies_at_full_precision():
-    text = lowered(plan_for(shallow(Settings()), "T4"))
+    text = lowered(plan_for(shallow(OnlineSettings()), "T4"))
     products = re.findall(r"stablehlo\.dot_general.*", text)
     assert len(products) > 50
     assert [line for line in products if "HIGHEST, HIGHEST" not in line] == []
     assert "bf16" not in text and "cudnn" not in text
 
 
-@pytest.mark.parametrize("devices", [1, 4, 8])
+@pytest.mark.slow
 @pytest.mark.parametrize("preset", preset_names())
-def test_every_preset_has_a_mesh_on_a_hosts_devices(preset, devices):
+def test_every_preset_has_a_mesh_on_a_hosts_devices(preset):
     """By the sizes of the whole model, as a run checks them before its first step."""
     settings = load_settings(preset).for_stage()
-    system = system_class(settings.system)(settings, None, None, None)
-    if settings.system == "aiem":
-        model = ConfiguredModel(settings, assumed_sizes(settings)[1])
-        system.job = SimpleNamespace(objective=Captioning(model))
-    assert math.prod(mesh_shape(settings, devices, *system.divided_sizes())) == devices
+    stages = system_class(settings.system).planned_stages(settings, 0)
+    for stage in stages:
+        for devices in (1, 4, 8):
+            shape = mesh_shape(settings.for_devices(devices), devices, *stage.divided_sizes())
+            assert math.prod(shape) == devices
 
 
 @pytest.mark.slow
@@ -127,9 +142,9 @@ def test_every_preset_has_a_mesh_on_a_hosts_devices(preset, devices):
 def test_the_full_step_traces_on_256_devices(topology):
     changes = {"train.batch_size": 64, "mesh.fsdp": 8, "mesh.tensor": 4}
     changes |= {"mesh.shard_phrases_above": 0, "data.store_tokens": False}
-    plan = Plan(Settings().override(changes), parse_topology(topology))
+    plan = Plan.of(OnlineSettings().override(changes), parse_topology(topology))
     if plan.topology.device.platform == "cuda":  # JAX lowers cuDNN only on devices that exist
-        assert "dot_product_attention_bwd" in str(plan.traced_step().jaxpr)
+        assert "dot_product_attention_bwd" in str(plan.stages[0].traced_step().jaxpr)
         return
     text = lowered(plan)
     assert "mhlo.num_partitions = 256" in text and "tpu_custom_call" in text
@@ -155,37 +170,59 @@ def test_every_preset_and_every_sweep_point_traces(topology, every):
     print(f"{len(steps)} distinct steps of {len(every)}")
     assert len(steps) > 10
     for settings in steps:
-        plan = plan_for(settings, topology)
-        assert plan.runtime.dtype == "bfloat16" and plan.runtime.attention != "plain"
-        plan.traced_step()
+        for stage in plan_for(settings, topology).stages:
+            assert stage.runtime.dtype == "bfloat16" and stage.runtime.attention != "plain"
+            stage.traced_step()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("topology", ["8xH100", "v5p-32"])
+@pytest.mark.parametrize("preset", SPAN_PRESETS)
+def test_a_span_model_scales_with_no_mesh_or_batch_flag(preset, topology):
+    given = load_settings(preset)
+    whole = Plan.of(given, parse_topology(topology))
+    assert whole.memory().total < whole.topology.usable
+    train, devices = whole.settings.train, whole.topology.devices
+    assert train.batch_size >= devices
+    growth = train.batch_size / given.train.rate_batch
+    assert train.learning_rate == pytest.approx(given.train.learning_rate * growth**0.5)
+
+    plan = plan_for(shallow(given), topology, here=topology == "8xH100")
+    for stage in range(len(plan.stages)):
+        text = lowered(plan, stage)
+        assert "bf16" in text and f"num_partitions = {devices}" in text
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("topology", ["8xA100", "v5e-8"])
-@pytest.mark.parametrize("preset", presets_of(SpansSettings))
-def test_each_span_models_step_lowers_for_each_target(preset, topology):
-    plan = SpansPlan(load_settings(preset), parse_topology(topology), here=True)
-    assert "bf16" in lowered(plan)
+@pytest.mark.parametrize("preset", ["small", "large"])
+def test_a_span_decoders_search_lowers_for_each_target(preset, topology):
+    plan, devices = plan_for(shallow(load_settings(preset)), topology), LocalDevices()
+    [own], rows = plan.stages, len(devices)
+    networks, model = own.objective.networks, plan.settings.model
+    said = jax.tree.map(
+        lambda array: array.update(shape=(rows, *array.shape[2:])),
+        own.stage.batch_shapes(1).sentences,
+    )
+    shown = (rows, plan.settings.decoder.span_frames)
+    features = np.zeros((*shown, own.stage.widths.features), "f4")
+    tokens = np.zeros((*shown, model.queries, model.width), "f2") if model.queries else None
+    inputs = Prompt(said.summary, said.fused, said.phrases, features, tokens), np.ones(rows, bool)
+    variables = decoder_variables(own.train_step.abstract.params, own.frozen.language_model)
+    shared = variables, jax.ShapeDtypeStruct((networks.ids.size,), bool)
+    assert "stablehlo.while" in lowered_search(plan, _Search(networks, 24), shared, inputs, devices)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("topology", ["8xA100", "v5e-8"])
-def test_the_writers_step_and_search_lower_for_each_target(topology, monkeypatch):
-    settings = load_settings("base", {"mesh.fsdp": 2})
-    spec = pretrained.writer_spec(settings.writer.name)
-    spec = dataclasses.replace(spec, decoder=dataclasses.replace(spec.decoder, layers=2))
-    monkeypatch.setattr(pretrained, "writer_spec", lambda _: spec)
-    plan, devices = SpansVlmPlan(settings, parse_topology(topology), here=True), LocalDevices()
-    platform, objective = plan.topology.device.platform, plan.objective
-    assert ("cudnn$fmha" if platform == "cuda" else "bf16") in lowered(plan)
-    assert plan.memory().total < plan.topology.usable
-
-    params, frozen = plan._unsharded()
-    search = Search(objective.decoder, objective.prompt, 0, 4, 24, 1.0)
-    rows = (plan.batch(len(devices)).image_tokens,)
-    with tracing_for(plan.topology.device):
-        traced = _mapped.trace(search, devices.mesh, {"params": frozen, **params}, rows)
-    assert "stablehlo.while" in traced.lower(lowering_platforms=(platform,)).as_text()
+def test_the_writers_step_and_search_lower_for_each_target(topology):
+    plan = plan_for(load_settings("base", {"mesh.fsdp": 2}), topology, here=True)
+    own, devices = plan.stages[1], LocalDevices()
+    assert ("cudnn$fmha" if plan.topology.device.platform == "cuda" else "bf16") in lowered(plan, 1)
+    search = BeamSearch(own.objective.decoder, own.objective.prompt, 0, 4, 24, 1.0)
+    variables = {"params": own.frozen, **own.train_step.abstract.params}
+    rows = (own.stage.batch_shapes(len(devices)).image_tokens,)
+    assert "stablehlo.while" in lowered_search(plan, search, variables, rows, devices)
 
 
 @pytest.mark.slow
@@ -195,14 +232,16 @@ def test_each_stage_of_every_two_stage_preset_and_sweep_point_lowers(every, monk
     monkeypatch.setattr(jax, "pure_callback", lambda _, shape, tokens, *rest: tokens.mean(-1))
     steps = {}
     for settings in (own for own in every if isinstance(own, TwoStageSettings)):
-        for job in LargestCorpus.of(settings).jobs():
-            shapes = jax.tree.map(np.shape, job.source(0)), settings.train.batch_size
-            steps[type(job.objective), job.objective.model, repr(shapes)] = job
+        for stage in planned_stages(settings):
+            objective, shapes = stage.job.objective, stage.batch_shapes(settings.train.batch_size)
+            steps[type(objective), objective.model, repr(shapes)] = stage
+    jobs = [stage.job for stage in steps.values()]
     print(f"{len(steps)} distinct steps")
-    switches = {switch for job in steps.values() for switch in job.stage.switches}
-    assert switches >= set(CONTEXTS) and len({job.stage.kind for job in steps.values()}) >= 6
-    for job in steps.values():
-        traced = StagePlan(job, parse_topology("8xA100"), here=True).traced_step()
+    switches = {switch for job in jobs for switch in job.stage.switches}
+    assert switches >= set(CONTEXTS) and len({job.stage.kind for job in jobs}) >= 6
+    for stage in steps.values():
+        plan = Plan(stage.settings, [stage], parse_topology("8xA100"), here=True)
+        traced = plan.stages[0].traced_step()
         for platform in ("cuda", "tpu"):
             assert "num_partitions = 8" in traced.lower(lowering_platforms=(platform,)).as_text()
 
@@ -210,15 +249,18 @@ def test_each_stage_of_every_two_stage_preset_and_sweep_point_lowers(every, monk
 @pytest.mark.slow
 def test_the_two_stage_systems_search_lowers_for_each_target():
     settings = load_settings("two_stage", {"two_stage.captioners": "basic+location+bi+sentence"})
-    corpus, devices = LargestCorpus.of(settings), LocalDevices()
-    [job] = (job for job in corpus.jobs() if job.stage.kind == "cross_entropy")
-    plan = StagePlan(job, parse_topology("8xA100"))
-    search = Method(job.objective.model, "best", (5, 40, 3))
-    shared = plan._unsharded()[0], corpus.assets.vocabulary.words()
-    traced = _mapped.trace(search, devices.mesh, shared, plan.batch(len(devices))[:1])
+    [stage] = (own for own in planned_stages(settings) if own.job.stage.kind == "cross_entropy")
+    objective, devices = stage.job.objective, LocalDevices()
+    search = Method(objective.model, "best", (5, 40, 3))
+    params = nn.unbox(jax.eval_shape(objective.initial_params, jax.random.key(0)))
+    shared = params, stage.corpus.assets.vocabulary.words()
+    traced = _mapped.trace(search, devices.mesh, shared, stage.batch_shapes(len(devices))[:1])
     for platform in ("cuda", "tpu"):
         assert "stablehlo.while" in traced.lower(lowering_platforms=(platform,)).as_text()
 
 
-def test_no_preset_is_of_a_system_that_is_not_traced_here():
-    assert presets_of(AiemSettings | SpansSettings | TwoStageSettings) == preset_names()
+def test_no_preset_is_of_a_kind_that_is_not_traced_here():
+    settings = {name: load_settings(name) for name in preset_names()}
+    assert {own.system for own in settings.values()} == {"online", "two_stage"}
+    online = {name: own for name, own in settings.items() if own.system == "online"}
+    assert {name for name, own in online.items() if own.scores_spans} == set(SPAN_PRESETS)

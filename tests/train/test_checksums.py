@@ -3,11 +3,11 @@
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from aiem_jax.online.time_tokens.settings import AiemSettings
 from etils import epath
 
 from aiem_jax.data.input_spec import InputSpec
 from aiem_jax.errors import AiemError
+from aiem_jax.online.settings import OnlineSettings
 from aiem_jax.systems.registry import load_export
 from aiem_jax.train import model_folder
 from aiem_jax.train.checkpoints import Saver
@@ -28,7 +28,7 @@ def zero_a_block(paths):
 @pytest.mark.parametrize("damaged", ["weights/**/d/*", "means.npy"])
 def test_an_export_is_refused(tmp_path, damaged):
     arrays = {"means": WEIGHTS["kernel"]}
-    assets = model_folder.StoredAssets(AiemSettings(), InputSpec(), "{}", {}, arrays=arrays)
+    assets = model_folder.StoredAssets(OnlineSettings(), InputSpec(), "{}", {}, arrays=arrays)
     model_folder.save(epath.Path(tmp_path / "model"), model_folder.Export(assets, WEIGHTS, None))
     load_export(tmp_path / "model")
     zero_a_block(tmp_path.glob(f"model/{damaged}"))

@@ -2,7 +2,6 @@ import dataclasses
 import shutil
 
 import pytest
-from aiem_jax.online.time_tokens.settings import OnlineSettings
 from etils import epath
 
 from aiem_jax.cli.main import main

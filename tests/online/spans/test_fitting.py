@@ -6,10 +6,10 @@ from hypothesis import strategies as st
 from aiem_jax.config import load_settings
 from aiem_jax.data.splits import Item
 from aiem_jax.data.store.token_store import Entry
+from aiem_jax.errors import AiemError
 from aiem_jax.events import Event
-from aiem_jax.online.retrieval.ranking import Order, Retriever, SentenceMap, Tuning
-from aiem_jax.online.spans.finder import span_lengths
 from aiem_jax.online.spans.fitting import fitted
+from aiem_jax.online.spans.head import span_lengths
 
 SMALL = load_settings("small")
 
@@ -55,22 +55,16 @@ def test_span_lengths_rise_from_one_frame_to_the_window(count, longest):
     assert len(lengths) <= count and (np.diff(lengths) > 0).all()
 
 
-def test_retrieval_sees_through_noise_that_a_plain_cosine_cannot():
-    random = np.random.default_rng(0)
-    embeddings, looks = np.eye(5), np.c_[np.eye(5), np.zeros(5)]
-    labels = random.integers(5, size=300)
-    seen = looks[labels] + random.normal(size=(300, 1)) * [20, 9, 0, 0, 0, 20]
-    seen += random.normal(0, 0.1, seen.shape)
-    fitted = SentenceMap.fit(seen[:200], embeddings[labels[:200]], 0.3, 0.001)
-    found = (fitted.queries(seen[200:]) @ fitted.keys(embeddings).T).argmax(1)
-    assert (
-        (found == labels[200:]).mean() > 0.9 > 0.6 > ((seen @ looks.T).argmax(1) == labels).mean()
-    )
+def test_a_delay_that_cannot_be_kept_is_refused():
+    with pytest.raises(AiemError, match=r"spans\.delay_seconds is 60"):
+        fit(5, SMALL.override({"spans.delay_seconds": 60.0}))
 
 
-def test_the_earlier_sentences_tell_two_alike_ones_apart():
-    order = Order.fit([np.array([0, 2]), np.array([1, 3])] * 3, np.ones(12), 4)
-    for first, second in (0, 2), (1, 3):
-        retriever = Retriever(np.ones(4), order, Tuning(order=0.8), k=4)
-        assert retriever.retrieve(np.eye(4)[first], 1).rows[0] == first
-        assert retriever.retrieve(np.array([0, 0, 0.5, 0.5]), 1).rows[0] == second
+def test_a_rare_kind_of_long_event_fits_the_window():
+    usual = [Event(10 * n, 10 * n + 8, f"step {n}") for n in range(7)]
+    items = [
+        Item(str(n), Entry((), str(n), 400), (*usual, *[Event(100, 340, "baking")] * (n < 3)))
+        for n in range(30)
+    ]
+    time = SMALL.fit(fitted(SMALL, items)).time
+    assert time.window * time.segment_seconds >= 240

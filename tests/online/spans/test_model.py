@@ -26,7 +26,7 @@ TINY = {
     "train.steps": 30,
     "train.warmup_steps": 2,
 }
-TALKATIVE = {"decode.silence": 0.99, "decode.nms": 0.4}
+TALKATIVE = {"decode.silence": 0.99, "decode.nms": 0.4, "decode.prior": 0.0}
 
 
 @pytest.fixture(scope="module")
@@ -48,7 +48,8 @@ def captioner(run):
 def test_the_export_records_what_was_fitted_and_what_the_user_set(run):
     settings = json.loads((run / "model/model.json").read_text())["settings"]
     summary = json.loads((run / "summary.json").read_text())
-    assert summary["calibrated"] == {"decode.silence": settings["decode"]["silence"]}
+    calibrated = {f"decode.{name}": settings["decode"][name] for name in ("silence", "prior")}
+    assert summary["calibrated"] == calibrated
     assert settings["decode"]["nms"] == 0.33
     assert settings["spans"]["delay_seconds"] == 3.5
     assert summary["blind"]["f1"] > 0
@@ -56,7 +57,7 @@ def test_the_export_records_what_was_fitted_and_what_the_user_set(run):
 
 def test_an_event_depends_on_nothing_after_the_declared_delay(captioner):
     model, random = captioner.model, np.random.default_rng(0)
-    width, step = len(model.assets.projection.mean), model.settings.time.frame_seconds
+    width, step = len(model.model.projection.mean), model.settings.time.frame_seconds
     rows = random.normal(size=(150, width)).astype(np.float16)
 
     def events(rows):
@@ -88,7 +89,9 @@ def test_a_stream_gives_the_files_events_within_the_delay(captioner, tmp_path):
             live.append(event)
             waits.append(video.position - event.end)
     model = captioner.model
-    assert len(frames) / FPS > model.scorer.history * model.settings.time.frame_seconds / 2
+    assert (
+        len(frames) / FPS > model.search.scorer(1).history * model.settings.time.frame_seconds / 2
+    )
     assert 0 < max(waits) <= model.settings.spans.delay_seconds
 
     assert captioner.caption(path) == live  # which reads ahead

@@ -5,7 +5,8 @@ import json
 import numpy as np
 
 from aiem_jax import load_settings, start_run, write_toy_dataset
-from aiem_jax.online.spans import frames
+from aiem_jax.online import reducer
+from aiem_jax.online.spans import prepare
 from tests.tiny_data import NO_RETRIEVAL
 
 
@@ -15,12 +16,12 @@ def test_they_are_reused_until_they_are_damaged_or_their_inputs_change(tmp_path,
 
     def summaries(run, values=()):
         with start_run(settings.override(dict(values)), dataset, tmp_path / run) as started:
-            return started.job.prepared.prompts.summary
+            return started.job.examples.labelled.summaries
 
     first = summaries("run")
     with monkeypatch.context() as unused:
-        unused.delattr(frames, "summary")
-        unused.delattr(frames, "main_directions")
+        unused.delattr(prepare, "summary")
+        unused.delattr(reducer, "principal_basis")
         np.testing.assert_array_equal(summaries("run"), first)
     for path in (stored := list((tmp_path / "run/store/summaries").iterdir())):
         path.write_bytes(path.read_bytes()[:-20] + bytes(20))

@@ -125,9 +125,7 @@ def test_a_packed_target_sees_no_other_segments_target():
 
 
 def test_an_events_words_read_the_frames_of_its_span_and_no_others():
-    model, ids = tiny_model(
-        "stream", model__segment_layers=0, model__similarity_lags=0, retrieval__fusion_k=0
-    )
+    model, ids = tiny_model("stream", model__segment_layers=0, retrieval__fusion_k=0)
     logits, batch = logits_function(model), random_batch(model, ids, size=1)
     start, end = ids.size - 5, ids.size - 3  # of segment 4, these bins name frames 5 and 7
     packed = pack([[]] * 4 + [[start, end, 3, 4, ids.eos]], ids, 48)

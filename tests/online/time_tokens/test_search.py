@@ -8,7 +8,7 @@ import pytest
 from aiem_jax.data.visual_tokens import VisualTokens, image_count
 from aiem_jax.decode.choosing import choose
 from aiem_jax.nn.local_devices import LocalDevices, _mapped
-from aiem_jax.online.captioner import TrainedModel
+from aiem_jax.online.time_tokens.search import TimeTokenSearch
 from aiem_jax.systems.encoded import Encoded
 from tests.tiny_model import random_index, random_params, tiny_model
 
@@ -21,12 +21,16 @@ def trained(variant, seed=0, **overrides):
     assets = SimpleNamespace(
         settings=model.settings,
         model=lambda: model,
-        reads=None,
-        sizes=model.sizes,
         vocabulary=SimpleNamespace(ids=ids, words=lambda: words, decode=str),
         phrase_index=lambda: random_index(model),
     )
-    return TrainedModel(assets, random_params(model, seed))
+    return TimeTokenSearch(assets, random_params(model, seed), retrieves=True)
+
+
+def searched(model, floor):
+    """Each video's segments, from all devices at once."""
+    slots = model._slots(LocalDevices(), floor, batched=True)
+    return {name: found.segments for name, found in slots.videos(videos(model))}
 
 
 def videos(model):
@@ -50,7 +54,7 @@ def videos(model):
     ],
 )
 def test_all_devices_give_one_devices_results_and_compile_once(variant, segments, monkeypatch):
-    monkeypatch.setattr("aiem_jax.online.time_tokens.search.segments_a_device", lambda: segments)
+    monkeypatch.setattr("aiem_jax.online.time_tokens.slots.segments_a_device", lambda: segments)
     model, used, run = trained(variant), [], LocalDevices.map
 
     def watched(*arguments):
@@ -61,12 +65,12 @@ def test_all_devices_give_one_devices_results_and_compile_once(variant, segments
         return results
 
     monkeypatch.setattr(LocalDevices, "map", watched)
-    together = dict(model.search(videos(model)))
+    together = searched(model, 0.1)
     assert {len(shares) for shares in used} == {jax.local_device_count()}
     assert sum(len(segment.hypotheses) for own in together.values() for segment in own) > 100
 
     for name, video in videos(model):  # each in a search of its own, so no memory is handed on
-        [(_, alone)] = model._search(model.device).videos([(name, video)])
+        [(_, alone)] = model._slots(LocalDevices(1), 0.1).videos([(name, video)])
         assert len(alone.segments) == len(together[name])
         for mine, theirs in zip(alone.segments, together[name], strict=True):
             assert mine.probability == pytest.approx(theirs.probability, abs=1e-5)
@@ -74,7 +78,7 @@ def test_all_devices_give_one_devices_results_and_compile_once(variant, segments
 
     compiled = _mapped._cache_size()
     later = trained(variant, seed=1)
-    assert dict(later.search(videos(later), floor=0.9)) != together
+    assert searched(later, 0.9) != together
     assert _mapped._cache_size() == compiled
 
 
@@ -84,16 +88,16 @@ def spoken(hypotheses):
 
 def test_beams_that_the_search_left_unfinished_are_not_read():
     model = trained("stream", decode__pool_beams=False, decode__length_penalty=0.0)
-    found = dict(model.search(videos(model), floor=0))
+    found = searched(model, 0)
     assert {len(segment.hypotheses) for own in found.values() for segment in own} == {1}
 
 
 def test_one_search_at_a_low_floor_serves_every_higher_threshold():
     model = trained("stream")
-    every = dict(model.search(videos(model), floor=0))
+    every = searched(model, 0)
     middle = float(np.median([segment.probability for own in every.values() for segment in own]))
     decode = dataclasses.replace(model.settings.decode, silence=1 - middle - 1e-6)
-    fewer = dict(model.search(videos(model), floor=middle))
+    fewer = searched(model, middle)
     assert fewer != every
     for name in every:
         assert choose(every[name], decode) == choose(fewer[name], decode)

@@ -28,18 +28,18 @@ def prepare(tmp_path, towers):
             values = {**stream_config(towers), "pretrain.stage": "simulated", "pretrain.views": 2}
         values |= {key.replace("__", "."): value for key, value in changes.items()}
         settings = with_values(load_settings(preset), values)
-        return prepare_images(settings, Images([str(images)]), epath.Path(tmp_path))
+        return prepare_images(settings, Images([str(images)]), epath.Path(tmp_path))[0]
 
     return prepare
 
 
 def events_of(prepared, row):
     """What a model that wrote the row's targets would have said."""
-    time = prepared.assets.settings.time
+    time = prepared.model.settings.time
     duration, events = time.segments * time.segment_seconds, []
     for segment in range(time.segments):
         if tokens := row.targets.labels[row.targets.segments == segment].tolist():
-            arguments = segment, duration, time_format(time), prepared.assets.vocabulary
+            arguments = segment, duration, time_format(time), prepared.model.vocabulary
             events += read_events(tokens, [0.0] * len(tokens), *arguments)
     return events
 
@@ -73,7 +73,7 @@ def test_only_the_last_frame_before_a_boundary_is_blended():
 def test_the_papers_videos_show_what_their_targets_say(tmp_path, prepare):
     prepared, counts = prepare("simulated_pretrain", write_shards(tmp_path / "shards")), set()
     for position in range(15):
-        row = prepared.videos.row(position)
+        row = prepared.row(position)
         assert row.pixels.shape == (16, 1, 8, 8, 3) and row.valid.all()
         events = events_of(prepared, row)
         counts.add(len(events))
@@ -90,7 +90,7 @@ def test_a_streams_crops_show_what_their_targets_say(tmp_path, prepare):
     prepared = prepare("aiem_small", folder, data__store_tokens=False, time__segments=10)
     checked = 0
     for position in range(15):
-        row = prepared.videos.row(position)
+        row = prepared.row(position)
         frames = row.pixels.reshape(-1, *row.pixels.shape[2:])
         for event in events_of(prepared, row):
             # Slowed down, the blended frame may be shown twice.
@@ -103,7 +103,7 @@ def test_a_streams_crops_show_what_their_targets_say(tmp_path, prepare):
 def test_caption_pretraining_shows_one_image_whatever_the_preset(tmp_path, prepare):
     folder = write_folder(tmp_path / "photos")
     prepared = prepare("aiem_small", folder, pretrain__stage="captions", data__store_tokens=False)
-    row = prepared.videos.row(3)
+    row = prepared.row(3)
     [event] = events_of(prepared, row)
     assert row.pixels.shape == (1, 1, 16, 16, 3)
     assert event.sentence == f"a {colour_in(row.pixels[0, 0])} light is shining"
@@ -112,7 +112,7 @@ def test_caption_pretraining_shows_one_image_whatever_the_preset(tmp_path, prepa
 def test_grids_are_tiled_from_the_simulated_frames(tmp_path, prepare):
     changes = {"vision__grid": 2, "time__frames_per_segment": 4, "data__store_tokens": True}
     prepared = prepare("simulated_pretrain", write_folder(tmp_path / "photos"), **changes)
-    assert prepared.videos.row(0).pixels.shape == (16, 1, 16, 16, 3)
+    assert prepared.row(0).pixels.shape == (16, 1, 16, 16, 3)
 
 
 @pytest.mark.parametrize("stored", [False, True])
@@ -121,27 +121,27 @@ def test_broken_images_are_replaced_alike_on_any_host_and_after_a_restart(
 ):
     folder = write_folder(tmp_path / "photos", broken={0, 4, 8})  # all the red ones
     prepared = prepare("aiem_small", folder, data__store_tokens=stored, data__readers=3)
-    whole = list(prepared.videos.batches(Positions(range(3), 4, range(4))))
-    assert prepared.videos.replaced > 5 and caplog.text.count("Replacing") == 5
-    said = prepared.assets.vocabulary.spell(np.ravel([batch.targets.labels for batch in whole]))
+    whole = list(prepared.batches(Positions(range(3), 4, range(4))))
+    assert prepared.replaced > 5 and caplog.text.count("Replacing") == 5
+    said = prepared.model.vocabulary.spell(np.ravel([batch.targets.labels for batch in whole]))
     assert "blue" in said and "red" not in said
 
     restarted = prepare("aiem_small", folder, data__store_tokens=stored)
-    [share] = restarted.videos.batches(Positions(range(2, 3), 4, [1, 3]))
+    [share] = restarted.batches(Positions(range(2, 3), 4, [1, 3]))
     jax.tree.map(lambda a, b: np.testing.assert_array_equal(a[[1, 3]], b), whole[2], share)
 
 
 def test_images_that_are_all_broken_stop_the_run(tmp_path, prepare):
     prepared = prepare("simulated_pretrain", write_folder(tmp_path / "photos", 2, broken={0, 1}))
     with pytest.raises(AiemError, match="100 samples in a row are unusable"):
-        prepared.videos.row(0)
+        prepared.row(0)
 
 
 def test_a_file_that_cannot_be_read_is_not_replaced(tmp_path, prepare):
     prepared = prepare("caption_pretrain", write_folder(tmp_path / "photos", 1))
     (tmp_path / "photos/000.png").unlink()
     with pytest.raises(OSError, match=r"000\.png"):
-        prepared.videos.row(0)
+        prepared.row(0)
 
 
 def test_the_pool_is_shared_by_seeds_and_stages_and_holds_each_images_own_frames(
@@ -151,7 +151,7 @@ def test_the_pool_is_shared_by_seeds_and_stages_and_holds_each_images_own_frames
     folder = write_folder(tmp_path / "photos")
     prepare("aiem_small", folder)
     monkeypatch.setattr(views.Pool, "_make", None)
-    videos = prepare("aiem_small", folder, seed=1, pretrain__stage="captions").videos
+    videos = prepare("aiem_small", folder, seed=1, pretrain__stage="captions")
 
     for index in (0, 7, 11):
         sample = videos.source.read(index)

@@ -5,28 +5,28 @@ import flax.linen as nn
 import jax
 import numpy as np
 import pytest
-from aiem_jax.online.time_tokens.assets import Assets
 from etils import epath
 from flax import traverse_util
 
-from aiem_jax.config import load_settings, with_values
+from aiem_jax.config import load_settings
 from aiem_jax.data.input_spec import InputSpec
 from aiem_jax.errors import AiemError
+from aiem_jax.online.time_tokens.composition import TimeTokenComposition
 from aiem_jax.online.time_tokens.stage import sizes_of
-from aiem_jax.online.warm_start import WarmStart, transfer
+from aiem_jax.online.warm_start import exported, require_compatible, transfer
 from aiem_jax.text.time_tokens import time_format
 from aiem_jax.text.vocabulary import Vocabulary
 from tests.tiny_data import NO_RETRIEVAL, STREAM
 
-VIDEO = {"time.format": "video", "model.point_at_frames": False, "data.speed_change": 1}
+VIDEO = {"time.format": "video", "data.speed_change": 1}
 EMBEDDING = "decoder/text/embedding"
 
 
 def assets_of(values, longest=10, stream="a"):
-    settings = with_values(load_settings("aiem_small"), STREAM | NO_RETRIEVAL | values).for_stage()
+    settings = load_settings("aiem_small").override(STREAM | NO_RETRIEVAL | values).for_stage()
     vocabulary = Vocabulary.learn(["a red light"] * 2, 300, time_format(settings.time).bins)
     sizes = sizes_of(settings, vocabulary.ids, longest, 16, feature_width=8)
-    return Assets(settings, sizes, InputSpec("", (stream,), (8,)), vocabulary, None, None)
+    return TimeTokenComposition(settings, sizes, InputSpec("", (stream,), (8,)), vocabulary)
 
 
 def moved(earlier, later):
@@ -93,7 +93,7 @@ def test_other_segments_frames_and_features_get_new_weights():
     changes = {"time.segments": 8, "time.frames_per_segment": 2}
     _, after, counts = moved(assets_of(VIDEO), assets_of(VIDEO | changes, stream="b"))
     new = {path.split("/")[1] for path, array in after.items() if not array.any()}
-    assert new == {"positions", "image_positions", "project", "similarity"}
+    assert new == {"positions", "image_positions", "project"}
     assert counts["reducer/project", "new: other visual features"] == 8 * 32 + 32
 
 
@@ -105,9 +105,7 @@ def test_the_decoder_alone():
 
 def test_what_cannot_be_loaded_is_refused_at_once(tmp_path, towers):
     def start(assets, values):
-        assets.stored().save(epath.Path(tmp_path / "model"))
-        settings = assets.settings.override({"start.model": str(tmp_path / "model"), **values})
-        return WarmStart(settings, epath.Path(tmp_path))
+        require_compatible(epath.Path(tmp_path), assets, assets.settings.override(values))
 
     fresh, tower = assets_of({}), assets_of({"decoder.name": towers["clip"]})
     for values in ({"model.heads": 2}, {"decoder.name": towers["clip"]}):
@@ -119,9 +117,9 @@ def test_what_cannot_be_loaded_is_refused_at_once(tmp_path, towers):
     tower = dataclasses.replace(tower, vocabulary=Vocabulary(text, tower.vocabulary.ids.bins))
     with pytest.raises(AiemError, match=r"model\.heads \(was 4, now 2\)"):
         start(tower, {"model.heads": 2})
-    assert start(tower, {"model.heads": 2, "start.parts": "decoder"}).tokenizer == text
+    start(tower, {"model.heads": 2, "start.parts": "decoder"})
 
     (tmp_path / "run").mkdir()
     (tmp_path / "run/run.json").touch()
     with pytest.raises(AiemError, match="has not finished"):
-        start(fresh, {"start.model": str(tmp_path / "run")})
+        exported(str(tmp_path / "run"))

@@ -6,11 +6,11 @@ import shutil
 import jax
 import numpy as np
 import pytest
-from aiem_jax.online.vlm.wording import SpanWriter
 
 from aiem_jax import Captioner
 from aiem_jax.cli.main import main
 from aiem_jax.media.video import Video
+from aiem_jax.online.vlm.describing import SpanWriter
 from aiem_jax.online.vlm.image_tokens import FrameEncoder
 from aiem_jax.systems.registry import load_export
 from aiem_jax.train.logs import read_rows
@@ -70,7 +70,12 @@ def test_the_writer_learns_to_name_what_it_is_shown(captioner):
 
 def test_evaluating_the_export_gives_the_runs_own_validation(run, capsys):
     summary = json.loads((run / "summary.json").read_text())
-    assert set(summary["calibrated"]) == {"decode.silence", "decode.nms", "writer.trust"}
+    assert set(summary["calibrated"]) == {
+        "decode.silence",
+        "decode.prior",
+        "decode.nms",
+        "writer.trust",
+    }
     assert summary["calibrated"]["writer.trust"] > 0
     assert summary["model"]["cider"] >= read_rows(run / "validation.jsonl")[-1]["cider"] > 0
     data = run.parent
@@ -113,7 +118,7 @@ def test_a_run_resumes_exactly_and_encodes_nothing_again(run, train, monkeypatch
     assert jax.tree.all(jax.tree.map(np.array_equal, ours, theirs))
     assert (resumed / "summary.json").read_text() == (run / "summary.json").read_text()
 
-    monkeypatch.setattr(SpanWriter, "offers", None)  # a finished run words nothing again
+    monkeypatch.setattr(SpanWriter, "candidates", None)  # a finished run words nothing again
     train("resumed")
     with pytest.raises(TypeError, match="not callable"):  # unless its spans have changed
         (resumed / "writer/spans.json").unlink()

@@ -2,14 +2,14 @@ import dataclasses
 
 import numpy as np
 import pytest
-from aiem_jax.online.spans.wording import Offer
-from aiem_jax.online.vlm.wording import pooled
 from etils import epath
 from hypothesis import given
 from hypothesis import strategies as st
 
 from aiem_jax.config import load_settings
 from aiem_jax.decode.consensus import Consensus
+from aiem_jax.online.spans.describing import Candidates
+from aiem_jax.online.vlm.describing import pooled
 from aiem_jax.online.vlm.shown_frames import RecentFrames, shown_frames
 from aiem_jax.train import workdir
 
@@ -36,8 +36,10 @@ def test_a_stream_keeps_few_frames_and_all_that_a_span_can_be_shown_by(count):
 
 
 def test_trust_decides_whose_sentence_is_said():
-    written = Offer(["a dog runs", "a dog is running"], np.array([0.8, 0.2]), np.array([0.8, 0.2]))
-    own = Offer(["two cats sleep"], np.array([3.0]), np.array([3.0]))
+    written = Candidates(
+        ["a dog runs", "a dog is running"], np.array([0.8, 0.2]), np.array([0.8, 0.2])
+    )
+    own = Candidates(["two cats sleep"], np.array([3.0]), np.array([3.0]))
 
     def said(trust):
         offer = pooled(written, own, trust)
