@@ -347,7 +347,9 @@ class Settings:
                 "data.speed_change needs time.format=stream and vision.grid=1",
             ),
             (
-                streams and time.horizon_seconds <= time.window * time.segment_seconds,
+                streams
+                and model.head == "time_tokens"
+                and time.horizon_seconds <= time.window * time.segment_seconds,
                 "time.horizon_seconds must be more than time.window x time.segment_seconds",
             ),
             (

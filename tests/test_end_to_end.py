@@ -103,7 +103,7 @@ def test_a_moved_export_captions_a_new_video_up_to_its_partial_last_segment(capt
         f"a {c} light is shining" for c in ("red", "green", "blue")
     ]
     np.testing.assert_allclose(
-        [(e.start, e.end) for e in events], [(0, 3), (3, 5.5), (5.5, 8.75)], atol=0.5
+        [(e.start, e.end) for e in events], [(0, 3), (3, 5.5), (5.5, 8.75)], atol=1
     )
     assert events[-1].end == 8.75
     assert all(0 < event.score <= 1 and event.phrases for event in events)

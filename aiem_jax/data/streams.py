@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from aiem_jax import extensions
+from aiem_jax.backbones import pretrained
 from aiem_jax.errors import AiemError
 from aiem_jax.settings import Settings
 
@@ -40,6 +41,14 @@ def identity(settings: Settings) -> list[Any]:
     """Changes when the streams' rows do."""
     streams = zip(settings.model.stream_names, streams_of(settings), strict=True)
     return [[name, own.version, own.width, own.size, own.rate] for name, own in streams]
+
+
+def image_shapes(settings: Settings, patches: bool) -> dict[str, tuple[int, ...]]:
+    """Of what is kept of each image: "pooled", and its "tokens" if `patches` are wanted."""
+    vit = pretrained.vit_spec(settings.vision.name, settings.image_size)
+    tokens = {"tokens": (vit.patches, vit.stack.width)} if patches else {}
+    width = vit.pooled_width + sum(stream.width for stream in streams_of(settings))
+    return {**tokens, "pooled": (width,)}
 
 
 class StreamReader:

@@ -19,7 +19,9 @@ def test_the_devices_share_the_tokens_evenly_and_look_up_any_batch(shape, monkey
     table = device_tokens.DeviceTable(store, "tokens", counts, (3, 7))
     names = list("acbacaac")
     images = np.array([random.integers(-1, counts[name], (4, 2)) for name in names])
-    with Prefetch([place_batch({"x": table.deferred(names, images)}, mesh, 8)]) as batches:
+    with Prefetch(
+        [place_batch({"x": table.deferred(names, images, images.shape)}, mesh, 8)]
+    ) as batches:
         found = batches.get()["x"]
 
     zeros = np.zeros((1, 3, 7))

@@ -75,7 +75,7 @@ def test_whatever_is_damaged_in_the_store_is_made_again(tmp_path, towers):
     def stored():
         prepare(settings, gather(settings, dataset, epath.Path(tmp_path / "run")), None, False)
         paths = (tmp_path / "run/store").rglob("*.*")
-        return {path: path.read_bytes() for path in paths}
+        return {path: path.read_bytes() for path in paths if path.suffix != ".checked"}
 
     sound = stored()
     assert {"seen", "maps", "phrases"} <= {path.parent.name for path in sound}
@@ -88,9 +88,26 @@ def test_whatever_is_damaged_in_the_store_is_made_again(tmp_path, towers):
         assert stored() == sound
 
 
+def test_a_restart_reads_no_array_and_damage_is_still_found_at_its_first_use(tmp_path, monkeypatch):
+    folder, read, made = epath.Path(tmp_path), [], []
+    path = fill(folder, []).path("b", "pooled")
+    path.write_bytes(flipped(path.read_bytes()))
+    monkeypatch.setattr(store, "_changed_at", lambda _: 1)  # a failing disk changes no time
+    with monkeypatch.context() as watched:
+        watched.setattr(checksums, "read_bytes", read.append)
+        kept = fill(folder, made)
+    assert read == made == []
+    np.testing.assert_array_equal(kept.array("a", "pooled"), ROWS)
+    with pytest.raises(AiemError, match="is damaged"):
+        kept.array("b", "pooled")
+    np.testing.assert_array_equal(fill(folder, made).array("b", "pooled"), ROWS)
+    assert made == ["b"]
+
+
 def test_the_disk_must_have_room_for_all_hosts_shares(tmp_path, monkeypatch):
     monkeypatch.setattr(hosts, "share", lambda items: items[:1])
     monkeypatch.setattr(hosts, "gather", lambda value: [value, value])
+    monkeypatch.setattr(hosts, "merge", lambda own: dict.fromkeys("ab", own["a"]))
     usage = shutil.disk_usage(tmp_path)._replace(free=ROWS.nbytes * 3 // 2)
     monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)
     with pytest.raises(AiemError, match=r"has 2\.88kB free and needs 3\.84kB"):

@@ -263,4 +263,4 @@ def test_no_preset_is_of_a_kind_that_is_not_traced_here():
     settings = {name: load_settings(name) for name in preset_names()}
     assert {own.system for own in settings.values()} == {"online", "two_stage"}
     online = {name: own for name, own in settings.items() if own.system == "online"}
-    assert {name for name, own in online.items() if own.scores_spans} == set(SPAN_PRESETS)
+    assert {name for name, own in online.items() if own.scores_spans} == {"demo", *SPAN_PRESETS}

@@ -10,6 +10,7 @@ import os
 import shutil
 import tempfile
 import threading
+import time
 from collections.abc import Callable, Generator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
@@ -42,7 +43,7 @@ class Store:
     def __init__(self, parent: epath.Path, key: Mapping[str, Any]) -> None:
         self.key, self.folder = key, parent / files.digest(ENCODING, key)
         self._downloads = Downloads() if files.is_remote(parent) else None
-        # A start reads only the arrays that are newer than this file, which the last one wrote.
+        # A start reads only the arrays that are newer than the time that the last one noted.
         self._last_check = parent / "seen" / f"{self.folder.name}.checked"
         self._unread: set[epath.Path] = set()  # the others, which are checked at their first use
 
@@ -122,7 +123,7 @@ class Store:
                     checksums.save_array(self.path(name, part), getattr(made, part))
         return hosts.merge(problems)
 
-    def _state(self, name: str, shapes: Shapes, checked_at: int) -> str:
+    def _state(self, name: str, shapes: Shapes, checked_at: float) -> str:
         paths = {self.path(name, part): shape for part, shape in shapes.items()}
         if not all(path.exists() for path in paths):
             return ABSENT
@@ -140,12 +141,12 @@ class Store:
                 return DAMAGED
         return SOUND
 
-    def _checked_at(self) -> int:
-        return _changed_at(self._last_check) if self._last_check.exists() else 0
+    def _checked_at(self) -> float:
+        return checksums.read_note(self._last_check) or 0
 
     def _note_check(self) -> None:
         with suppress(AiemError, OSError):  # a store that others filled may be read-only
-            files.write_text(self._last_check, "")
+            checksums.write_note(self._last_check, time.time())
 
     def _begin(self, size: int) -> None:
         """`size` is that of all hosts' shares, since they write to the same disk."""
@@ -215,8 +216,8 @@ class Downloads:
         self._places.pop(path, None)
 
 
-def _changed_at(path: epath.Path) -> int:
-    return files.stamp(os.fspath(path))[-1]
+def _changed_at(path: epath.Path) -> float:
+    return path.stat().mtime if files.is_remote(path) else os.stat(path).st_ctime
 
 
 def _free(folder: epath.Path) -> int:

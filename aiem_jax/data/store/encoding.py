@@ -55,10 +55,7 @@ class Encoding:
 
     @functools.cached_property
     def _image_shapes(self) -> Shapes:
-        vit = pretrained.vit_spec(self.settings.vision.name, self.settings.image_size)
-        tokens = {"tokens": (vit.patches, vit.stack.width)} if self.patches else {}
-        width = vit.pooled_width + sum(own.width for own in streams.streams_of(self.settings))
-        return {**tokens, "pooled": (width,)}
+        return streams.image_shapes(self.settings, self.patches)
 
     def shapes(self, *lead: int) -> Shapes:
         return {part: (*lead, *shape) for part, shape in self._image_shapes.items()}

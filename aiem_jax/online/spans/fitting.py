@@ -38,8 +38,6 @@ def fitted(settings: OnlineSettings, items: Sequence[Item]) -> dict[str, Any]:
         window = math.ceil(np.clip(usual, SHORTEST_WINDOW, fitting.LONGEST_WINDOW))
         window = max(window, min(math.ceil(longest_kind / step), RARE_KINDS_WINDOW))
         values["time.window"] = math.ceil(window / size)
-    if (horizon := 2 * (window + size) * step) > settings.time.horizon_seconds:
-        values["time.horizon_seconds"] = horizon
     if settings.time.fit_window:  # a crop that is longer than most videos would be mostly padding
         wait = max(settings.lookahead, USUAL_LOOKAHEAD)
         usual = np.quantile([item.entry.duration for item in items], 0.75) / step + wait

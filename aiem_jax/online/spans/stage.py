@@ -9,7 +9,7 @@ import numpy as np
 from jax.sharding import AbstractMesh, Mesh
 
 from aiem_jax.backbones import pretrained
-from aiem_jax.data.store.encoding import Encoding
+from aiem_jax.data.streams import image_shapes
 from aiem_jax.nn.layers import Params
 from aiem_jax.nn.runtime import Runtime
 from aiem_jax.nn.text import TextSpec
@@ -40,7 +40,7 @@ class SpanStage(Stage):
     @classmethod
     def assumed(cls, settings: OnlineSettings, target_tokens: int = 0) -> Self:
         """Without any data: as large as the settings allow, with so many tokens a sentence."""
-        shapes = Encoding(settings, settings.vision.tokens == "patches").shapes()
+        shapes = image_shapes(settings, settings.vision.tokens == "patches")
         [pooled], keys = shapes["pooled"], settings.ranking
         widths = Widths(pooled, min(pooled, settings.spans.components), shapes.get("tokens", ()))
         if settings.retrieval.k:

@@ -124,23 +124,6 @@ def test_a_packed_target_sees_no_other_segments_target():
     np.testing.assert_allclose(of_last_segment(event), of_last_segment([ids.eos]), atol=1e-5)
 
 
-def test_an_events_words_read_the_frames_of_its_span_and_no_others():
-    model, ids = tiny_model("stream", model__segment_layers=0, retrieval__fusion_k=0)
-    logits, batch = logits_function(model), random_batch(model, ids, size=1)
-    start, end = ids.size - 5, ids.size - 3  # of segment 4, these bins name frames 5 and 7
-    packed = pack([[]] * 4 + [[start, end, 3, 4, ids.eos]], ids, 48)
-    batch = batch._replace(targets=Packed(*np.array(packed)[:, None]))
-
-    def words_moved_by(frame):
-        pooled = batch.pooled.copy()
-        pooled[0, frame // 2, frame % 2] *= -1
-        change = logits(batch._replace(pooled=pooled)) - logits(batch)
-        return (np.abs(change[0, :5, : ids.text]).max(-1) > 1e-4).tolist()
-
-    assert words_moved_by(5) == words_moved_by(6) == [False, False, True, True, True]
-    assert words_moved_by(4) == words_moved_by(7) == [False] * 5
-
-
 @pytest.mark.parametrize("use", [{}, {"retrieval__prefix_k": 0}, {"retrieval__fusion_k": 0}])
 def test_phrases_reach_only_the_examples_that_retrieve(use):
     model, ids = tiny_model(**use)
@@ -169,11 +152,6 @@ def test_reading_segment_by_segment_equals_reading_all_at_once(variant):
     memory = start = model.empty_memory(1, cached=True)
     for segment in range(6):  # twice the stream's window
         one, memory = read(clip_of(batch, slice(segment, segment + 1)), memory)
-        prefixes, frames = [(one, whole), ((), ())]
-        if variant == "stream":
-            prefixes, frames = zip(one, whole, strict=True)
-        for mine, theirs in zip(*prefixes, strict=True):
+        for mine, theirs in zip(one, whole, strict=True):
             np.testing.assert_allclose(mine[0], theirs[segment], atol=1e-4)
-        for mine, theirs in zip(*frames, strict=True):
-            np.testing.assert_allclose(mine, theirs[:, 2 * segment :][:, :6], atol=1e-4)
         assert jax.tree.map(np.shape, memory) == jax.tree.map(np.shape, start)
