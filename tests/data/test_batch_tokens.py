@@ -20,7 +20,7 @@ def test_the_devices_share_the_tokens_evenly_and_look_up_any_batch(shape, monkey
     names = list("acbacaac")
     images = np.array([random.integers(-1, counts[name], (4, 2)) for name in names])
     with Prefetch(
-        [place_batch({"x": table.deferred(names, images, images.shape)}, mesh, 8)]
+        [place_batch({"x": table.deferred(names, images.reshape(8, -1), images.shape)}, mesh, 8)]
     ) as batches:
         found = batches.get()["x"]
 

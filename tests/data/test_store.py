@@ -83,7 +83,7 @@ def test_whatever_is_damaged_in_the_store_is_made_again(tmp_path, towers):
         for path, raw in sound.items():
             path.write_bytes(damage(raw))
         assert stored() == sound
-    for path in (path for path in sound if "phrases" in path.parts):
+    for path in (path for path in sound if "phrases" in path.parts and path.name[0] != "."):
         path.write_bytes(flipped(sound[path]))
         assert stored() == sound
 

@@ -217,7 +217,8 @@ class Downloads:
 
 
 def _changed_at(path: epath.Path) -> float:
-    return path.stat().mtime if files.is_remote(path) else os.stat(path).st_ctime
+    """At the latest. A bucket rounds times down to the second."""
+    return path.stat().mtime + 1 if files.is_remote(path) else os.stat(path).st_ctime
 
 
 def _free(folder: epath.Path) -> int:
