@@ -11,19 +11,22 @@ from pathlib import Path
 import pytest
 
 import aiem_jax
+from aiem_jax import annotated
 from aiem_jax.cli import caption
-from aiem_jax.cli.main import main
+from aiem_jax.cli.main import COMMANDS, main
 from aiem_jax.data import demo_videos
 from aiem_jax.errors import AiemError
 from aiem_jax.metrics import scorer
-from aiem_jax.platform import files, own_folders
+from aiem_jax.platform import files, own_folders, runtime
 from aiem_jax.render.destinations import SUFFIXES
-from aiem_jax.systems import evaluation
+from aiem_jax.speech.transcriber import Transcriber
 from aiem_jax.systems.registry import load_assets
 from aiem_jax.train import driver
 from aiem_jax.train.checkpoints import Saver
 from tests.fake_captioner import FakeCaptioner
 from tests.phrases.fakes import HashEmbedder
+from tests.sounds import babble, write_sound
+from tests.speech.test_transcriber import Scripted
 from tests.tiny_data import NO_RETRIEVAL, STREAM, flags, stream_config, train_command, write_dataset
 from tests.videos import write_video
 
@@ -77,6 +80,7 @@ def assert_kept(before, why):
 def data(tmp_path_factory):
     folder = write_dataset(tmp_path_factory.mktemp("data"), videos=False)
     write_video(folder / "a.mp4", 15)
+    write_sound(folder / "a.mkv", {0: babble(1)}, "flac", pictures=[0, 0.5, 1])
     (folder / "list.txt").write_text("a sunset\n")
     (folder / "sweep.py").write_text("def get_sweep(config): return {'rows': [{'name': 'one'}]}")
     return folder
@@ -92,7 +96,7 @@ def training(data, out, **values):
 
 
 def commands(data, out):
-    """Those that write, but for export, which needs a trained run."""
+    """Every command that writes. Slow tests below export a trained run."""
     video, val = data / "a.mp4", data / "val.json"
     sweep = ["sweep", data / "sweep.py", "--config", "aiem_small", *flags(STREAM | NO_RETRIEVAL)]
     sweep += ["--features", data / "features", "--train", data / "train.json", "--val", val]
@@ -103,8 +107,10 @@ def commands(data, out):
     yield ["phrases", "--list", data / "list.txt", "--out", out]
     yield ["frames", video, "--out", out]
     yield ["score", val, val]
+    yield ["export", out, "--out", out / "model"]
     for format in caption.FORMATS:
         yield ["caption", "fake", video, "--format", format, "-o", f"{out}/"]
+        yield ["transcribe", data / "a.mkv", "--format", format, "-o", f"{out}/"]
     for name in "a.json", "a.csv", "run.json", "model/model.json":
         evaluate = ["evaluate", "fake", "--videos", data, "--references", val]
         yield [*evaluate, "--predictions", out / name]
@@ -124,8 +130,10 @@ def aiem(monkeypatch):
     said = {"a": [aiem_jax.Event(0, 1, "one")]}
     monkeypatch.setitem(vars(aiem_jax), "Captioner", FakeCaptioner)
     monkeypatch.setattr("aiem_jax.backbones.towers.TextEncoder.load", lambda _: HashEmbedder())
-    monkeypatch.setattr(evaluation, "caption_annotated", lambda *_: (said, [said], []))
+    monkeypatch.setattr(annotated, "caption_annotated", lambda *_: (said, [said], []))
     monkeypatch.setattr("aiem_jax.sweep.report.Report.plot", lambda _: b"plot")
+    monkeypatch.setattr(Transcriber, "load", lambda *_, **__: Transcriber(Scripted()))
+    monkeypatch.setattr(runtime, "keep_freed_memory", lambda: None)
     monkeypatch.setattr(driver, "_prepare", begin)
     monkeypatch.setattr(demo_videos, "write_demo_videos", begin)
 
@@ -136,6 +144,15 @@ def aiem(monkeypatch):
             return None
 
     return aiem
+
+
+def test_each_command_is_tried_and_gets_as_far_as_writing(tmp_path, data, aiem):
+    tried = {words[0] for words in commands(data, tmp_path)}
+    assert set(COMMANDS) - tried == {"plan", "check"}  # which only print
+    for number in range(len(list(commands(data, tmp_path)))):
+        words = list(commands(data, out := tmp_path / str(number)))[number]
+        if words[0] not in ("score", "export"):
+            assert aiem(words) is None or contents(out), words
 
 
 @pytest.mark.parametrize(("seed", "share"), list(enumerate([1, 0.5, 0.1, 0.02])))

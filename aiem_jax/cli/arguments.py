@@ -162,6 +162,14 @@ def add_overwrite(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_show_phrases(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--show-phrases",
+        action="store_true",
+        help="put retrieved phrases, which may be training sentences, in jsonl, json and pages",
+    )
+
+
 def annotation_inputs(paths: Iterable[str | None]) -> list[str]:
     """The files that are read for these annotations. No output may replace one."""
     from aiem_jax.annotations.folders import annotation_files

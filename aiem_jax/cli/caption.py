@@ -32,11 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--phrases", metavar="FILE", help="phrases to retrieve from: one a line, or a stored table"
     )
     parser.add_argument("--no-retrieval", action="store_true", help="caption without phrases")
-    parser.add_argument(
-        "--show-phrases",
-        action="store_true",
-        help="put retrieved phrases, which may be training sentences, in jsonl, json and pages",
-    )
+    arguments.add_show_phrases(parser)
     arguments.add_writer(parser)
     arguments.add_model_config(parser)
 

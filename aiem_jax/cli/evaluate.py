@@ -29,6 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--predictions", metavar="FILE", help="also write the captions: .json, .jsonl, .csv or .txt"
     )
+    arguments.add_show_phrases(parser)
     arguments.add_overwrite(parser)
     arguments.add_columns(parser)
     add_report_arguments(parser)
@@ -73,7 +74,8 @@ def run(args: argparse.Namespace) -> int:
                     name: [dataclasses.replace(event, phrases=()) for event in events]
                     for name, events in predictions.items()
                 }
-                guard.write_text(args.predictions, kind, formats.to_predictions(format, bare))
+                shown = predictions if args.show_phrases else bare
+                guard.write_text(args.predictions, kind, formats.to_predictions(format, shown))
             with Scorer() as scorer:
                 scores = scorer.score(predictions, references, args.protocol)
                 parts = breakdown(scorer, predictions, references, args.protocol)

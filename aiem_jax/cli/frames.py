@@ -35,6 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from PIL import Image
 
+    from aiem_jax.media.sources import is_live
     from aiem_jax.media.video import Video
     from aiem_jax.platform import files, outputs
 
@@ -46,6 +47,7 @@ def run(args: argparse.Namespace) -> int:
     if outputs.identity(folder) == outputs.identity(args.video):
         raise AiemError(f"{args.out} is also an input: choose another output")
     guard = outputs.Guard("frames", [args.video], args.overwrite)
+    lasting = is_live(args.video)  # a stream's frames cannot be made again
     for name in (_file_name(0), *due):
         guard.check(folder / name, ".png")
     count = 0
@@ -54,7 +56,7 @@ def run(args: argparse.Namespace) -> int:
         for picture in tqdm(pictures, unit=" frames", disable=None, leave=False):
             name = _file_name(video.position)
             Image.fromarray(picture).save(png := io.BytesIO(), "PNG", compress_level=1)
-            guard.write(folder / name, ".png", [png.getvalue()])
+            guard.write(folder / name, ".png", [png.getvalue()], lasting)
             others.discard(name)
             count += 1
     log.info("wrote %d frame%s to %s", count, "s" * (count != 1), args.out)

@@ -6,11 +6,11 @@ from pathlib import Path
 import pytest
 
 import aiem_jax
+from aiem_jax import annotated
 from aiem_jax.cli.main import main
 from aiem_jax.data.annotations import read_annotations
 from aiem_jax.events import Event
 from aiem_jax.metrics import scorer
-from aiem_jax.systems import evaluation
 from tests.fake_captioner import FakeCaptioner
 
 
@@ -52,9 +52,11 @@ def test_predictions_are_written_as_their_ending_says(tmp_path, monkeypatch, nam
     said = {"a": [Event(0, 2.5, "one, two", phrases=("private",))], "b": [Event(1, 2, "three")]}
     monkeypatch.setitem(vars(aiem_jax), "Captioner", FakeCaptioner)
     monkeypatch.setattr(scorer, "has_java", lambda: False)
-    monkeypatch.setattr(evaluation, "caption_annotated", lambda *_: (said, [said], []))
+    monkeypatch.setattr(annotated, "caption_annotated", lambda *_: (said, [said], []))
     command = "evaluate fake --videos videos --references val.json --predictions"
     assert main([*command.split(), name]) == 0
     assert Path(name).read_text().startswith(start) and "private" not in Path(name).read_text()
     (read,) = read_annotations(name, "val")
     assert {id: list(video.events) for id, video in read.items()} == said
+    assert main([*command.split(), name, "--show-phrases"]) == 0
+    assert ("private" in Path(name).read_text()) == start.startswith("{")

@@ -1,9 +1,13 @@
+import io
+import sys
+
 import numpy as np
 import pytest
 from PIL import Image
 
 from aiem_jax.cli.main import main
-from tests.videos import number_of, numbered, write_frames, write_video
+from tests.media.test_sources import pipe
+from tests.videos import number_of, numbered, streamed, write_frames, write_video
 
 
 def frames(video, every, out):
@@ -51,3 +55,11 @@ def test_a_folder_of_frames_is_read_at_the_rate_given(tmp_path, capsys):
     assert main([*words, "--fps", "4"]) == 0
     pictures = [np.asarray(Image.open(path)) for path in sorted((tmp_path / "out").glob("*.png"))]
     assert list(map(number_of, pictures)) == [0, 4, 8]
+
+
+def test_a_streams_frames_are_not_replaced_by_the_next_streams(tmp_path, monkeypatch):
+    for first, status in (0, 0), (50, 1):
+        with pipe(streamed(map(numbered, range(first, first + 10)))) as reader:
+            monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(reader))
+            assert frames("-", "1", tmp_path) == status
+    assert number_of(np.asarray(Image.open(tmp_path / "000000.000.png"))) == 0

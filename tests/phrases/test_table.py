@@ -66,11 +66,18 @@ def test_a_list_as_people_save_it(tmp_path):
     assert read_list(path) == ["rowing", "riding a horse"]
 
 
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le"])
+def test_a_list_as_notepad_saves_it(tmp_path, encoding):
+    (path := tmp_path / "list.txt").write_bytes("rowing\r\nsaut\xe9ing\r\n".encode(encoding))
+    assert read_list(path) == ["rowing", "saut\xe9ing"]
+
+
 @pytest.mark.parametrize(
     ("content", "message"),
     [
         (b"\n# x\n", "no phrases"),
-        ("ab".encode("utf-16-le"), "UTF-8"),
+        ("caf\xe9s\n".encode("cp1252"), "line 1: not UTF-8"),
+        (b"rowing\0\0", "UTF-8"),
         (b"a\n" + b"b" * 1001, "line 2"),
     ],
 )

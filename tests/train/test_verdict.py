@@ -21,7 +21,7 @@ def reported(predictions, references, training, folder):
     entries = {"a": SimpleNamespace(duration=20)}
     data = SimpleNamespace(sources=[[SimpleNamespace(events=training)]], entries=entries)
     verdict.report(stored, data, references, scorer, epath.Path(folder))
-    return json.loads((folder / verdict.FILE).read_text())
+    return json.loads((folder / "summary.json").read_text())
 
 
 def test_training_names_labels_that_are_never_found_or_never_tested(tmp_path, caplog):
