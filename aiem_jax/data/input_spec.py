@@ -14,6 +14,7 @@ class InputSpec:
     stream_labels: tuple[str, ...] = ()  # as in `Layout`
     stream_axes: tuple[int, ...] = ()
     stream_rates: tuple[float, ...] = ()  # rows a second, or 0
+    speech_width: int = 0  # the last columns of each frame's row; zeros without a transcript
 
     @property
     def features(self) -> bool:
@@ -32,4 +33,4 @@ class InputSpec:
 
     @property
     def _key(self) -> tuple[object, ...]:
-        return self.vit_identity, self.stream_names, self.stream_widths
+        return self.vit_identity, self.stream_names, self.stream_widths, self.speech_width
