@@ -10,12 +10,14 @@ import logging
 import time
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import ExitStack, closing
+from typing import Protocol, Self, TypeVar
 
 from aiem_jax.errors import AiemError
 from aiem_jax.events import Event
 from aiem_jax.media.repeats import RepeatedError
-from aiem_jax.media.sources import is_url
+from aiem_jax.media.sources import Source, is_url
 from aiem_jax.media.video import Video
+from aiem_jax.media.waiting import WallClock
 
 log = logging.getLogger(__name__)
 
@@ -24,8 +26,36 @@ _MOST_BUFFERED_SECONDS = 60  # a camera may send so much at once, from its buffe
 _ATTEMPTS_IN_DOUBT = 4  # at a source that may have been a short recording
 
 
+class Connection(Protocol):
+    """An open `Video` or `Sound`. `Video` describes these."""
+
+    source: Source
+    name: str
+    live: bool
+    position: float
+    end: float | None
+    clock: WallClock
+    ends_at_drop: bool
+    dropped: str | None
+    on_position: Callable[[float], None] | None
+
+    @property
+    def recorded(self) -> bool: ...
+
+    def again(self) -> Self: ...
+
+    def await_first(self) -> None: ...
+
+    def __enter__(self) -> Self: ...
+
+    def __exit__(self, *_: object) -> None: ...
+
+
+Opened = TypeVar("Opened", bound=Connection)
+
+
 def timed_events(
-    video: Video, events_of: Callable[[Video], Iterable[Event]], reconnect: bool
+    video: Opened, events_of: Callable[[Opened], Iterable[Event]], reconnect: bool
 ) -> Iterator[Event]:
     """A model's events on one clock, and with the wall-clock time if the source is live."""
     is_live = video.live and not video.recorded
@@ -40,7 +70,7 @@ def timed_events(
                 )
 
 
-def _connections(video: Video, reconnect: bool) -> Generator[tuple[float, Video], None, None]:
+def _connections(video: Opened, reconnect: bool) -> Generator[tuple[float, Opened], None, None]:
     """Each connection, with the second at which it starts. The first is the video itself."""
     start, part = 0.0, video
     if not reconnect or not is_url(video.source) or video.recorded:
@@ -71,8 +101,8 @@ def _connections(video: Video, reconnect: bool) -> Generator[tuple[float, Video]
         _pass_on(part, start, video)
 
 
-def _reconnect(last: Video, end: float, in_doubt: bool) -> Video | None:
-    """A new connection that has given a picture, or None if the source was a recording."""
+def _reconnect(last: Opened, end: float, in_doubt: bool) -> Opened | None:
+    """A new connection that has given a picture or sound, or None if the source was a recording."""
     said = ""
     if not in_doubt:
         said = last.dropped or f"{last.name} closed the connection"
@@ -82,12 +112,10 @@ def _reconnect(last: Video, end: float, in_doubt: bool) -> Video | None:
         time.sleep(pause)
         try:
             with ExitStack() as opened:
-                part = opened.enter_context(
-                    Video(last.source, last.timeout, last.fps, follows=last)
-                )
+                part = opened.enter_context(last.again())
                 if part.recorded:  # as a broadcast becomes once it is over
                     return None
-                part.await_picture()
+                part.await_first()
                 opened.pop_all()
                 return part
         except RepeatedError:
@@ -98,7 +126,7 @@ def _reconnect(last: Video, end: float, in_doubt: bool) -> Video | None:
     return None
 
 
-def _pass_on(part: Video, start: float, video: Video) -> None:
+def _pass_on(part: Connection, start: float, video: Connection) -> None:
     """Lets those who watch the video's progress and frames see a later connection's."""
 
     def on_position(seconds: float) -> None:
@@ -107,5 +135,5 @@ def _pass_on(part: Video, start: float, video: Video) -> None:
             video.on_position(video.position)
 
     part.on_position = on_position
-    if on_frame := video.on_frame:
+    if isinstance(part, Video) and isinstance(video, Video) and (on_frame := video.on_frame):
         part.on_frame = lambda seconds, *frame: on_frame(start + seconds, *frame)

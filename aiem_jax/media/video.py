@@ -204,7 +204,11 @@ class Video:
                 pace.reached(time, self._watchdog.waited)
             yield shown, reader.display
 
-    def await_picture(self) -> None:
+    def again(self) -> Self:
+        """A new connection to the same URL."""
+        return type(self)(self.source, self.timeout, self.fps, follows=self)
+
+    def await_first(self) -> None:
         """Waits for a live source's first frame, and keeps it for `frames`."""
         frames = self._live_frames()
         self._begun = itertools.chain([next(frames)], frames)
