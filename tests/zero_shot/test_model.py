@@ -132,7 +132,8 @@ def test_a_server_drafts_a_folder_into_a_table(text, tmp_path, monkeypatch):
         flags = ["--server", url, "--writer", "b", "--api-key-env", "MY_KEY"]
         out = ["-o", str(tmp_path / "draft.csv")]
         assert main(["caption", "zero-shot", str(tmp_path / "videos"), *flags, *out]) == 0
-    [row] = csv.DictReader((tmp_path / "draft.csv").read_text().splitlines())
+    row, empty = csv.DictReader((tmp_path / "draft.csv").read_text().splitlines())
+    assert (empty["video"], empty["sentence"]) == ("still.mp4", "")
     assert (row["video"], row["sentence"]) == ("moves.mp4", "A red box is sliding.")
     asked = [(headers["Authorization"], body["model"]) for headers, body in requests]
     assert asked == [("Bearer secret", "b")] * 3
