@@ -18,6 +18,7 @@ import resource
 import statistics
 import sys
 import time
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -26,14 +27,14 @@ sys.path.append(str(Path(__file__).resolve().parents[1]))  # so that a bare chec
 
 import jax
 import numpy as np
+import speed_ceiling as ceiling
 import speed_ours as ours
 import speed_peer as peer
 import speed_write
+from speed_ceiling import Cost, Rates
 from speed_ours import Job
 from speed_workload import Workload, typical_spoken_length
 
-from aiem_jax.backbones.pretrained import configured_vit
-from aiem_jax.online.time_tokens import flops
 from aiem_jax.platform import runtime
 from aiem_jax.platform.devices import peak_flops
 
@@ -46,6 +47,8 @@ TRAINING = Workload(1 if ON_CPU else 16, 16, DTYPE)
 WITH_VIT = Workload(1, 4, DTYPE) if ON_CPU else TRAINING  # a CPU takes seconds for each image
 ENCODING = Workload(1, 1 if ON_CPU else 16, DTYPE)
 DECODING = Workload(1, 16, DTYPE)
+MATRIX_SIDE, MEMORY_BYTES = (2048, 1 << 29) if ON_CPU else (8192, 1 << 33)  # for the two rates
+BY_DESIGN = "a gain by design: the peer {}"
 WARM_UPS = 2  # the first compiles, and in the second the shared heap still grows
 
 
@@ -62,41 +65,48 @@ class Benchmark:
                 taken.append(time.perf_counter() - started)
         return [statistics.median(taken[WARM_UPS:]) for taken in seconds]
 
-    def race(self, mine: Job, theirs: Job, work: float = 0, compiled: bool = True) -> Row:
-        """`work` is the FLOPs that the job needs, without padding. The peer's best time counts."""
+    def race(self, mine: Job, theirs: Job, costs: Sequence[Cost], compiled: bool = True) -> Row:
+        """The peer's best time counts. `ceiling` is the ratio if ours took its least time."""
         peers = {"eager": peer.eagerly(theirs)}
         if compiled and self.compile:
             peers["compiled"] = theirs
         our_seconds, *each = self.medians(mine, *peers.values())
         peer_seconds = min(each)
         row = {"ours": our_seconds, "peer": peer_seconds, "ratio": peer_seconds / our_seconds}
-        row |= dict(zip(peers, each, strict=True))
-        if work:
-            row |= {
-                "our_gflops": work / our_seconds / 1e9,
-                "peer_gflops": work / peer_seconds / 1e9,
-            }
-            row["matmul_gflops"] = self.matmul_rate / 1e9
-        return row
+        row["ceiling"] = peer_seconds / self.rates.least_seconds(costs)
+        return row | dict(zip(peers, each, strict=True))
+
+    def gflops(self, row: Row, work: float) -> Row:
+        """Of a row in which both sides need so many FLOPs."""
+        return row | {
+            "our_gflops": work / row["ours"] / 1e9,
+            "peer_gflops": work / row["peer"] / 1e9,
+            "matmul_gflops": self.rates.flops / 1e9,
+        }
 
     @functools.cached_property
-    def matmul_rate(self) -> float:
-        size = 2048 if ON_CPU else 8192
-        return 2 * size**3 / self.medians(peer.matmul(size))[0]
+    def rates(self) -> Rates:
+        """A large product on the faster side, and a large read."""
+        products = self.medians(ours.matmul(MATRIX_SIDE, DTYPE), peer.matmul(MATRIX_SIDE))
+        [reading] = self.medians(peer.read_memory(MEMORY_BYTES))
+        rates = Rates(2 * MATRIX_SIDE**3 / min(products), MEMORY_BYTES / reading)
+        shown = f"{rates.flops / 1e9:,.0f} GFLOP/s and {rates.bytes / 1e9:,.0f} GB/s"
+        print(f"The ceilings are at {shown}", file=sys.stderr)
+        return rates
 
     @functools.cached_property
     def training(self) -> ours.Training:
         return ours.Training(TRAINING)
 
     def encode(self) -> Row:
-        work = ENCODING.segments * flops.vit_flops(configured_vit(ENCODING.settings))
-        return self.race(ours.encode(ENCODING), peer.encode(ENCODING, self.compile), work)
+        jobs = ours.encode(ENCODING), peer.encode(ENCODING, self.compile)
+        costs = ceiling.encode(ENCODING)
+        return self.gflops(self.race(*jobs, costs), costs[0].flops)
 
     def train_step(self) -> Row:
-        row = self.race(
-            self.training, peer.train(TRAINING, self.compile, False), self.training.flops
-        )
-        return row | self.mfu(row["ours"])
+        mine = self.training
+        row = self.race(mine, peer.train(TRAINING, self.compile, False), mine.costs)
+        return self.gflops(row, mine.flops) | self.mfu(row["ours"])
 
     def mfu(self, seconds: float) -> Row:
         peak = peak_flops(jax.devices()[0].device_kind)
@@ -104,11 +114,25 @@ class Benchmark:
 
     def train_cached(self) -> Row:
         mine = self.training if WITH_VIT == TRAINING else ours.Training(WITH_VIT)
-        row = self.race(mine, peer.train(WITH_VIT, self.compile, True))
-        return {
-            **row,
-            "note": "a gain by design: the peer runs the ViT each step, as the paper does",
-        }
+        row = self.race(mine, peer.train(WITH_VIT, self.compile, True), mine.costs)
+        return row | {"note": BY_DESIGN.format("runs the ViT each step, as the paper does")}
+
+    def span_step(self) -> Row:
+        import speed_spans  # needs PyAV, as `read_video` does
+
+        mine, costs = speed_spans.train(TRAINING)
+        row = self.race(mine, peer.train(TRAINING, self.compile, False), costs)
+        return row | {"note": BY_DESIGN.format("is the paper's model")}
+
+    def span_captions(self) -> Row:
+        import speed_spans
+
+        mine, theirs = (
+            speed_spans.Captioning(DECODING),
+            peer.decode(DECODING, DECODING.lengths()[0]),
+        )
+        row = self.race(mine, theirs, mine.costs(), compiled=False)
+        return row | {"note": BY_DESIGN.format("is the paper's model")}
 
     def train_with_input(self) -> Row:
         seconds, waiting = self.training.with_input(5 if ON_CPU else 300)
@@ -127,16 +151,17 @@ class Benchmark:
 
     def search(self, lengths: np.ndarray) -> Row:
         jobs = ours.decode(DECODING, lengths), peer.decode(DECODING, lengths)
-        return self.race(*jobs, compiled=False)
+        costs = ceiling.decode(DECODING, ours.param_shapes(DECODING), lengths)
+        return self.race(*jobs, costs, compiled=False)
 
     def live_segment(self) -> Row:
         return {"ours": self.medians(ours.live_segment(DECODING, typical_spoken_length()))[0]}
 
     def write(self) -> Row:
-        mine, theirs, tokens = speed_write.jobs(self.compile)
+        mine, theirs, tokens, costs = speed_write.jobs(self.compile)
         same = mine() == theirs()
         note = f"{tokens} tokens; " + ("the same sentence" if same else "THE SENTENCES DIFFER")
-        return {**self.race(mine, theirs), "note": note}
+        return {**self.race(mine, theirs, costs), "note": note}
 
     def read_video(self) -> Row:
         from sample_video import sample_video  # needs PyAV, which the other rows do not
@@ -176,7 +201,8 @@ def describe_machine() -> str:
 
 
 SHARED_ROWS = ["encode", "train_step", "train_cached", "decode", "decode_live", "write"]
-CPU_ROWS, ACCELERATOR_ROWS = ["read_video"], ["train_with_input", "live_segment"]
+CPU_ROWS = ["span_step", "span_captions", "read_video"]
+ACCELERATOR_ROWS = ["train_with_input", "live_segment"]
 
 
 def main() -> None:

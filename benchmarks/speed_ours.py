@@ -11,12 +11,14 @@ from typing import Any
 import flax.linen as nn
 import jax
 import numpy as np
+import speed_ceiling as ceiling
 from speed_workload import IDS, PHRASE_TOKENS, Workload
 
 from aiem_jax.backbones.pretrained import configured_vit
 from aiem_jax.decode.grammar import Rules
 from aiem_jax.media.grids import grids
 from aiem_jax.nn.layers import Params
+from aiem_jax.nn.products import product
 from aiem_jax.nn.runtime import Runtime, for_inference, for_search
 from aiem_jax.nn.sharding import to_device
 from aiem_jax.nn.vit import encode_images
@@ -42,15 +44,25 @@ def objective(work: Workload, with_vit: bool = False) -> Captioning:
     return Captioning(model, configured_vit(work.settings) if with_vit else None)
 
 
-def random_weights(shapes: Params) -> Params:
+def random_weights(shapes: Any) -> Any:
     random = np.random.default_rng(0)
     pool = random.standard_normal(1 << 22, np.float32) * 0.02
 
     def draw(path: Any, array: jax.ShapeDtypeStruct) -> np.ndarray:
         values = np.resize(pool[random.integers(1 << 20) :], array.shape)
-        return values + (path[-1].key == "scale")
+        return values + (path[-1] == jax.tree_util.DictKey("scale"))
 
     return jax.tree.map_with_path(draw, nn.unbox(shapes))
+
+
+def param_shapes(work: Workload) -> Params:
+    return nn.unbox(jax.eval_shape(objective(work).initial_params, jax.random.key(0)))
+
+
+def matmul(size: int, dtype: str) -> Job:
+    a, b = to_device(np.random.default_rng(0).standard_normal((2, size, size), "f4").astype(dtype))
+    run = jax.jit(lambda a, b: product("ni,io->no", a, b, dtype))
+    return lambda: run(a, b).block_until_ready()
 
 
 def phrase_index(work: Workload) -> PhraseIndex:
@@ -97,6 +109,10 @@ class Training:
     def flops(self) -> float:
         work = self.work
         return flops.step_flops(work.settings, work.sizes, work.lengths().sum())
+
+    @property
+    def costs(self) -> list[ceiling.Cost]:
+        return ceiling.step(self.flops, self.train_step.abstract.params)
 
     def take(self, batch: Batch) -> Any:
         self.state, metrics = self.train_step.step(self.state, self.frozen, batch, self.votes)
@@ -161,9 +177,7 @@ class FolderOfTokens:
 def decoder(work: Workload, lengths: np.ndarray) -> Callable[[Any, Any], Any]:
     """Captions as many segments as there are `lengths`; a single one comes late in its video."""
     model = objective(work).model
-    params = for_search(
-        random_weights(jax.eval_shape(model.initial_params, jax.random.key(0))), model.runtime
-    )
+    params = for_search(random_weights(param_shapes(work)), model.runtime)
     words: Any = np.arange(IDS.size) < IDS.text
     weights = to_device(Weights(params, words, phrase_index(work)))
     memory = model.empty_memory(1, cached=len(lengths) == 1)

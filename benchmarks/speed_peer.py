@@ -194,6 +194,12 @@ def matmul(size: int) -> Job:
     return lambda: finished(a @ b)
 
 
+def read_memory(size: int) -> Job:
+    """Of so many bytes, as a decoding step reads a matrix."""
+    matrix = torch.rand(size // 4 // 1024, 1024, device=DEVICE)
+    return lambda: finished(matrix @ matrix[0])
+
+
 def read_video(path: Path, count: int, size: int) -> dict[str, Job]:
     """By the name of each reader's module."""
 

@@ -5,10 +5,12 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import speed_ceiling as ceiling
 import speed_peer as peer
 import torch
 
 from aiem_jax.backbones import hub, smolvlm
+from aiem_jax.online.time_tokens.flops import vit_flops
 
 NAME = smolvlm.LARGE
 QUESTION = "Describe this image in one short sentence."
@@ -26,8 +28,8 @@ def missing() -> str | None:
     return None
 
 
-def jobs(compile: bool) -> tuple[Callable[[], str], Callable[[], str], int]:
-    """Ours and the peer's, each from pixels to a greedy sentence, and how many tokens ours has."""
+def jobs(compile: bool) -> tuple[Callable[[], str], Callable[[], str], int, list[ceiling.Cost]]:
+    """Ours and the peer's, each from pixels to a greedy sentence; our tokens, and their costs."""
     import transformers
     from matplotlib import cbook
     from PIL import Image
@@ -38,6 +40,8 @@ def jobs(compile: bool) -> tuple[Callable[[], str], Callable[[], str], int]:
     writer = LocalWriter.load(NAME)
     with Image.open(cbook.get_sample_data("grace_hopper.jpg", False)) as photograph:
         frames = np.stack([squashed(np.asarray(photograph), writer.image_size)])
+
+    prompt = writer.chat.prompt(QUESTION, len(frames))
 
     transformers.logging.disable_progress_bar()
     model = transformers.AutoModelForImageTextToText.from_pretrained(
@@ -53,7 +57,7 @@ def jobs(compile: bool) -> tuple[Callable[[], str], Callable[[], str], int]:
 
     @torch.inference_mode()
     def theirs() -> str:
-        ids = torch.tensor([writer.chat.prompt(QUESTION)], device=peer.DEVICE)
+        ids = torch.tensor([prompt], device=peer.DEVICE)
         pixels = torch.from_numpy(frames).to(peer.DEVICE).permute(0, 3, 1, 2) / 127.5 - 1
         written = model.generate(
             ids,
@@ -67,4 +71,17 @@ def jobs(compile: bool) -> tuple[Callable[[], str], Callable[[], str], int]:
     def ours() -> str:
         return writer.write(frames, QUESTION)[0].text
 
-    return ours, theirs, writer.write(frames, QUESTION)[0].tokens
+    tokens = writer.write(frames, QUESTION)[0].tokens
+    return ours, theirs, tokens, _costs(writer, len(frames), len(prompt), tokens)
+
+
+def _costs(writer: Any, frames: int, prompt: int, tokens: int) -> list[ceiling.Cost]:
+    """The weights are bfloat16 on any device. The first token comes with the prompt."""
+    decoder = writer.params["decoder"]
+    stack, vit = decoder["stack"], writer.params["vit"]
+    words = np.array([tokens - 1])
+    return [
+        ceiling.Cost(frames * vit_flops(writer.spec.vit), ceiling.bytes_of(vit, "bfloat16")),
+        ceiling.Cost(2 * prompt * ceiling.count(stack), ceiling.bytes_of(stack, "bfloat16")),
+        *ceiling.search({"stack": stack, "out": decoder["unembedding"]}, "bfloat16", words, 1),
+    ]

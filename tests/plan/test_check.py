@@ -1,3 +1,5 @@
+import importlib
+import json
 import os
 import socket
 import subprocess
@@ -6,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import jax
+import numpy as np
 import pytest
 
 from aiem_jax.errors import AiemError
@@ -83,7 +86,7 @@ small |= {"model.reducer_layers": 1, "model.segment_layers": 1, "decoder.layers"
 speed_workload.Workload.settings = property(lambda work: paper(work).override(small))
 import speed
 
-speed.Benchmark.matmul_rate = 1.0
+speed.MATRIX_SIDE, speed.MEMORY_BYTES = 256, 1 << 20
 speed.main()
 """
 
@@ -99,3 +102,22 @@ def test_the_speed_benchmark_runs_in_a_bare_checkout_with_pytorch(tmp_path):
     assert done.returncode == 0, done.stderr
     assert [line.split()[0] for line in done.stdout.splitlines()] == rows
     assert "towers from PyTorch alone" in done.stderr
+    assert done.stdout.count("ceiling") == 3
+
+
+@pytest.mark.slow
+def test_the_speed_benchmark_races_the_span_head(tmp_path):
+    (tmp_path / "tiny.py").write_text(TINY_BENCHMARK)
+    options = ["--repeats=1", "--no-compile", "--json", "span_step", "span_captions"]
+    words = [sys.executable, tmp_path / "tiny.py", *options]
+    done = subprocess.run(words, capture_output=True, text=True, timeout=600)
+    assert done.returncode == 0, done.stderr
+    assert [row["ceiling"] > 0 for row in json.loads(done.stdout).values()] == [True, True]
+
+
+def test_a_searchs_ceiling_is_set_by_arithmetic_for_many_rows_and_by_memory_for_few(monkeypatch):
+    monkeypatch.syspath_prepend("benchmarks")
+    ceiling = importlib.import_module("speed_ceiling")
+    costs = ceiling.search({"kernel": np.zeros(100)}, "bfloat16", np.array([1, 2, 2, 3]), beams=5)
+    # The steps have 4, 15 and 5 rows, and reading the weights takes as long as 10 rows.
+    assert ceiling.Rates(flops=200, bytes=20).least_seconds(costs) == 10 + 15 + 10

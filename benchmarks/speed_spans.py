@@ -1,0 +1,139 @@
+"""The span head's rows of speed.py: the paper's widths and layers, on the peer's own videos."""
+
+import functools
+from typing import Any
+
+import jax
+import numpy as np
+import speed_ceiling as ceiling
+from speed_ours import Job, random_weights
+from speed_workload import Workload
+
+from aiem_jax.data.visual_tokens import VisualTokens
+from aiem_jax.decode.beam_search import Beams
+from aiem_jax.decode.spans import SpanChooser
+from aiem_jax.nn.layers import Params
+from aiem_jax.nn.local_devices import LocalDevices
+from aiem_jax.nn.runtime import Runtime, for_inference
+from aiem_jax.nn.sharding import to_device
+from aiem_jax.online.settings import OnlineSettings
+from aiem_jax.online.spans import frames
+from aiem_jax.online.spans.decoder import Prompt
+from aiem_jax.online.spans.head import span_lengths
+from aiem_jax.online.spans.networks import Networks, decoder_variables
+from aiem_jax.online.spans.scoring import STORED_FRAMES, SpanScorer
+from aiem_jax.online.spans.stage import SpanStage
+from aiem_jax.phrases.retrieval import top_k
+from aiem_jax.train.mesh import make_mesh, place, place_batch
+from aiem_jax.train.stage import product_flops
+from aiem_jax.train.step import TrainStep
+
+EVENTS = 8  # YouCook2's videos have 7.7
+TIME_TOKENS = 2  # that begin each of the peer's targets
+# A frame every 2 s and spans of up to 80 s suit YouCook2. The head's widths are those of `large`.
+SPANS = {"model.head": "spans", "time.format": "stream", "vision.grid": 1}
+SPANS |= {"time.frames_per_segment": 1, "time.segment_seconds": 2.0, "time.window": 40}
+SPANS |= {"spans.width": 256, "spans.span_width": 64, "spans.sentences": EVENTS}
+SPANS |= {"decoder.span_frames": 4}
+
+
+def stage_of(work: Workload) -> SpanStage:
+    """Each frame is read alone, and gets its share of the queries of the paper's grid."""
+    paper, each = work.settings, work.settings.time.frames_per_segment
+    values = paper.flat() | SPANS | {"time.segments": work.segments * each}
+    values["model.queries"] = max(1, paper.model.queries // each)
+    return SpanStage.assumed(OnlineSettings().override(values))
+
+
+def random_batch(stage: SpanStage) -> Any:
+    random = np.random.default_rng(0)
+
+    def draw(array: jax.ShapeDtypeStruct) -> np.ndarray:
+        if np.issubdtype(array.dtype, np.floating):
+            return random.standard_normal(array.shape, np.float32).astype(array.dtype)
+        return np.ones(array.shape, array.dtype)
+
+    return jax.tree.map(draw, stage.batch_shapes(stage.settings.train.batch_size))
+
+
+def train(work: Workload) -> tuple[Job, list[ceiling.Cost]]:
+    stage, mesh = stage_of(work), make_mesh((1, 1, 1))
+    train_step = TrainStep(stage.objective(stage.runtime()), stage.settings, mesh)
+    frozen = place(*stage.arrange(random_weights(stage.frozen_shapes()), mesh))
+    batch, state = place_batch(random_batch(stage), mesh, work.videos), train_step.initial_state()
+
+    def step() -> Any:
+        nonlocal state
+        state, metrics = train_step.step(state, frozen, batch)
+        return jax.block_until_ready((metrics, state))
+
+    return step, ceiling.step(stage.flops(), train_step.abstract.params)
+
+
+class Captioning:
+    """Scores and chooses a video's spans, and then retrieves and writes for the peer's events.
+
+    Every sentence is as long as the peer's longest. The host's re-ranking and vote are left out.
+    """
+
+    def __init__(self, work: Workload) -> None:
+        self.work, self.stage = work, stage_of(work)
+        objective, lengths = self.stage.objective(self.stage.runtime()), work.lengths()[0]
+        self.networks, self.settings = objective.networks, self.stage.settings
+        self.events, self.length = int((lengths > 1).sum()), int(lengths.max()) - TIME_TOKENS
+        self.params = random_weights(jax.eval_shape(objective.initial_params, jax.random.key(0)))
+        self.frozen = random_weights(self.stage.frozen_shapes())
+        self.scorer = SpanScorer(self.networks, self.params, self.frozen, LocalDevices(1))
+        variables = for_inference(decoder_variables(self.params), self.networks.runtime)
+        self.weights = to_device((variables, work.phrases()))
+        self.batch = random_batch(self.stage)
+        self.video = VisualTokens(self.batch.pooled[0], self.batch.tokens[0])
+
+    def __call__(self) -> Beams:
+        settings, window = self.settings, self.settings.time.window_frames
+        [reduced] = self.scorer.reduced([self.video], STORED_FRAMES)
+        [scores] = self.scorer.videos([reduced])
+        lengths, decode = span_lengths(settings.spans.lengths, window), settings.decode
+        SpanChooser(lengths, settings.lookahead, 1 - decode.silence, decode.nms).add(scores)
+        # Random weights would choose any number of spans, so equal parts stand in for them.
+        edges = np.linspace(0, len(reduced.pooled), self.events + 1).astype(int)
+        summaries = [
+            frames.summary(reduced.pooled[:after], length, self.frozen.projection, window)
+            for after, length in zip(edges[1:], np.diff(edges), strict=True)
+        ]
+        at = frames.spread_frames(edges[:-1], edges[1:], settings.decoder.span_frames)
+        pooled = reduced.pooled[at].astype(np.float32)
+        shown = np.stack(summaries), pooled, self.frozen.projection(pooled), reduced.take(at).tokens
+        beams = jax.device_get(_describe(self.networks, self.length, self.weights, *shown))
+        assert (beams.tokens[:, 0, -2] != self.stage.ids.eos).any(), "the search ended early"
+        return beams
+
+    def costs(self) -> list[ceiling.Cost]:
+        settings, params, dtype = self.settings, self.params, self.work.dtype
+        networks = self.stage.objective(Runtime()).networks  # whose products can be counted
+
+        def find(params: Params, frozen: frames.Frozen, batch: Any) -> Any:
+            read = networks.frames(frozen, batch.pooled, batch.targets.valid, batch.folds)
+            read = read._replace(tokens=networks.reduce(params, read.features, batch.tokens))
+            seen = batch.targets.seen[..., None]
+            return networks.finder.apply({"params": params["finder"]}, read, seen)
+
+        finding = product_flops(jax.make_jaxpr(find)(params, self.frozen, self.batch).jaxpr)
+        text, retrieval = params["decoder"]["text"], settings.retrieval
+        slots = 2 + settings.decoder.span_frames * settings.model.queries + retrieval.phrase_tokens
+        prefixes = 2 * self.events * slots * ceiling.count(text["stack"])
+        read = ceiling.bytes_of(params, dtype) - ceiling.bytes_of(text["embedding"], dtype)
+        lengths = np.full(self.events, self.length)
+        searching = ceiling.search(text, dtype, lengths, settings.decode.beams)
+        return [ceiling.Cost(finding + prefixes, read), *searching]
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _describe(networks: Networks, length: int, weights: Any, *shown: jax.Array) -> Any:
+    (variables, (table, phrases)), (summaries, pooled, features, tokens) = weights, shown
+    decode, ids = networks.settings.decode, networks.ids
+    _, rows = top_k(pooled.mean(1), table, networks.settings.retrieval.fusion_k)
+    prompt = Prompt(summaries, table[rows].mean(1), phrases[rows[:, 0]], features, tokens)
+    active, words = np.ones(len(rows), bool), np.arange(ids.size) < ids.text
+    search = prompt, active, words, decode.beams, length, decode.length_penalty
+    return networks.decoder.apply(variables, *search, method="search")
