@@ -112,7 +112,7 @@ def _reconnect(last: Opened, end: float, in_doubt: bool) -> Opened | None:
         time.sleep(pause)
         try:
             with ExitStack() as opened:
-                part = opened.enter_context(last.again())
+                opened.enter_context(part := last.again())
                 if part.recorded:  # as a broadcast becomes once it is over
                     return None
                 part.await_first()
