@@ -7,7 +7,7 @@ _PLAIN = re.compile(r"\d{1,9}(?:\.(?:\d{1,2}|\d{4,20}))?")  # nearly all, and ne
 _CLOCK = re.compile(r"(?:(\d{1,4}):(?=[0-5]?\d:))?(\d{1,6}):([0-5]?\d(?:[.,]\d+)?)")
 _NUMBER = re.compile(r"[+-]?(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d{1,2})?", re.IGNORECASE)
 _EITHER_MARK = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")  # 1,234 is 1.234 or 1234
-_GROUPED = re.compile(r"[1-9]\d{0,2}([.,' \xa0\u202f])\d{3}(?!\1)(?:[.,]\d+)?")
+_GROUPED = re.compile(r"[1-9]\d{0,2}([.,' \xa0\u202f])\d{3}(?:\1\d{3})*(?!\1)(?:[.,]\d+)?")
 
 
 def parse_seconds(text: str, decimal_mark: str | None = ".") -> float:

@@ -11,9 +11,10 @@ from aiem_jax.events import Event
 
 _NUMBER, _CLOCK = r"-?\d{1,9}(?:\.\d{1,20})?", r"(?:\d{1,3}:(?=[0-5]?\d:))?\d{1,2}:[0-5]\d"
 _CHARADES = re.compile(rf"(\S+)\s+({_NUMBER})\s+({_NUMBER})\s*##(.*)")
-_TEXT = re.compile(rf"(?:\d{{4}}-\S+ +)?({_CLOCK}\.\d) - +({_CLOCK}\.\d)(?: +(.*))?")
-_CHAPTER = re.compile(rf"({_CLOCK}) +(?!- +\d+:\d)(.+)")
-_WHISPER = re.compile(rf"\[({_CLOCK}\.\d{{3}}) --?> ({_CLOCK}\.\d{{3}})\] *(.*)")
+_TEXT = re.compile(rf"(?:\d{{4}}-\S+\s+)?({_CLOCK}\.\d)\s[-\u2013]\s+({_CLOCK}\.\d)(?:\s+(.*))?")
+_CHAPTER = re.compile(rf"({_CLOCK})\s+(?![-\u2013]\s+\d+:\d)(.+)")
+_WHISPER = re.compile(rf"\[({_CLOCK}\.\d{{3}})\s--?>\s({_CLOCK}\.\d{{3}})\]\s*(.*)")
+_SPAN = re.compile(r"\d:\d\d\.\d+\W+\d+:\d\d")  # a line that has one is meant as an event
 
 
 def read_lines(text: str, name: str, own_id: str) -> Contents | None:
@@ -24,11 +25,12 @@ def read_lines(text: str, name: str, own_id: str) -> Contents | None:
         entries = (Entry(m[1], [Event(float(m[2]), float(m[3]), m[4].strip())]) for m in rows)
         return contents("Charades-STA", name, entries)
     if any(map(_WHISPER.fullmatch, top[:5])):  # its first lines may name the language
-        found = filter(None, (_WHISPER.fullmatch(line) for _, line in numbered(text)))
-        return contents("Whisper's printed text", name, [Entry(own_id, map(_event, found))])
+        return contents("Whisper's printed text", name, [Entry(own_id, _printed(text, name))])
     if any(map(_TEXT.fullmatch, top[:2])):
         return by_file_name("aiem's text", name, _text(text, name, own_id))
-    if _CHAPTER.fullmatch(top[0]) and re.match("[0:]+ ", top[0]):  # and no title such as 9:30 walk
+    if _CHAPTER.fullmatch(top[0]) and re.match(
+        r"[0:]+\s", top[0]
+    ):  # and no title such as 9:30 walk
         marks = ((parse_seconds(m[1]), m[2]) for m in matches(text, name, _CHAPTER, "0:00 TITLE"))
         return contents("chapters", name, [Entry(own_id, until_the_next(marks))])
     return None
@@ -49,13 +51,21 @@ def _event(row: re.Match[str]) -> Event:
     return Event(parse_seconds(row[1]), parse_seconds(row[2]), row[3] or "")
 
 
+def _printed(text: str, name: str) -> Iterator[Event]:
+    for number, line in numbered(text):
+        if row := _WHISPER.fullmatch(line):
+            yield _event(row)
+        elif _SPAN.search(line):
+            raise AiemError(f"{name}, line {number}: {line[:60]!r} is not [START --> END] SENTENCE")
+
+
 def _text(text: str, name: str, own_id: str) -> Iterator[Entry]:
     """Where there are several videos, each one's name stands above its events."""
     video = own_id
     for number, line in numbered(text):
         if row := _TEXT.fullmatch(line):
             yield Entry(video, [_event(row)])
-        elif re.match(r"\d+:\d", line):
+        elif re.match(r"\d+:\d", line) or _SPAN.search(line):
             raise AiemError(f"{name}, line {number}: {line[:60]!r} is not 0:01.5 - 0:04.0 SENTENCE")
         else:
             video = line

@@ -66,7 +66,7 @@ def contents(layout: str, name: str, entries: Iterable[Entry]) -> Contents:
                 raise AiemError(f"{name}: a video's name is empty, or over 4,096 characters long")
             own = events[id] = []
         count -= len(own)
-        own += found
+        own += map(_tidied, found)
         count += len(own)
         if duration:
             durations[id] = duration
@@ -84,6 +84,14 @@ def contents(layout: str, name: str, entries: Iterable[Entry]) -> Contents:
         for id in [*events]
     }
     return Contents(layout, [videos])
+
+
+def _tidied(event: Event) -> Event:
+    """Sentences that look the same are the same: macOS parts accents, and pages glue words."""
+    if event.sentence.isascii():
+        return event
+    sentence = unicodedata.normalize("NFC", event.sentence).replace("\xa0", " ")
+    return replace(event, sentence=sentence)
 
 
 def by_file_name(layout: str, name: str, entries: Iterable[Entry]) -> Contents:

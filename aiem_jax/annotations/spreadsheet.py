@@ -59,7 +59,9 @@ def read_spreadsheet(table: Table, context: Context) -> Contents:
     layout, rows = f"a table ({', '.join(said)})", _rows(table, places, context)
     if any(map(timecodes.is_timecode, table.sample(places.start)[:100])):
         return by_file_name(layout, table.name, _in_timecodes(rows, context))
-    in_milliseconds = whisper.has_milliseconds(table, places.start, places.end, context)
+    in_milliseconds = places.video is None and whisper.has_milliseconds(
+        table, places.start, places.end, context
+    )
     entries = _in_seconds(table, places, rows, in_milliseconds, context)
     return by_file_name(whisper.TABLE if in_milliseconds else layout, table.name, entries)
 

@@ -49,10 +49,11 @@ def read_text(path: PathLike, most_bytes: int = MOST_BYTES) -> str:
     """A file's text, without its byte order mark. It is UTF-8, or UTF-16 as Windows saves it."""
     content = read_bytes(path, most_bytes)
     try:
-        return content.decode(json.detect_encoding(content))
+        text = content.decode(json.detect_encoding(content))
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise AiemError(f"{path}, line {line}: not UTF-8 text; save it as UTF-8") from None
+    return text if "\n" in text else text.replace("\r", "\n")  # as Excel for Mac ends lines
 
 
 def read_bytes(path: PathLike, most_bytes: int = MOST_BYTES) -> bytes:

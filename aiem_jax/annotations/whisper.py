@@ -37,7 +37,7 @@ def read_tsv(text: str, context: Context) -> Contents | None:
 
 def has_milliseconds(table: Table, start: int, end: int, context: Context) -> bool:
     """For whisper.cpp's CSV, and Whisper's TSV once a spreadsheet has saved it."""
-    if {*map(plain, table.header)} - {"", "speaker"} != {"start", "end", "text"}:
+    if not {*map(plain, table.header)} >= {"start", "end", "text"}:
         return False
     pairs = list(zip(table.sample(start), table.sample(end), strict=True))
     if not pairs or any(":" in cell or not is_time(cell) for pair in pairs for cell in pair):
