@@ -4,9 +4,13 @@ import hashlib
 import logging
 import os
 import re
+import time
 from collections.abc import Callable, Iterable
 
 from aiem_jax.platform import files, outputs
+
+_QUICK_SECONDS = 0.05  # a rewrite that is quicker is made after each event
+_REST = 10  # a slower one waits for so many times its own duration
 
 log = logging.getLogger(__name__)
 
@@ -36,6 +40,19 @@ class GrowingOutput:
             self._guard.give_up(self.path, self._hashed.hexdigest())
         self.path = self._guard.write(self.path, self._kind, [content], self._lasting)
         self._hashed, self._stamp = hashlib.sha256(content), _stamp(self.path)
+
+
+class RewrittenLog(GrowingOutput):
+    """A live log that cannot be added to: JSON, or an object in a bucket. It is written whole as
+    events come, so that a crash loses none, or of a large log only the latest."""
+
+    _due = 0.0
+
+    def add(self, text: str, whole: Callable[[], Iterable[str]]) -> None:
+        if (began := time.monotonic()) >= self._due:
+            self.rewrite(whole())
+            took = time.monotonic() - began
+            self._due = began + _REST * took if took > _QUICK_SECONDS else 0.0
 
 
 class LiveLog:

@@ -17,7 +17,7 @@ from aiem_jax.media.video import Video
 from aiem_jax.platform import files, outputs
 from aiem_jax.render import formats
 from aiem_jax.render.destinations import SUFFIXES, Source
-from aiem_jax.render.growing import GrowingOutput, LiveLog
+from aiem_jax.render.growing import GrowingOutput, LiveLog, RewrittenLog
 from aiem_jax.render.page import page_parts
 from aiem_jax.render.preview import Preview
 
@@ -54,8 +54,8 @@ class Output:
     """One file, or standard output (None), which holds one video's captions or several's.
 
     A file is not touched until there is something to put in it. Text, JSON Lines, CSV and
-    subtitles grow an event at a time. The rest is written when the `with` block ends, by error or
-    not.
+    subtitles grow an event at a time, and so does a live source's JSON. The rest is written when
+    the `with` block ends, by error or not.
     """
 
     def __init__(self, options: Options, target: str | None, sources: Sequence[Source]) -> None:
@@ -67,12 +67,17 @@ class Output:
         self._videos: list[_Captioned] = []
         self._held = ExitStack()
         self._printing: IO[bytes] | None = None  # standard output or a pipe, once it has an event
-        self._file: GrowingOutput | LiveLog | None = None
-        if target and not (outputs.is_stream(target) or files.is_remote(target)):
-            if self._lasting and (start := formats.LOG_STARTS.get(self._format)):
-                self._file = LiveLog(options.guard, target, self._kind, self._header, start)
-            elif self._format in ("text", "jsonl", *_SORTED):
-                self._file = GrowingOutput(options.guard, target, self._kind, self._lasting)
+        self._file = self._growing_file(target) if target else None
+
+    def _growing_file(self, target: str) -> GrowingOutput | LiveLog | None:
+        guard, format, lasting = self._options.guard, self._format, self._lasting
+        if outputs.is_stream(target) or format in ("chapters", "html"):
+            return None
+        if format == "json" or files.is_remote(target):
+            return RewrittenLog(guard, target, self._kind, lasting) if lasting else None
+        if lasting and (start := formats.LOG_STARTS.get(format)):
+            return LiveLog(guard, target, self._kind, self._header, start)
+        return GrowingOutput(guard, target, self._kind, lasting)
 
     def __enter__(self) -> Self:
         return self
@@ -122,7 +127,7 @@ class Output:
 
     def _can_grow(self, video: Video | Sound) -> bool:
         if self._file or (self._target and not outputs.is_stream(self._target)):
-            return self._file is not None  # a bucket's objects cannot be appended to
+            return self._file is not None
         if self._format in _SORTED:  # what is printed cannot be sorted later
             return video.live and not self._headings
         return self._format in ("text", "jsonl")
@@ -162,7 +167,7 @@ class Output:
         if self._file:
             if isinstance(self._file, LiveLog):
                 self._file.add("")  # which makes the file, if there was no event
-            elif self._format in _SORTED or not count:
+            elif isinstance(self._file, RewrittenLog) or self._format in _SORTED or not count:
                 self._file.rewrite(self._parts())
             return self._file.path
         if self._target and not outputs.is_stream(self._target):

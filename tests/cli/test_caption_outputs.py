@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import math
 import os
 import resource
 import signal
@@ -15,6 +16,7 @@ import pytest
 from aiem_jax.cli import caption
 from aiem_jax.data.annotations import read_annotations
 from aiem_jax.events import Event
+from aiem_jax.render import growing
 from aiem_jax.render.destinations import SUFFIXES
 from tests.cli.test_caption import aiem  # noqa: F401
 from tests.fake_captioner import FakeCaptioner
@@ -139,3 +141,12 @@ def test_a_full_disk_names_the_log_and_leaves_no_half_line(run):
         signal.signal(signal.SIGXFSZ, handler)
     assert status == 1 and "door.jsonl" in err.splitlines()[-1]
     assert said("door.jsonl") == ["one"]
+
+
+@pytest.mark.parametrize("out", ["door.json", "out/", "door.srt", "door.jsonl"])
+def test_a_live_log_is_whole_after_each_event_in_case_the_power_fails(run, monkeypatch, out):
+    monkeypatch.setattr(growing, "_QUICK_SECONDS", math.inf)
+    seen = []
+    script = ["one", lambda: seen.append(said(out)), "two", lambda: seen.append(said(out))]
+    assert run(script, "-", "-o", out)[0] == 0
+    assert seen == [["one"], ["one", "two"]] and said(out) == seen[-1]
