@@ -279,11 +279,11 @@ def test_changed_labels_are_refused_before_any_work(tmp_path, trained, towers, a
 
 
 @pytest.mark.slow
-def test_an_export_holds_no_path_of_this_machine(tmp_path, trained, towers, monkeypatch):
+def test_an_export_holds_no_path_and_no_videos_id(tmp_path, trained, towers, monkeypatch):
     model = trained[1] / "model"
     roots = [os.fsencode(trained[1].parent.parent), os.fsencode(Path.home()) + b"/"]
     for (path, (_, content)), root in itertools.product(contents(model).items(), roots):
-        assert root not in content, path
+        assert root not in content and b"train_0" not in content, path
     assets = load_assets(model)
     assert assets.settings.vision.name == str(towers["dinov2"])
     assert assets.table.embedder == str(towers["bert"])

@@ -1,7 +1,8 @@
 """Phrases with their embeddings, as a folder that training and inference read."""
 
 import io
-from collections.abc import Iterable, Sequence
+import re
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Protocol
 
@@ -16,6 +17,7 @@ from aiem_jax.platform import files, local_paths, outputs, own_folders
 
 _KIND, _VERSION = "phrase table", 2  # version 1 named a local embedder by its path
 _MANIFEST, _EMBEDDINGS = "phrases.json", "embeddings.npy"
+_MASKED = re.compile(r"#[0-9a-f]{20}")
 MOST_LIST_BYTES = 64 << 20
 MOST_PHRASE_LENGTH = 1_000
 
@@ -59,6 +61,19 @@ class PhraseTable:
     def shareable(self) -> "PhraseTable":
         """Without a path of this machine."""
         return replace(self, embedder=local_paths.hidden(self.embedder))
+
+    def without_ids(self) -> "PhraseTable":
+        """With a digest for each video's id, which may name a person or a path."""
+        return self._renamed(_masked)
+
+    def with_ids(self, videos: Iterable[str]) -> "PhraseTable":
+        """Undoes `without_ids` for these videos."""
+        ids = {_masked(video): video for video in videos}
+        return self._renamed(lambda video: ids.get(video, video))
+
+    def _renamed(self, rename: Callable[[str], str]) -> "PhraseTable":
+        phrases = [replace(p, video=rename(p.video)) if p.video else p for p in self.phrases]
+        return replace(self, phrases=phrases, videos=frozenset(map(rename, self.videos)))
 
     def contents(self) -> dict[str, bytes]:
         """The files of its folder, by name."""
@@ -105,12 +120,16 @@ class PhraseTable:
 
     def require_without(self, videos: Iterable[str]) -> None:
         """Refuses a table that holds text of these validation videos."""
-        sources = {bare_id(video) for video in self.videos}
-        if leaked := sorted({video for video in videos if bare_id(video) in sources}):
+        sources = set(map(_masked, self.videos))
+        if leaked := sorted({video for video in videos if _masked(video) in sources}):
             raise AiemError(
                 f"the phrase table holds text of validation videos ({some_of(leaked)}): make it "
                 "again with `aiem phrases --exclude VALIDATION_FILE`"
             )
+
+
+def _masked(video: str) -> str:
+    return video if _MASKED.fullmatch(video) else f"#{files.digest(bare_id(video))}"
 
 
 def require_replaceable(folder: files.PathLike, inputs: Iterable[files.PathLike] = ()) -> None:

@@ -230,7 +230,7 @@ def named_folders(settings: Settings) -> dict[str, str]:
 
 
 def _shareable(assets: StoredAssets) -> StoredAssets:
-    """Without the settings and the paths of the machine that trained."""
+    """Without the videos' ids, and the settings and paths of the machine that trained."""
     settings = assets.settings.for_export()
     paths = {name: value for name, value in named_folders(settings).items() if os.path.isabs(value)}
     hidden = {path: local_paths.hidden(path) for path in sorted(paths.values(), reverse=True)}
@@ -245,7 +245,7 @@ def _shareable(assets: StoredAssets) -> StoredAssets:
         assets,
         settings=dataclasses.replace(changed, explicit=settings.explicit),
         facts=local_paths.in_all(dict(assets.facts), without_paths),
-        table=None if assets.table is None else assets.table.shareable(),
+        table=None if assets.table is None else assets.table.shareable().without_ids(),
     )
 
 

@@ -85,3 +85,13 @@ def test_bad_lists(tmp_path, content, message):
     (path := tmp_path / "list.txt").write_bytes(content)
     with pytest.raises(AiemError, match=message):
         read_list(path)
+
+
+def test_a_table_without_ids_still_knows_its_videos_when_they_are_named(table):
+    shared = table.without_ids()
+    assert not [
+        name for name in (b"own", b"abcdefghijk") if name in shared.contents()["phrases.json"]
+    ]
+    with pytest.raises(AiemError, match=r"validation videos \(abcdefghijk\.mp4\)"):
+        shared.without_ids().require_without(["abcdefghijk.mp4", "other"])
+    assert shared.with_ids(["own", "other"]).phrases == table.phrases
