@@ -64,7 +64,7 @@ class _Named(Generic[T]):
 
 losses = _Named[Callable[..., Any]]("train.loss")
 modules = _Named[Any]("model.module", {"aids": "migrations.aids:AidedAiem"})
-streams = _Named[Any]("model.streams")
+streams = _Named[Any]("model.streams", {"motion": "data.motion:Motion"})
 heads = _Named[Any](
     "model.head",
     {"time_tokens": "online.time_tokens.model:TextDecoder", "spans": "online.spans.head:SpanHead"},

@@ -33,6 +33,7 @@ SPANS = "a model.head that scores spans"
 QUERIES = "model.queries above 0"
 RETRIEVAL = "retrieval.prefix_k or retrieval.fusion_k above 0"
 PRETRAINED_DECODER = "decoder.name, and decoder.rank=0"
+NAMING = "spans.most_labels above 0, and no writer.name"
 WRITER = "writer.name, and a model.head that scores spans"
 
 LEARNING_RATES = ("train.learning_rate", "writer.learning_rate")
@@ -100,7 +101,7 @@ class Model:
 
     # How events are timed: time_tokens (the paper), spans, or a head from `register_part`
     head: str = "time_tokens"
-    # Streams from `register_part` that are read beside the ViT, with commas between
+    # What is read beside the ViT, with commas between: motion, or streams from `register_part`
     streams: str = key("", needs=SPANS)
     width: int = within(512, 8)  # the width of each token
     heads: int = within(8, 1)  # the attention heads of each block
@@ -295,6 +296,10 @@ class Decode:
     silence: float = within(0.5, 0, 1, fitted=True, needs=ONLINE)
     # The share of a span's score that comes from how usual its place and length are in training
     prior: float = within(0.0, 0, 1, fitted=True, needs=SPANS)
+    # Events are the runs of frames that are given the same label, in place of the scored spans
+    naming: bool = key(False, fitted=True, needs=NAMING)
+    # In naming a frame, the share of the vote that the ViT has beside the other streams
+    appearance: float = within(0.5, 0, 1, fitted=True, needs=NAMING)
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
+import jax
 import numpy as np
 
 from aiem_jax import extensions
@@ -31,6 +32,10 @@ class Stream(abc.ABC):
     @abc.abstractmethod
     def __call__(self, pictures: np.ndarray) -> np.ndarray:
         """uint8 [rate + 1, size, size, 3], from the frame before to this one -> [width]."""
+
+    def augment(self, rows: jax.Array, noise: jax.Array) -> jax.Array:
+        """A training crop's rows [T, width], varied by four random numbers from 0 to 1."""
+        return rows
 
 
 def streams_of(settings: Settings) -> list[Stream]:
@@ -66,14 +71,14 @@ class StreamReader:
         rate = math.lcm(*(stream.rate for stream in self.streams))
         every = (time - back * self.step / rate for time in times for back in range(rate)[::-1])
         recent: collections.deque[list[np.ndarray]] = collections.deque(maxlen=rate + 1)
-        all_sizes = [*sizes, *(stream.size for stream in self.streams)]
-        for count, pictures in enumerate(source.pictures(every, all_sizes), 1):
-            recent.extend([pictures[len(sizes) :]] * (2 if count == 1 else 1))
+        for count, (frame, display) in enumerate(source.on_display(every), 1):
+            pictures = source.convert(frame, display, [stream.size for stream in self.streams])
+            recent.extend([pictures] * (2 if count == 1 else 1))
             if count % rate == 0:
                 self.frames += 1
                 if self.streams:
                     self.rows.append(self._row(recent))
-                yield pictures[: len(sizes)]
+                yield source.convert(frame, display, sizes)
 
     def _row(self, recent: Sequence[Sequence[np.ndarray]]) -> np.ndarray:
         rows = []

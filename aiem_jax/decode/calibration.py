@@ -32,6 +32,10 @@ def timing(found: np.ndarray, true: np.ndarray) -> float:
     return (2 * f1 + 2 * best / (len(true) + len(found))) / 3
 
 
+def timing_against(found: np.ndarray, true: Sequence[Event]) -> float:
+    return timing(found, spans_of(true))
+
+
 def _matched(count: int, indices: np.ndarray, overlaps: np.ndarray) -> float:
     """The share of `count` spans with an overlap above a threshold, as a mean over thresholds."""
     best = np.zeros(count)
@@ -44,6 +48,7 @@ def calibrate(
     choices: Mapping[str, Sequence[Any]],
     spans_at: SpansAt,
     references: Sequence[Mapping[str, Sequence[Event]]],
+    measure: Callable[[np.ndarray, Sequence[Event]], float] = timing_against,
 ) -> dict[str, Any]:
     """The best of the `choices` for each key that the user has not set. All hosts must call it.
 
@@ -58,7 +63,7 @@ def calibrate(
 
     def total(point: Mapping[str, Any]) -> float:
         return sum(
-            timing(spans, spans_of(videos[name]))
+            measure(spans, videos[name])
             for name, spans in spans_at(settings.fit(point)).items()
             for videos in references
             if name in videos

@@ -159,10 +159,15 @@ class Video:
     ) -> Iterator[list[np.ndarray]]:
         """As `frames`, with each picture at several sizes."""
         for frame, display in self.on_display(times):
-            shapes = [(size, size) if size else display.shape(frame) for size in sizes]
-            with naming_errors(self.name):
-                pictures = [display.picture(frame, shape) for shape in shapes]
-            yield pictures
+            yield self.convert(frame, display, sizes)
+
+    def convert(
+        self, frame: av.VideoFrame, display: Display, sizes: Sequence[int | None]
+    ) -> list[np.ndarray]:
+        """What `on_display` gave, as a picture at each size."""
+        shapes = [(size, size) if size else display.shape(frame) for size in sizes]
+        with naming_errors(self.name):
+            return [display.picture(frame, shape) for shape in shapes]
 
     def on_display(self, times: Iterable[float]) -> Iterator[tuple[av.VideoFrame, Display]]:
         """As `frames`, but not yet converted."""

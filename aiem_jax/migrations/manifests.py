@@ -61,9 +61,10 @@ def _span_settings_2(settings: Manifest) -> Manifest:
     time, spans, retrieval = settings["time"], settings["spans"], settings["retrieval"]
     size, k = time["frames_per_segment"], max(retrieval["prefix_k"], retrieval["fusion_k"])
     longest_delay = (MOST_LOOKAHEAD_2 + size - 1) * time["segment_seconds"] / size
+    delay = min(spans["delay_seconds"], longest_delay)
     return settings | {
         "model": settings["model"] | {"head": "spans", "queries": 0, "segment_layers": 0},
-        "spans": spans | {"delay_seconds": min(spans["delay_seconds"], longest_delay)},
+        "spans": spans | {"delay_seconds": delay, "most_labels": 0},
         "retrieval": retrieval | {"prefix_k": 0, "fusion_k": k},
         "ranking": {"shortlist": 10**9},  # every sentence was ranked
         "data": settings["data"] | {"store_tokens": True},
@@ -73,7 +74,7 @@ def _span_settings_2(settings: Manifest) -> Manifest:
 def _model_2(manifest: Manifest) -> Manifest:
     settings, facts = _settings_2(manifest["settings"]), manifest["facts"]
     if settings["model"].get("head") == "spans":
-        facts = facts | {"patches": [], "language_model": ""}
+        facts = facts | {"patches": [], "language_model": "", "labels": []}
     return manifest | {"settings": settings, "facts": facts}
 
 

@@ -13,6 +13,7 @@ import numpy as np
 from aiem_jax.data.input_spec import InputSpec
 from aiem_jax.data.order import Positions
 from aiem_jax.data.visual_tokens import VisualTokens
+from aiem_jax.decode.calibration import timing_against
 from aiem_jax.events import Event
 from aiem_jax.nn.layers import Params
 from aiem_jax.nn.text import TextSpec
@@ -141,6 +142,10 @@ class Search(abc.ABC):
     @abc.abstractmethod
     def times(self, scanned: Any, decode: Decode) -> np.ndarray:
         """[events, 2] of one video, in seconds."""
+
+    def timing(self, found: np.ndarray, true: Sequence[Event]) -> float:
+        """How good the `times` of one video are, from 0 to 1."""
+        return timing_against(found, true)
 
     @abc.abstractmethod
     def events(

@@ -1,7 +1,7 @@
 """The job that the loop trains, whichever parts the captioner has."""
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,7 +18,7 @@ from aiem_jax.platform import hosts
 from aiem_jax.settings import Settings
 from aiem_jax.systems import evaluation
 from aiem_jax.systems.encoded import Encoded
-from aiem_jax.train.logs import Validation
+from aiem_jax.train.logs import Validation, best_step
 from aiem_jax.train.mesh import place
 
 CALIBRATION_VIDEOS, CALIBRATION_FRAMES = 300, 20_000  # of each host, at most
@@ -73,6 +73,15 @@ def scan_validation_videos(
     return scanned if whole else None
 
 
+def best_of(validations: Sequence[Validation | None]) -> Validation | None:
+    """Of several searches, judged as checkpoints are. None if any of them was cut short."""
+    whole = [own for own in validations if own]
+    if len(whole) < len(validations):
+        return None
+    rows = [{**own.scores, "step": number} for number, own in enumerate(whole)]
+    return whole[best_step(rows, range(len(rows))) or 0]
+
+
 def validate(
     search: Search, settings: Settings, data: Gathered, scorer: Scorer, stop: Stop
 ) -> Validation | None:
@@ -87,7 +96,7 @@ def validate(
     def times_at(tried: Settings) -> dict[str, Any]:
         return {name: search.times(scanned[name], tried.decode) for name in some}
 
-    point = calibrate(settings, search.operating_points, times_at, data.references)
+    point = calibrate(settings, search.operating_points, times_at, data.references, search.timing)
     described = search.events(scanned.items(), settings.fit(point).decode)
     events = dict(itertools.takewhile(lambda _: not stop(), described))
     if not all(hosts.gather(len(events) == len(scanned))):

@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Self
 
 from aiem_jax.keys import key, within
 from aiem_jax.settings import (
+    NAMING,
     PRETRAINED_DECODER,
     QUERIES,
     RESULT,
@@ -30,6 +31,10 @@ class Spans:
     # An event is given out at most this long after its end
     delay_seconds: float = within(8.0, 0, 86400, fitted=True)
     components: int = within(384, 1)  # the principal components that an embedding is reduced to
+    stream_components: int = within(96, 1)  # those of each further stream, such as motion
+    stream_dropout: float = within(0.3, 0, 1)  # the share of training crops that lack one stream
+    # If nearly all training events repeat at most this many sentences, frames learn to name them
+    most_labels: int = within(256, 0)
     width: int = within(64, 8)  # of each frame's state
     layers: int = within(3, 0, 6)  # causal convolutions; each reaches twice as far back
     lengths: int = within(32, 2, 256)  # of the spans that are scored at each frame
@@ -97,6 +102,12 @@ class OnlineSettings(Settings):
         return self.scores_spans and bool(self.writer.name)
 
     @property
+    def may_name_frames(self) -> bool:
+        """A run of frames is known to have ended only once a later frame has been seen."""
+        wanted = self.spans.most_labels > 0 and self.scores_spans and not self.has_writer
+        return wanted and self.lookahead > 0
+
+    @property
     def rows_are_shares(self) -> bool:
         return self.scores_spans
 
@@ -121,6 +132,7 @@ class OnlineSettings(Settings):
             QUERIES: self.model.queries > 0,
             RETRIEVAL: self.retrieval.k > 0,
             PRETRAINED_DECODER: bool(self.decoder.name) and not self.decoder.rank,
+            NAMING: self.may_name_frames,
             WRITER: self.has_writer,
         }
         return {need for need in met if not met[need]}

@@ -15,13 +15,14 @@ from aiem_jax.nn.layers import Params
 from aiem_jax.online import warm_start
 from aiem_jax.online.captioner import OnlineCaptioner
 from aiem_jax.online.composition import Composition, Examples, Search
-from aiem_jax.online.job import OnlineJob, Stop, validate
+from aiem_jax.online.job import OnlineJob, Stop, best_of, validate
 from aiem_jax.online.pretrain.prepare import prepare_images
 from aiem_jax.online.pretrain.simulated import SimulatedVideos
 from aiem_jax.online.settings import OnlineSettings
 from aiem_jax.online.spans import fitting as span_fitting
 from aiem_jax.online.spans import prepare as spans
 from aiem_jax.online.spans.composition import SpanComposition
+from aiem_jax.online.spans.naming_search import NamingSearch
 from aiem_jax.online.spans.search import SpanSearch
 from aiem_jax.online.spans.stage import SpanStage
 from aiem_jax.online.text_decoder import fetch_text_models
@@ -80,6 +81,19 @@ def composition_of(assets: StoredAssets) -> Composition:
     return kind_of(assets.settings).load(assets)
 
 
+def _searches(model: Composition, params: Params, retrieves: bool) -> list[Search]:
+    """Those that validation chooses from."""
+    settings, searches = model.settings, list[Search]()
+    is_fixed = "decode.naming" in settings.explicit
+    if not (is_fixed and settings.decode.naming):
+        searches.append(kind_of(settings).search(model, params, retrieves))
+    if isinstance(model, SpanComposition) and (
+        settings.decode.naming if is_fixed else model.labels
+    ):
+        searches.append(NamingSearch(model, params))
+    return searches
+
+
 class OnlineSystem(System):
     settings: OnlineSettings
     job: OnlineJob | None = None  # once the data is prepared
@@ -92,9 +106,12 @@ class OnlineSystem(System):
         return not self.settings.scores_spans
 
     @property
+    def has_videos(self) -> bool:
+        return isinstance(self.dataset, Dataset) and self.dataset.inputs.videos is not None
+
+    @property
     def has_writer(self) -> bool:
-        has_videos = isinstance(self.dataset, Dataset) and self.dataset.inputs.videos is not None
-        return self.settings.has_writer and has_videos
+        return self.settings.has_writer and self.has_videos
 
     @property
     def last_stage(self) -> epath.Path:
@@ -109,6 +126,9 @@ class OnlineSystem(System):
             )
         if isinstance(self.dataset, Dataset) and stage != "none":
             raise AiemError(f"pretrain.stage is {stage}, which reads --images and no videos")
+        if not (self.has_videos or "model.streams" in self.settings.explicit):
+            model = dataclasses.replace(self.settings.model, streams="")  # they need pictures
+            self.settings = dataclasses.replace(self.settings, model=model)
         super().check(trains)
         settings = self.settings.for_stage()
         if self.resumes:
@@ -157,12 +177,11 @@ class OnlineSystem(System):
             settings = dataclasses.replace(settings, time=self.earlier.settings.time)
         elif self.earlier:
             warm_start.require_clear_inputs(self.earlier, settings, data.reads)
-        kind = kind_of(settings)
-        model, examples = kind.prepare(settings, data, self.earlier, rehearsal)
+        model, examples = kind_of(settings).prepare(settings, data, self.earlier, rehearsal)
 
         def validation(params: Params, stop: Stop, retrieves: bool) -> Validation | None:
-            search = kind.search(model, model.whole_params(params), retrieves)
-            return validate(search, settings, data, self.scorer, stop)
+            searches = _searches(model, model.whole_params(params), retrieves)
+            return best_of([validate(own, settings, data, self.scorer, stop) for own in searches])
 
         self.job = OnlineJob(model, examples, validation if data.references else None, self.start)
         if self.has_writer:
@@ -244,7 +263,10 @@ class OnlineSystem(System):
         if phrases is not None:
             own = model.table if retrieves else None
             model = model.with_table(table_for(phrases, own, export.assets.source))
-        search = kind_of(settings).search(model, export.params, retrieves)
+        if isinstance(model, SpanComposition) and settings.decode.naming and phrases is None:
+            search: Search = NamingSearch(model, export.params)
+        else:
+            search = kind_of(settings).search(model, export.params, retrieves)
         if isinstance(search, SpanSearch) and "writer" in export.params and settings.writer.trust:
             search = WriterSearch.load(search, export)
         encoder = VisionEncoder(*export.vit, settings.compute) if export.vit else None

@@ -13,6 +13,7 @@ import numpy as np
 from aiem_jax.nn.attention import Mask
 from aiem_jax.nn.layers import Dense, KeyValues, Norm, Transformer, dropout, standardize, weight
 from aiem_jax.nn.runtime import Runtime
+from aiem_jax.online.streams import split
 from aiem_jax.phrases.retrieval import normalize
 
 # Each frame is compared with the single frames so far back, and with the means of so many.
@@ -102,10 +103,15 @@ class Frames(NamedTuple):
     topics: jax.Array | None  # [B, T, Q]: the mean embedding of the sentences that it resembles
     valid: jax.Array  # [B, T], false before the video's start and after its end
     tokens: jax.Array | None = None  # [B, T, queries, D], from the learned reducer
+    further: tuple[int, ...] = ()  # how many of the last features each further stream has
+
+    def streams(self) -> list[jax.Array]:
+        """The features [B, T, d] of each stream. The first is usually the ViT."""
+        return split(self.features, self.further)
 
     def directions(self) -> list[jax.Array]:
         """Unit vectors [B, T, d] in each space in which frames are compared, or zeros."""
-        spaces = [self.features[..., :COMPARED_COMPONENTS], self.topics]
+        spaces = [*(own[..., :COMPARED_COMPONENTS] for own in self.streams()), self.topics]
         return [normalize(space) * self.valid[..., None] for space in spaces if space is not None]
 
 
@@ -113,6 +119,17 @@ def delayed(x: jax.Array, frames: int) -> jax.Array:
     """[B, T, ...] -> each frame gets what came so many frames before it, or zeros."""
     padding = [(0, 0, 0), (frames, -frames, 0)] + [(0, 0, 0)] * (x.ndim - 2)
     return jax.lax.pad(x, jnp.zeros((), x.dtype), padding)
+
+
+def convolved(
+    module: nn.Module, x: jax.Array, valid: jax.Array, layers: int, rate: float, prefix: str = ""
+) -> jax.Array:
+    """x [B, T, D] after causal convolutions that become the `module`'s. `rate` is dropout's."""
+    for layer in range(layers):
+        y = jax.nn.gelu(Norm(name=f"{prefix}norm_{layer}")(x)) * valid
+        taps = jnp.concatenate([delayed(y, tap * 2**layer) for tap in range(3)], -1)
+        x += dropout(module, Dense(x.shape[-1], name=f"{prefix}convolution_{layer}")(taps), rate)
+    return x
 
 
 class FrameTrunk(nn.Module):
@@ -136,10 +153,7 @@ class FrameTrunk(nn.Module):
         if frames.tokens is not None:
             tokens = self._dropped(jax.lax.collapse(standardize(frames.tokens), 2, 4))
             x += 0.4 * Dense(self.width, name="tokens")(tokens * valid)
-        for layer in range(self.convolutions):
-            y = jax.nn.gelu(Norm(name=f"norm_{layer}")(x)) * valid
-            taps = jnp.concatenate([delayed(y, tap * 2**layer) for tap in range(3)], -1)
-            x += dropout(self, Dense(self.width, name=f"convolution_{layer}")(taps), self.dropout)
+        x = convolved(self, x, valid, self.convolutions, self.dropout)
         if self.segments is not None:
             y = Dense(self.segments.width, name="to_segments")(standardize(x))[:, :, None]
             y, _ = self.segments(y, Memory(jnp.zeros(len(x), int), None), valid=frames.valid)

@@ -23,8 +23,10 @@ from aiem_jax.online.retrieval.topics import Topics
 from aiem_jax.online.settings import OnlineSettings
 from aiem_jax.online.spans.frames import Frozen
 from aiem_jax.online.spans.head import span_lengths
+from aiem_jax.online.spans.labels import Labels
 from aiem_jax.online.spans.objective import Widths
 from aiem_jax.online.spans.stage import SpanStage
+from aiem_jax.online.streams import FurtherStream, further_streams
 from aiem_jax.phrases.table import PhraseTable
 from aiem_jax.text.vocabulary import Vocabulary
 from aiem_jax.train.model_folder import StoredAssets, parsing
@@ -32,7 +34,7 @@ from aiem_jax.train.model_folder import StoredAssets, parsing
 
 def visual_identity(settings: OnlineSettings, reads: InputSpec) -> tuple[Any, ...]:
     """Models that have the same can share a projection."""
-    return reads, settings.model.stream_names, settings.spans.components
+    return reads, further_streams(settings, reads), settings.spans.components
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +49,7 @@ class SpanComposition(Composition):
     prior: np.ndarray | None  # see `fit_prior`
     patches: tuple[int, ...] = ()  # the shape of a frame's, where they are read
     language_model: str = ""  # the identity of a decoder that stays frozen
+    labels: Labels | None = None  # where frames are named
 
     @classmethod
     def of(cls, stored: StoredAssets) -> Self:
@@ -67,6 +70,7 @@ class SpanComposition(Composition):
                 arrays.get("prior"),
                 tuple(facts["patches"]),
                 facts["language_model"],
+                Labels(tuple(facts["labels"]), arrays["transitions"]) if facts["labels"] else None,
             )
 
     def stored(self) -> StoredAssets:
@@ -75,12 +79,16 @@ class SpanComposition(Composition):
             "sentence_length": self.sentence_length,
             "patches": self.patches,
             "language_model": self.language_model,
+            "labels": self.labels.sentences if self.labels else (),
         }
         arrays = {
             "projection_mean": self.projection.mean,
             "projection_basis": self.projection.basis,
         }
-        arrays["prior"] = self.prior
+        if self.prior is not None:
+            arrays["prior"] = self.prior
+        if self.labels:
+            arrays["transitions"] = self.labels.transitions
         if own := self.retrieval:
             facts |= {"quotes": own.quotes, "tuning": dataclasses.asdict(own.tuning)}
             arrays |= zip(ARRAYS, own.arrays(), strict=True)
@@ -105,13 +113,18 @@ class SpanComposition(Composition):
         return bool(self.patches)
 
     @property
+    def streams(self) -> tuple[FurtherStream, ...]:
+        return further_streams(self.settings, self.reads)
+
+    @property
     def topics(self) -> Topics | None:
         return self.retrieval.topics if self.retrieval else None
 
     @functools.cached_property
     def stage(self) -> SpanStage:  # type: ignore[override]
         pooled, features = self.projection.basis.shape
-        widths = Widths(pooled, features, self.patches)
+        labels = len(self.labels.transitions) if self.labels else 0
+        widths = Widths(pooled, features, self.patches, streams=self.streams, labels=labels)
         if own := self.retrieval:
             count, width = own.topics.embeddings.shape
             widths = widths._replace(topic_count=count, topics=width, fused=len(own.topic_basis))
@@ -141,6 +154,9 @@ class SpanComposition(Composition):
         return {
             "reducer/project": ("other visual features", (visual, self.patches)),
             "finder/trunk/content": ("other visual features or phrases", (visual, topics)),
+            "finder/trunk/changes": ("other streams", self.streams),
+            "namer/input": features,
+            "namer/labels": ("other labels", self.labels and self.labels.sentences),
             "decoder/seen": features,
             "decoder/frames": features,
             "decoder/retrieved": ("not trained with this embedder", text),

@@ -18,7 +18,9 @@ from aiem_jax.media.grids import chunks
 from aiem_jax.online.settings import OnlineSettings
 from aiem_jax.online.spans.frames import frame_edges, frames_within, spread_frames
 from aiem_jax.online.spans.head import NO_EVENT, Targets
+from aiem_jax.online.spans.labels import Labels
 from aiem_jax.online.spans.objective import Batch, Sentences
+from aiem_jax.online.streams import NOISE
 
 
 class Labelled(NamedTuple):
@@ -30,6 +32,16 @@ class Labelled(NamedTuple):
     fused: np.ndarray  # [events, E]
     phrases: np.ndarray  # int32 [events, prefix_k x phrase_tokens]
     words: np.ndarray  # int32 [events, L]
+
+
+class Drawn(NamedTuple):
+    """One training example."""
+
+    frames: np.ndarray  # int [T] of its crop, with -1 past the video's end
+    targets: Targets
+    events: np.ndarray  # int [S]: the numbers of its sentences
+    retrieves: np.ndarray  # bool [S, 1]
+    noise: np.ndarray  # [NOISE]
 
 
 def edges_of(item: Item, data: Gathered) -> np.ndarray:
@@ -64,6 +76,7 @@ class Examples:
     labelled: Labelled
     draws: np.ndarray  # each event's number, as often as its file is repeated
     events_a_crop: int
+    labels: Labels | None = None
 
     def batches(self, positions: Positions, spare_bytes: int = 0) -> Iterator[Batch]:
         """`spare_bytes` of each device's memory may hold stored tokens."""
@@ -74,7 +87,8 @@ class Examples:
             for chunk in chunks(positions, len(positions.slots)):
                 items = list(map(self.data.item_at, chunk))
                 drawn = map(self._draw, items, chunk)
-                frames, targets, chosen, retrieves = jax.tree.map(lambda *a: np.stack(a), *drawn)
+                stacked = jax.tree.map(lambda *arrays: np.stack(arrays), *drawn)
+                frames, targets, chosen, retrieves, noise = stacked
                 first, after = events.frames[chosen.ravel()].T
                 shown = spread_frames(first, after, self._span_frames)
                 videos = [events.entries[number] for number in chosen.ravel()]
@@ -87,19 +101,14 @@ class Examples:
                 )
                 folds = np.array([self.folds[item.id] for item in items], np.int32)
                 crops = fetcher.fetch([item.entry for item in items], frames, frames.shape)
-                yield Batch(folds, targets, sentences, **crops)
+                yield Batch(folds, targets, sentences, noise, **crops)
 
     @property
     def _span_frames(self) -> int:
         return self.settings.decoder.span_frames
 
-    def _draw(
-        self, item: Item, position: int
-    ) -> tuple[np.ndarray, Targets, np.ndarray, np.ndarray]:
-        """A crop's frames and targets, the numbers of its sentences, and which of them retrieve.
-
-        They depend on nothing but the position.
-        """
+    def _draw(self, item: Item, position: int) -> Drawn:
+        """It depends on nothing but the position."""
         settings, random = self.settings, random_at(self.settings.seed, position)
         frames, times = self._crop(item, random)
         chosen = random.choice(self.draws, settings.spans.sentences)
@@ -109,7 +118,11 @@ class Examples:
         # Each end is scored after a random wait, and most often after the full one, which decides.
         waits = random.integers(settings.lookahead * 3 // 2 + 1, size=len(frames), dtype=np.int32)
         targets = Targets(events, frames >= 0, np.minimum(waits, settings.lookahead))
-        return frames, targets, chosen, retrieves
+        if self.labels:
+            edges = edges_of(item, self.data)
+            named = self.labels.of_frames(item.events, (edges[1:] + edges[:-1]) / 2)
+            targets = targets._replace(labels=np.where(frames >= 0, named[frames], -1))
+        return Drawn(frames, targets, chosen, retrieves, random.random(NOISE, np.float32))
 
     def _crop(self, item: Item, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """At a random place and speed: its frames, with -1 past the end, and its events [M, 2]."""

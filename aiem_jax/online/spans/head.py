@@ -52,6 +52,7 @@ class Targets(NamedTuple):
     events: Array  # [B, M, 2]: starts and ends in frames, padded with times far before 0
     valid: Array  # bool [B, T], false after the video's end
     seen: Array  # int [B, T]: the later frames after which each end was scored
+    labels: Array = None  # int [B, T], where frames are named: 0 for no event, -1 where not valid
 
 
 class Head(nn.Module):
@@ -113,7 +114,7 @@ class SpanHead(Head):
     def loss(
         self, outputs: tuple[jax.Array, Any], targets: Targets
     ) -> tuple[jax.Array, Mapping[str, jax.Array]]:
-        (logits, ended), (events, valid, seen), keys = outputs, targets, self.settings.spans
+        (logits, ended), (events, valid, seen, _), keys = outputs, targets, self.settings.spans
         ends = np.arange(1, valid.shape[1] + 1)[:, None]  # [T, 1]
         starts = ends - self.span_lengths
         true_starts, true_ends = (events[:, :, None, None, edge] for edge in (0, 1))

@@ -16,6 +16,8 @@ from aiem_jax.online.settings import OnlineSettings
 from aiem_jax.online.spans.decoder import SpanDecoder
 from aiem_jax.online.spans.finder import SpanFinder
 from aiem_jax.online.spans.frames import Frozen, frames_of
+from aiem_jax.online.spans.namer import FrameNamer
+from aiem_jax.online.streams import FurtherStream
 from aiem_jax.online.text_decoder import ADAPTERS
 from aiem_jax.online.trunk import Frames, SegmentTransformer
 from aiem_jax.text.tokens import TokenIds
@@ -23,12 +25,14 @@ from aiem_jax.text.tokens import TokenIds
 
 @dataclass(frozen=True)
 class Networks:
-    """Their parameters are stored under "reducer", "finder" and "decoder"."""
+    """Their parameters are stored under "reducer", "finder", "namer" and "decoder"."""
 
     settings: OnlineSettings
     text: TextSpec
     ids: TokenIds
     runtime: Runtime
+    streams: tuple[FurtherStream, ...] = ()
+    labels: int = 0  # that frames are named with, "nothing" included; 0 if they are not named
 
     @property
     def reducer(self) -> TokenReducer | None:
@@ -72,6 +76,17 @@ class Networks:
         )
 
     @property
+    def namer(self) -> FrameNamer | None:
+        spans, waits = self.settings.spans, self.settings.lookahead
+        if not self.labels:
+            return None
+        return FrameNamer(self.labels, waits, spans.width, spans.layers + 2, spans.dropout)
+
+    @property
+    def further_features(self) -> tuple[int, ...]:
+        return tuple(stream.reduced for stream in self.streams)
+
+    @property
     def decoder(self) -> SpanDecoder:
         model, frames = self.settings.model, self.settings.decoder.span_frames
         dropouts = model.dropout, model.input_dropout
@@ -83,7 +98,8 @@ class Networks:
     ) -> Frames:
         """pooled [B, T, E], valid [B, T], and the fold [B] whose topics serve each video."""
         window, sharpness = self.settings.time.window_frames, self.settings.ranking.topic_sharpness
-        return frames_of(frozen, pooled, valid, folds, window, sharpness)
+        frames = frames_of(frozen, pooled, valid, folds, window, sharpness)
+        return frames._replace(further=self.further_features)
 
     def reduce(
         self, params: Params, features: jax.Array, patches: jax.Array | None, **rngs: jax.Array

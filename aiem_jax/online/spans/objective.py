@@ -15,7 +15,9 @@ from aiem_jax.online.reducer import Array
 from aiem_jax.online.spans.decoder import Prompt
 from aiem_jax.online.spans.frames import Frozen
 from aiem_jax.online.spans.head import Targets, row_means
+from aiem_jax.online.spans.namer import naming_loss
 from aiem_jax.online.spans.networks import Networks, decoder_variables, reducer_inputs
+from aiem_jax.online.streams import FurtherStream, augmented, kept_streams, without
 from aiem_jax.online.text_decoder import ADAPTERS
 from aiem_jax.online.trunk import Frames
 from aiem_jax.train.step import Loss
@@ -38,6 +40,7 @@ class Batch(NamedTuple):
     folds: Array  # int32 [B]
     targets: Targets
     sentences: Sentences
+    noise: Array  # [B, NOISE]: from 0 to 1, to vary and drop streams
     pooled: Array  # float16 [B, T, E]
     tokens: Array = None  # float16 [B, T, M, D], where patches are kept
 
@@ -51,6 +54,8 @@ class Widths(NamedTuple):
     topic_count: int = 0  # these three are those of a model without retrieval
     topics: int = 0
     fused: int = 1
+    streams: tuple[FurtherStream, ...] = ()
+    labels: int = 0
 
 
 @dataclass(frozen=True)
@@ -78,7 +83,10 @@ class SpanObjective:
             tokens, variables = reducer.init_with_output(jax.random.fold_in(key, 1), *inputs)
             params["reducer"] = variables["params"]
         topics = jnp.zeros((*features.shape[:2], widths.topics)) if widths.topics else None
-        frames = Frames(features, topics, jnp.ones(features.shape[:2], bool), tokens)
+        valid = jnp.ones(features.shape[:2], bool)
+        frames = Frames(features, topics, valid, tokens, networks.further_features)
+        if namer := networks.namer:
+            params["namer"] = namer.init(jax.random.fold_in(key, 3), frames)["params"]
         prompt = Prompt(
             jnp.zeros((1, 3, widths.features)),
             jnp.zeros((1, widths.fused)),
@@ -95,15 +103,19 @@ class SpanObjective:
         """Summed over the crops, each with its sentences."""
         networks, targets, rows = self.networks, batch.targets, len(batch.folds)
         for_reducer, for_finder, for_decoder = jax.random.split(key, 3)
-        frames = networks.frames(frozen, batch.pooled, targets.valid, batch.folds)
-        tokens = networks.reduce(params, frames.features, batch.tokens, dropout=for_reducer)
+        whole, frames = self._frames(params, frozen, batch, for_reducer)
         outputs: Any = networks.finder.apply(
             {"params": params["finder"]},
-            frames._replace(tokens=tokens),
+            frames,
             targets.seen[..., None],
             rngs={"dropout": for_finder},
         )
         finding, parts = networks.finder.make_head().loss(outputs, targets)
+        if namer := networks.namer:
+            rngs = {"dropout": jax.random.fold_in(key, 3)}
+            named: Any = namer.apply({"params": params["namer"]}, whole, rngs=rngs)
+            naming = naming_loss(named, targets.labels)
+            finding, parts = finding + naming, {**parts, "naming_loss": naming}
 
         logits, labels, mask = self.predict(params, frozen, batch, for_decoder)
         entropy = -log_probs_of(labels, logits)
@@ -111,6 +123,28 @@ class SpanObjective:
         total = finding + networks.settings.spans.word_weight * words
         metrics = {name: part.mean() for name, part in {**parts, "word_loss": words}.items()}
         return Loss(total.sum(), jnp.float32(rows), metrics)
+
+    def _frames(
+        self, params: Params, frozen: Frozen, batch: Batch, key: jax.Array
+    ) -> tuple[Frames, Frames]:
+        """The crops with all their streams, and with one stream dropped from some of them."""
+        networks, settings, further = self.networks, self.networks.settings, self.networks.streams
+
+        def frames_of(pooled: jax.Array) -> Frames:
+            return networks.frames(frozen, pooled, batch.targets.valid, batch.folds)
+
+        pooled = augmented(batch.pooled, batch.noise, further, settings)
+        whole = frames_of(pooled)
+        tokens = networks.reduce(params, whole.features, batch.tokens, dropout=key)
+        whole = whole._replace(tokens=tokens)
+        if not further:
+            return whole, whole
+        kept = kept_streams(batch.noise, len(further) + 1, settings.spans.stream_dropout)
+        fewer = frames_of(without(pooled, kept, further, frozen.projection.mean))
+        if tokens is not None:  # they show the first stream, or else all streams at once
+            has_tokens = kept[:, 0] if self.widths.patches else kept.all(1)
+            fewer = fewer._replace(tokens=tokens * has_tokens[:, None, None, None])
+        return whole, fewer
 
     def predict(
         self, params: Params, frozen: Frozen, batch: Batch, key: jax.Array

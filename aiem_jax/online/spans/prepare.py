@@ -11,6 +11,7 @@ from aiem_jax.backbones import pretrained
 from aiem_jax.data.prepare import Gathered
 from aiem_jax.data.splits import Item
 from aiem_jax.data.store.arrays import stored_arrays
+from aiem_jax.errors import AiemError
 from aiem_jax.events import spans_of
 from aiem_jax.media.grids import chunks
 from aiem_jax.online.composition import Composition
@@ -27,7 +28,9 @@ from aiem_jax.online.spans.examples import (
 )
 from aiem_jax.online.spans.frames import summary
 from aiem_jax.online.spans.head import span_lengths
+from aiem_jax.online.spans.labels import Labels
 from aiem_jax.online.spans.prior import fit_prior
+from aiem_jax.online.streams import fit_projection, further_streams
 from aiem_jax.online.text_decoder import decoder_spec, sentence_length, vocabulary_for
 from aiem_jax.platform import files
 from aiem_jax.text.vocabulary import one_line
@@ -48,6 +51,10 @@ def prepare(
         for source in data.sources
         for item in source
     ]
+    settings = settings.fit({"decode.naming": False})  # until validation shows that it is better
+    labels = _labels(settings, data, items)
+    if settings.decode.naming and not labels:
+        raise AiemError("decode.naming needs training events that repeat a short list of labels")
     names = sorted({item.id for item in items})
     folds = {name: number % settings.retrieval.folds for number, name in enumerate(names)}
     sentences = [one_line(event.sentence) for item in items for event in item.events]
@@ -89,8 +96,18 @@ def prepare(
         _prior(settings, data, items),
         data.tokens.shapes(items[0].entry).get("tokens", ())[1:],
         pretrained.identity(settings.decoder.name) if settings.decoder.rank else "",
+        labels,
     )
-    return model, Examples(settings, data, folds, labelled, draws, most_events(items, settings))
+    events_a_crop = most_events(items, settings)
+    return model, Examples(settings, data, folds, labelled, draws, events_a_crop, labels)
+
+
+def _labels(settings: OnlineSettings, data: Gathered, items: Sequence[Item]) -> Labels | None:
+    if not settings.may_name_frames:
+        return None
+    edges = (edges_of(item, data) for item in items)
+    middles = ((own[1:] + own[:-1]) / 2 for own in edges)
+    return Labels.fit(items, middles, settings.spans.most_labels)
 
 
 def _kept(
@@ -130,9 +147,10 @@ def _projected(
         return files.digest(VERSION, data.tokens.store.key, contents, *more)
 
     def fit(_: int) -> Projection:
-        return Projection.fit(_sampled_frames(items, data), settings.spans.components)
+        return fit_projection(_sampled_frames(items, data), *sizes)
 
-    names = [f"{digest(items, settings.spans.components)}.{name}" for name in Projection._fields]
+    sizes = further_streams(settings, data.reads), settings.spans.components
+    names = [f"{digest(items, sizes)}.{name}" for name in Projection._fields]
     projection = kept or Projection(*stored([names], fit)[0])
 
     def summarise(number: int) -> Arrays:

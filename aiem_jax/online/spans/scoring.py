@@ -1,22 +1,29 @@
-"""Runs the reducer and the span finder over videos, a stretch at a time."""
+"""Runs the reducer and a network that scores frames over videos, a stretch at a time."""
 
-from collections.abc import Sequence
+import functools
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from aiem_jax.data.visual_tokens import VisualTokens
 from aiem_jax.media.grids import chunks
 from aiem_jax.nn.layers import Params
 from aiem_jax.nn.local_devices import LocalDevices
-from aiem_jax.online.spans.frames import Frozen
-from aiem_jax.online.spans.head import span_lengths
+from aiem_jax.nn.runtime import Runtime
+from aiem_jax.online.composition import Part, Search
+from aiem_jax.online.spans.composition import SpanComposition
+from aiem_jax.online.spans.frames import Frozen, edge_seconds
 from aiem_jax.online.spans.networks import Networks
+from aiem_jax.systems.encoded import Encoded
 
 STORED_FRAMES = 64  # that are read at once, when all of a video is there
+VIDEOS_AT_ONCE = 16
+# From the networks and a count to the function that gives the scores as of so many last frames.
+Scoring = Callable[[Networks, int], Any]
 Stretch = tuple[VisualTokens, int]  # a video's frames, and the first of those to read
 
 
@@ -30,35 +37,21 @@ class _Reducing:
         return self.networks.reduce(params, features, frames.tokens).astype(np.float16)  # type: ignore[arg-type]
 
 
-@dataclass(frozen=True)
-class _Scoring:
-    networks: Networks
-    count: int
-
-    def __call__(self, weights: Any, reduced: Any, valid: jax.Array) -> jax.Array:
-        """[B, count, lookahead + 1, K]: see `SpanChooser.add`. They are as of the last frames."""
-        (params, frozen), finder, (rows, length) = weights, self.networks.finder, valid.shape
-        frames = self.networks.frames(frozen, reduced.pooled, valid, jnp.full(rows, -1))
-        waits, ends = np.arange(finder.lookahead + 1), self.count + finder.lookahead
-        seen = jnp.broadcast_to(waits, (rows, ends, len(waits)))
-        variables = {"params": params["finder"]}
-        outputs: Any = finder.apply(variables, frames._replace(tokens=reduced.tokens), seen)
-        last = np.arange(length)[-ends:, None]
-        first = last + 1 - span_lengths(finder.lengths, finder.longest)
-        scores = jax.nn.sigmoid(outputs[0]) * (valid[:, last] & valid[:, first])[:, :, None]
-        return scores[:, np.arange(finder.lookahead, ends)[:, None] - waits, waits]
-
-
-class SpanScorer:
+class FrameScorer:
     def __init__(
-        self, networks: Networks, params: Params, frozen: Frozen, devices: LocalDevices
+        self,
+        networks: Networks,
+        scoring: Scoring,
+        params: Params,
+        frozen: Frozen,
+        devices: LocalDevices,
     ) -> None:
-        self.networks, self.devices, finder = networks, devices, networks.finder
-        own = {name: params[name] for name in ("reducer", "finder") if name in params}
-        self.weights = devices.replicate((own, frozen))
+        self.networks, self.scoring, self.devices = networks, scoring, devices
+        own = {name: params[name] for name in ("reducer", "finder", "namer") if name in params}
+        self.weights, finder = devices.replicate((own, frozen)), networks.finder
         # The frames before a new one that its scores depend on, the background's included.
-        self.history = finder.reach + finder.longest + finder.lookahead
-        self.lookahead = finder.lookahead
+        reach = max(finder.reach + finder.longest, networks.namer.reach if networks.namer else 0)
+        self.history, self.lookahead = reach + finder.lookahead, finder.lookahead
 
     def reduced(self, videos: Sequence[VisualTokens], count: int) -> list[VisualTokens]:
         """With the reducer's tokens in place of any patches, read `count` frames at a time."""
@@ -69,14 +62,16 @@ class SpanScorer:
         return [VisualTokens(v.pooled, own) for v, own in zip(videos, made, strict=True)]
 
     def videos(self, videos: Sequence[VisualTokens]) -> list[np.ndarray]:
-        """Of whole reduced videos: [frames + lookahead, lookahead + 1, K] each."""
+        """Of whole reduced videos: [frames + lookahead, ...] each."""
         lengths = [len(video.pooled) + self.lookahead for video in videos]
-        scoring = _Scoring(self.networks, STORED_FRAMES)
+        scoring = self.scoring(self.networks, STORED_FRAMES)
         return self._over(scoring, videos, lengths, self.history, STORED_FRAMES)
 
     def start(self, video: VisualTokens, first: int, count: int) -> jax.Array:
-        """[1, count, lookahead + 1, K] of some frames, without waiting for it."""
-        return self._start(_Scoring(self.networks, count), [(video, first)], self.history, count)
+        """[1, count, ...] of some frames, without waiting for it."""
+        return self._start(
+            self.scoring(self.networks, count), [(video, first)], self.history, count
+        )
 
     def _over(
         self,
@@ -114,3 +109,66 @@ class SpanScorer:
             for into, array in zip(jax.tree.leaves(batch), jax.tree.leaves(part), strict=True):
                 into[slot, place] = array
         return self.devices.map(function, self.weights, batch, valid)
+
+
+class Scanned(NamedTuple):
+    video: Encoded  # with its frames reduced
+    scores: np.ndarray  # [frames + lookahead, ...]
+
+
+class Scored(NamedTuple):
+    """The next few frames of a live video."""
+
+    scores: np.ndarray
+    recent: VisualTokens  # its reduced frames so far
+    forgotten: int  # the frames before those
+    duration: float  # see `Part`
+
+
+class ScoringSearch(Search):
+    """A search that first scores every frame of a span model."""
+
+    def __init__(self, model: SpanComposition, params: Params, scoring: Scoring) -> None:
+        self.model, self.settings = model, model.settings
+        self.frames_a_part = self.settings.time.frames_per_segment
+        self.networks = model.stage.objective(Runtime.of(self.settings.compute)).networks
+        frozen = Frozen(model.projection, model.topics)
+        self.scorer = functools.cache(
+            lambda most: FrameScorer(self.networks, scoring, params, frozen, LocalDevices(most))
+        )
+
+    def scan(
+        self, videos: Iterable[tuple[str, Encoded]], any_point: bool = False
+    ) -> Iterator[tuple[str, Scanned]]:
+        scorer = self.scorer(None)
+        for group in chunks(videos, VIDEOS_AT_ONCE):
+            reduced = scorer.reduced([video.visual_tokens for _, video in group], STORED_FRAMES)
+            for (name, video), own, scores in zip(
+                group, reduced, scorer.videos(reduced), strict=True
+            ):
+                yield name, Scanned(video._replace(visual_tokens=own), scores)
+
+    def live_scores(self, parts: Iterable[Part]) -> Iterator[Scored]:
+        scorer, size, recent, now = self.scorer(1), self.frames_a_part, self.blank(0), 0
+        for new, first, end, _ in parts:
+            recent = recent.take(slice(-scorer.history, None))
+            forgotten = first - len(recent.pooled)
+            recent = jax.tree.map(lambda *both: np.r_[both], recent, *scorer.reduced([new], size))
+            # At the video's end, the last events wait for frames that never come.
+            due = first + len(new.pooled) + (self.settings.lookahead if end < math.inf else 0)
+            while now < due:
+                [scores] = np.asarray(scorer.start(recent, now - forgotten, size))
+                now += size
+                yield Scored(scores, recent, forgotten, end)
+
+    def seconds(self, spans: Sequence[Sequence[Any]], count: int, duration: float) -> np.ndarray:
+        """[spans, 2], from each one's first frame and the one after its last, of `count` so far."""
+        edges = np.array([span[:2] for span in spans], int).reshape(-1, 2)
+        step, from_features = self.settings.time.frame_seconds, self.model.reads.features
+        return edge_seconds(edges, max(1, count), duration, step, from_features).round(6)
+
+    def blank(self, count: int) -> VisualTokens:
+        """So many reduced frames of zeros."""
+        model = self.settings.model
+        tokens = np.zeros((count, model.queries, model.width), "f2") if model.queries else None
+        return VisualTokens(np.zeros((count, self.model.stage.widths.pooled), "f2"), tokens)

@@ -9,6 +9,7 @@ import numpy as np
 from jax.sharding import AbstractMesh, Mesh
 
 from aiem_jax.backbones import pretrained
+from aiem_jax.data.input_spec import InputSpec
 from aiem_jax.data.streams import image_shapes
 from aiem_jax.nn.layers import Params
 from aiem_jax.nn.runtime import Runtime
@@ -21,6 +22,7 @@ from aiem_jax.online.spans.frames import Frozen
 from aiem_jax.online.spans.head import Targets
 from aiem_jax.online.spans.networks import Networks
 from aiem_jax.online.spans.objective import Batch, Sentences, SpanObjective, Widths
+from aiem_jax.online.streams import NOISE, further_streams
 from aiem_jax.text.tokens import TokenIds
 from aiem_jax.train.mesh import shardings
 from aiem_jax.train.stage import Stage
@@ -42,7 +44,11 @@ class SpanStage(Stage):
         """Without any data: as large as the settings allow, with so many tokens a sentence."""
         shapes = image_shapes(settings, settings.vision.tokens == "patches")
         [pooled], keys = shapes["pooled"], settings.ranking
-        widths = Widths(pooled, min(pooled, settings.spans.components), shapes.get("tokens", ()))
+        further = further_streams(settings, InputSpec(settings.vision.name))
+        features = min(pooled - sum(own.stored for own in further), settings.spans.components)
+        features += sum(own.reduced for own in further)
+        labels = settings.spans.most_labels + 1 if settings.may_name_frames else 0
+        widths = Widths(pooled, features, shapes.get("tokens", ()), streams=further, labels=labels)
         if settings.retrieval.k:
             text = pretrained.text_spec(settings.retrieval.embedder).pooled_width
             topics = min(text, keys.topic_width)
@@ -53,7 +59,9 @@ class SpanStage(Stage):
         return cls(settings, decoder, ids, length, widths)
 
     def objective(self, runtime: Runtime) -> SpanObjective:
-        return SpanObjective(Networks(self.settings, self.decoder, self.ids, runtime), self.widths)
+        added = self.widths.streams, self.widths.labels
+        networks = Networks(self.settings, self.decoder, self.ids, runtime, *added)
+        return SpanObjective(networks, self.widths)
 
     def batch_shapes(self, rows: int) -> Batch:
         settings, widths = self.settings, self.widths
@@ -72,14 +80,16 @@ class SpanStage(Stage):
             *frames(*events, settings.decoder.span_frames),
         )
         times = _shape((rows, ASSUMED_EVENTS, 2), np.float32)
-        targets = Targets(times, _shape(crops, bool), _shape(crops, np.int32))
-        return Batch(_shape((rows,), np.int32), targets, sentences, *frames(*crops))
+        labels = _shape(crops, np.int32) if widths.labels else None
+        targets = Targets(times, _shape(crops, bool), _shape(crops, np.int32), labels)
+        folds, noise = _shape((rows,), np.int32), _shape((rows, NOISE), np.float32)
+        return Batch(folds, targets, sentences, noise, *frames(*crops))
 
     def frozen_shapes(self) -> Frozen:
         def arrays(*shapes: tuple[int, ...]) -> list[Any]:
             return [_shape(shape, np.float32) for shape in shapes]
 
-        pooled, width, _, count, topic_width, _ = self.widths
+        pooled, width, _, count, topic_width, *_ = self.widths
         maps, topics = self.settings.retrieval.folds + 1, None
         if topic_width:
             by_fold = (maps, width), (maps, width, width), (maps, count, width)

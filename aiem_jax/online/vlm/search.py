@@ -10,7 +10,8 @@ from aiem_jax.events import Event
 from aiem_jax.media.grids import chunks
 from aiem_jax.online.composition import Part, Search
 from aiem_jax.online.spans.describing import Candidates, Span
-from aiem_jax.online.spans.search import VIDEOS_AT_ONCE, Scanned, SpanSearch
+from aiem_jax.online.spans.scoring import VIDEOS_AT_ONCE, Scanned
+from aiem_jax.online.spans.search import SpanSearch
 from aiem_jax.online.vlm.assets import WriterAssets
 from aiem_jax.online.vlm.describing import SpanWriter, pooled
 from aiem_jax.online.vlm.image_tokens import FrameEncoder

@@ -1,0 +1,71 @@
+"""The motion stream: where in the picture things move, in which direction, and how much changes.
+
+It is Lucas-Kanade optical flow on small grey pictures. Shapes: N pairs of pictures.
+"""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from aiem_jax.data.streams import Stream
+from aiem_jax.settings import Settings
+
+PICTURES_A_SECOND = 8
+CELLS, GRID = 16, 8  # flow is found for CELLS x CELLS patches, and averaged to GRID x GRID
+TEXTURE = 4.0  # a patch whose squared gradients are far below this counts as still
+FASTEST = 3.0  # pixels between two pictures; more than this comes from a cut
+LUMA = np.array([0.299, 0.587, 0.114], np.float32)
+
+
+class Motion(Stream):
+    """A row holds each cell's flow and change, and then the flow of the camera."""
+
+    size, width = 96, GRID * GRID * 3 + 2
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
+        self.rate = int(np.clip(round(PICTURES_A_SECOND * settings.time.frame_seconds), 2, 16))
+
+    def __call__(self, pictures: np.ndarray) -> np.ndarray:
+        grey = _blurred(pictures @ LUMA)
+        flow = optical_flow(grey).clip(-FASTEST, FASTEST)
+        # Most of the picture moves with the camera.
+        camera = np.median(flow, (1, 2), keepdims=True)
+        change = np.sqrt(_means(np.square(np.diff(grey, axis=0)), CELLS))
+        # A mean over the pairs is the same for a video that repeats pictures at a lower rate.
+        parts = [*np.moveaxis(flow - camera, -1, 0), change]
+        across, down, changed = (_means(part, GRID).mean(0) for part in parts)
+        cells = np.stack([np.arcsinh(5 * across), np.arcsinh(5 * down), np.log1p(changed / 2)], -1)
+        return np.r_[cells.ravel(), np.arcsinh(5 * camera.mean(0)).ravel()]
+
+    def augment(self, rows: jax.Array, noise: jax.Array) -> jax.Array:
+        """Moves the picture by up to half a cell, and makes all motion larger or smaller."""
+        cells, places = rows[:, :-2].reshape(-1, GRID, GRID, 3), np.arange(GRID)
+        sources = (places + noise[:2, None] - 0.5).clip(0, GRID - 1)
+        down, across = jnp.maximum(1 - abs(sources[..., None] - places), 0)  # [GRID, GRID] each
+        moved = jnp.einsum("yi,xj,tijc->tyxc", down, across, cells).reshape(len(rows), -1)
+        return jnp.c_[moved, rows[:, -2:]] * 1.25 ** (2 * noise[2] - 1)
+
+
+def optical_flow(grey: np.ndarray) -> np.ndarray:
+    """[N + 1, H, W] -> [N, CELLS, CELLS, 2]: the pixels that each patch moves across and down."""
+    dy, dx = np.gradient((grey[1:] + grey[:-1]) / 2, axis=(1, 2))
+    dt = np.diff(grey, axis=0)
+    xx, xy, yy, xt, yt = (
+        _means(own, CELLS) for own in (dx * dx, dx * dy, dy * dy, dx * dt, dy * dt)
+    )
+    xx, yy = xx + TEXTURE, yy + TEXTURE
+    return np.stack([xy * yt - yy * xt, xy * xt - xx * yt], -1) / (xx * yy - xy * xy)[..., None]
+
+
+def _means(images: np.ndarray, count: int) -> np.ndarray:
+    """Square [N, H, H] -> [N, count, count]."""
+    each = images.shape[1] // count
+    averaging = np.repeat(np.eye(count, dtype=np.float32), each, 1) / each
+    return averaging @ images @ averaging.T
+
+
+def _blurred(images: np.ndarray) -> np.ndarray:
+    padded = np.pad(images, [(0, 0), (1, 1), (1, 1)], "edge")
+    rows = (padded[:, :-2] + 2 * padded[:, 1:-1] + padded[:, 2:]) / 4
+    return (rows[:, :, :-2] + 2 * rows[:, :, 1:-1] + rows[:, :, 2:]) / 4
