@@ -138,7 +138,7 @@ def test_the_four_tables_share_stages_and_skip_those_they_do_not_need(data, prep
     ("sweep", "preset"), [("contexts_table1", "small"), ("table1", "two_stage_small")]
 )
 def test_a_sweep_refuses_the_other_system(data, sweep, preset):
-    with pytest.raises(AiemError, match=r"does not apply to system=aiem|is for AIEM"):
+    with pytest.raises(AiemError, match=r"does not apply to system=online|is for AIEM"):
         Plan(load_sweep(sweep, preset), Sources(dataset(data)), epath.Path(data))
 
 
@@ -231,7 +231,7 @@ def test_an_unfinished_run_is_neither_exported_nor_taken_over(prepared, tmp_path
     prepared.assets.stored().save(run / workdir.ASSETS)
     assert main(["export", str(run), "--out", str(tmp_path / "out")]) == 1
     assert "before its stage concepts is finished" in capsys.readouterr().err
-    with pytest.raises(AiemError, match=r"differs in system \(was 'two_stage', now 'aiem'\)"):
+    with pytest.raises(AiemError, match=r"differs in system \(was 'two_stage', now 'online'\)"):
         workdir.resumed_settings(run, prepared.assets.settings, load_settings("youcook2"))
 
 
