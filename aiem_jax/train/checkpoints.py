@@ -4,6 +4,7 @@ Orbax's CheckpointManager cannot restore existing runs, and would delete the bes
 because a step is saved before it is validated.
 """
 
+import os
 import re
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
@@ -13,14 +14,14 @@ import jax
 import numpy as np
 from etils import epath, epy
 
-from aiem_jax.errors import AiemError
+from aiem_jax.errors import AiemError, some_of
 from aiem_jax.migrations.weights import stored_names, todays_names
 from aiem_jax.nn.layers import Params
-from aiem_jax.platform import files, hosts
-from aiem_jax.train import workdir
+from aiem_jax.platform import files, hosts, own_folders
 from aiem_jax.train.model_folder import (
     COMMITTED,
     MISMATCH,
+    ORBAX_FILES,
     checksum,
     lone_checkpointer,
     short_cause,
@@ -50,6 +51,19 @@ def _notes(metadata: Any) -> tuple[int, dict[str, int] | None]:
     return version, notes.get("checksums")
 
 
+def _foreign(folder: epath.Path) -> list[str]:
+    """What a user has put in a checkpoint's place. Such a one is never deleted."""
+    if os.path.islink(folder) or (folder.exists() and not folder.is_dir()):
+        return [folder.name]
+    names = own_folders.names_below(folder)
+    return [name for name in names if not re.fullmatch(ORBAX_FILES, name)]
+
+
+def _require_own(folder: epath.Path) -> None:
+    if others := _foreign(folder):
+        raise AiemError(f"saving {folder} would delete {some_of(others)}: move that away")
+
+
 class Checkpoints:
     def __init__(self, folder: epath.Path) -> None:
         self.folder = folder
@@ -67,7 +81,7 @@ class Checkpoints:
     def keep_only(self, steps: Collection[int]) -> None:
         """Deletes the others, and whatever an interrupted save left. No save may be under way."""
         for step in self._begun():
-            if step not in steps and not workdir.foreign_in_checkpoint(self.path(step)):
+            if step not in steps and not _foreign(self.path(step)):
                 (self.path(step) / COMMITTED).unlink(missing_ok=True)  # first, in case of a kill
                 files.remove(self.path(step))
 
@@ -128,7 +142,7 @@ class Saver(Checkpoints):
     def save(self, step: int, state: State) -> None:
         self.wait()
         self.saving = step
-        hosts.on_first(lambda: workdir.require_own_checkpoint(self.path(step)))
+        hosts.on_first(lambda: _require_own(self.path(step)))
         with self._naming(step, "write"):
             notes = {"format_version": VERSION, "checksums": _checksums(state)}
             self.checkpointer.save(self.path(step), state._asdict(), custom_metadata=notes)

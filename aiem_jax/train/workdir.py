@@ -104,19 +104,6 @@ def _is_as_released(path: epath.Path) -> bool:
     return pattern is None or bool(re.fullmatch(pattern, path.read_bytes()))
 
 
-def foreign_in_checkpoint(folder: epath.Path) -> list[str]:
-    """What a user has put in a checkpoint's place. Such a one is never deleted."""
-    if os.path.islink(folder) or (folder.exists() and not folder.is_dir()):
-        return [folder.name]
-    names = own_folders.names_below(folder)
-    return [name for name in names if not re.fullmatch(model_folder.ORBAX_FILES, name)]
-
-
-def require_own_checkpoint(folder: epath.Path) -> None:
-    if others := foreign_in_checkpoint(folder):
-        raise AiemError(f"saving {folder} would delete {some_of(others)}: move that away")
-
-
 def require_free(workdir: epath.Path) -> None:
     """For a run that starts from the beginning, which must replace nothing of value."""
     if any(files.below(workdir / MODEL)):
