@@ -20,6 +20,8 @@ _ENDINGS = (
     "wmv y4m 3g2 dav divx f4v insv lrf lrv m1v m2t m2v mjpeg mod osv rmvb tod"
 )
 VIDEO_SUFFIXES = frozenset(f".{ending}" for ending in _ENDINGS.split())
+# No id loses these endings of videos, since `clip_12.360` may also name a time.
+NUMBERED_SUFFIXES = frozenset((".264", ".265", ".360"))
 _SOUND_ENDINGS = "aac ac3 aif aiff amr caf flac m4a m4b mka mp2 mp3 oga ogg opus wav weba wma"
 SOUND_SUFFIXES = frozenset(f".{ending}" for ending in _SOUND_ENDINGS.split())
 # A table may also name a video by its sound, by its features, or by its ELAN document.
@@ -126,7 +128,14 @@ def find_matches(wanted: Iterable[str], available: Iterable[str], folder: str = 
     # The subtitles `trip.it.srt` are read as those of `trip`, and may be those of `trip.it.mp4`.
     pair(free(), lambda option: [without_language(bare_id(option))], lambda name: [bare_id(name)])
     pair(free(), lambda option: [bare_id(option)], lambda name: [without_language(bare_id(name))])
+    if not folder:  # a folder's own videos are found by their whole names
+        pair(free(), lambda option: [_unnumbered(option)], lambda name: [bare_id(name)])
+        pair(free(), lambda option: [bare_id(option)], lambda name: [_unnumbered(name)])
     return matches
+
+
+def _unnumbered(name: str) -> str:
+    return bare_id(name[:-4] if name.endswith(tuple(NUMBERED_SUFFIXES)) else name)
 
 
 def _settle(claims: dict[str, set[str]], matches: Matches) -> None:

@@ -7,7 +7,12 @@ from dataclasses import dataclass
 
 from etils import epath
 
-from aiem_jax.annotations.ids import VIDEO_SUFFIXES, find_matches, without_extension
+from aiem_jax.annotations.ids import (
+    NUMBERED_SUFFIXES,
+    VIDEO_SUFFIXES,
+    find_matches,
+    without_extension,
+)
 from aiem_jax.errors import AiemError
 from aiem_jax.media import images
 from aiem_jax.media.frame_folders import NEEDS_RATE, is_frame
@@ -17,7 +22,6 @@ from aiem_jax.platform.files import PathLike, absolute, children
 NO_FILE = "no file in"  # starts the problem of a video that is not there
 DEEPEST = 8  # folders below the one that the user names
 _UNFINISHED = frozenset((".part", ".crdownload"))
-_NUMBERED = frozenset((".264", ".265", ".360"))  # no id loses these: `clip_12.360` may be a time
 _PROXIES = (".lrf", ".lrv")  # the small copies that action cameras save beside their videos
 _ONE_FORMAT = re.compile(r"(.+\])\.f[\w-]+$")  # yt-dlp's, before it merges picture and sound
 
@@ -48,7 +52,7 @@ def videos_below(folder: epath.Path, also: Collection[str] = ()) -> list[epath.P
     def take(path: epath.Path) -> tuple[epath.Path, str]:  # GX010001.MP4 has GL010001.LRV
         return path.parent, re.sub(r"^G[A-Z](?=\d{6}$)", "", path.stem)
 
-    paths = list(walk(folder, {*VIDEO_SUFFIXES, *_NUMBERED, *also}))
+    paths = list(walk(folder, {*VIDEO_SUFFIXES, *NUMBERED_SUFFIXES, *also}))
     full = {take(path) for path in paths if path.suffix.lower() not in _PROXIES}
     return [p for p in paths if p.suffix.lower() not in _PROXIES or take(p) not in full]
 
@@ -67,7 +71,9 @@ def find_videos(folder: PathLike, ids: Collection[str], fps: float | None = None
     videos = {name for name in listed if without_extension(name) != name}
     others = [os.path.splitext(name) for name in listed if name not in videos]
     unfinished = {stem for stem, ending in others if ending.lower() in _UNFINISHED}
-    numbered = {root / stem: ending for stem, ending in others if ending.lower() in _NUMBERED}
+    numbered = {
+        root / stem: ending for stem, ending in others if ending.lower() in NUMBERED_SUFFIXES
+    }
     stems = set(map(without_extension, videos))
     parts = {n for n in videos if (m := _ONE_FORMAT.match(without_extension(n))) and m[1] in stems}
 

@@ -55,3 +55,12 @@ def test_an_extension_chooses_between_files_and_may_be_left_out():
 def test_bare_ids_are_equal_for_one_video_only():
     assert bare_id("x\\v_abc.MP4") == bare_id("x/abc") == "x/abc"
     assert bare_id("v_x/abc") != bare_id("x/abc")
+
+
+def test_an_ending_of_digits_is_passed_over_only_as_a_last_resort():
+    assert match_ids(["walk", "ride.264"], ["walk.360", "ride"]) == {
+        "walk": "walk.360",
+        "ride.264": "ride",
+    }
+    assert match_ids(["a_1.360"], ["a_1", "a_1.360"]) == {"a_1.360": "a_1.360"}
+    assert match_ids(["a_1.360"], ["a_1.264", "a_1.5"]) == {}
