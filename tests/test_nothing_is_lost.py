@@ -275,7 +275,8 @@ def test_changed_labels_are_refused_before_any_work(tmp_path, trained, towers, a
     for name, status in ("same.json", None), ("more.json", 1):
         words[words.index("--train") + 1] = tmp_path / name
         assert aiem(words) == status
-    assert "differs in the content of --train. " in capsys.readouterr().err
+    said = capsys.readouterr().err
+    assert f"in the content of --train. Undo the change to {tmp_path}/more.json " in said
 
 
 @pytest.mark.slow

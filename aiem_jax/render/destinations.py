@@ -84,7 +84,7 @@ def sources_of(
 
 
 def _refuse_features(path: str) -> None:
-    if is_path(path) and os.path.splitext(path)[1].lower() in _FEATURE_SUFFIXES:
+    if is_path(path) and os.path.splitext(arrays.split(path)[0])[1].lower() in _FEATURE_SUFFIXES:
         raise AiemError(
             f"{path} is a feature file, and `aiem caption` reads videos. A model that was trained "
             "on features captions them with `aiem evaluate --features ... --predictions FILE`, or "

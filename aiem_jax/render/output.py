@@ -156,6 +156,7 @@ class Output:
         if self._printing is None:
             self._printing = sys.stdout.buffer
             if self._target:
+                self._held.enter_context(files.naming(self._target))  # closing it writes too
                 pipe = files.as_path(self._target).open("ab")
                 self._printing = self._held.enter_context(pipe)
         with files.naming(self._target or "standard output"), tqdm.external_write_mode():

@@ -123,7 +123,7 @@ class Driver:
             system.check(trains)  # before the lock, so that a refusal leaves nothing behind
             annotations = workdir.annotation_digests(dataset) if trains else {}
             if trains and resumes:
-                workdir.require_same_annotations(folder, annotations)
+                workdir.require_same_annotations(folder, dataset, annotations)
             stack.enter_context(locked(folder))
             if trains and not resumes:
                 hosts.on_first(lambda: workdir.require_free(folder))

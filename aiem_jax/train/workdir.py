@@ -194,9 +194,19 @@ def annotation_digests(dataset: Dataset | Images) -> dict[str, str]:
     return {"--train": digest(train), "--val": digest(validation)}
 
 
-def require_same_annotations(workdir: epath.Path, digests: Mapping[str, str]) -> None:
+def require_same_annotations(
+    workdir: epath.Path, dataset: Dataset | Images, digests: Mapping[str, str]
+) -> None:
     saved = recorded(workdir).get("annotations", {})
-    _refuse(workdir, [f"the content of {key}" for key in saved if saved[key] != digests.get(key)])
+    changed = [key for key in saved if saved[key] != digests.get(key)]
+    given = (
+        {}
+        if isinstance(dataset, Images)
+        else {"--train": dataset.train, "--val": dataset.validation}
+    )
+    paths = some_of(dict.fromkeys(str(path) for key in changed for path in given.get(key, ())))
+    what = f"the change to {paths}" if paths else "that"
+    _refuse(workdir, [f"the content of {key}" for key in changed], what)
 
 
 def require_same_data(workdir: epath.Path, fingerprint: Mapping[str, str]) -> None:
@@ -213,9 +223,9 @@ def recorded(workdir: epath.Path) -> dict[str, Any]:
     return files.read_manifest(workdir / RUN, FORMAT, VERSION, upgraded)
 
 
-def _refuse(workdir: epath.Path, changes: list[str]) -> None:
+def _refuse(workdir: epath.Path, changes: list[str], what: str = "that") -> None:
     if changes:
         raise AiemError(
-            f"{workdir} holds a run that differs in {', '.join(changes)}. Undo that to resume it, "
-            "or choose another --workdir"
+            f"{workdir} holds a run that differs in {', '.join(changes)}. Undo {what} to resume "
+            "it, or choose another --workdir"
         )

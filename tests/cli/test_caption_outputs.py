@@ -2,6 +2,7 @@
 
 import csv
 import io
+import itertools
 import json
 import math
 import os
@@ -10,16 +11,20 @@ import signal
 import sys
 from datetime import UTC, datetime
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
+from aiem_jax.captioner import Captioner
 from aiem_jax.cli import caption
 from aiem_jax.data.annotations import read_annotations
 from aiem_jax.events import Event
 from aiem_jax.render import growing
 from aiem_jax.render.destinations import SUFFIXES
+from tests import fake_bucket
 from tests.cli.test_caption import aiem  # noqa: F401
 from tests.fake_captioner import FakeCaptioner
+from tests.media.test_cameras import clip, name_each_second, serving, short_pauses  # noqa: F401
 from tests.videos import streamed
 
 NOON = datetime(2026, 5, 1, 12, tzinfo=UTC)
@@ -150,3 +155,38 @@ def test_a_live_log_is_whole_after_each_event_in_case_the_power_fails(run, monke
     script = ["one", lambda: seen.append(said(out)), "two", lambda: seen.append(said(out))]
     assert run(script, "-", "-o", out)[0] == 0
     assert seen == [["one"], ["one", "two"]] and said(out) == seen[-1]
+
+
+def test_a_live_log_in_a_bucket_is_stored_as_it_grows(run, monkeypatch):
+    monkeypatch.setattr(growing, "_QUICK_SECONDS", math.inf)
+    seen, out = [], f"gs://{fake_bucket.NAME}/door"
+    with fake_bucket.in_this_process(monkeypatch):
+        script = ["one", lambda: seen.extend(said(f"{out}.jsonl")), "two"]
+        assert [run(own, "-", "-o", f"{out}.jsonl")[0] for own in (script, ["three"])] == [0, 0]
+        assert seen == ["one"] and said(f"{out}.jsonl") == ["one", "two"]
+        assert said(f"{out}-2.jsonl") == ["three"]
+
+
+def test_a_camera_that_is_cut_ten_times_is_logged_until_ctrl_c(aiem, monkeypatch):  # noqa: F811
+    def events(video):
+        for event in name_each_second(video):
+            yield event
+            if event.sentence == "210":
+                signal.raise_signal(signal.SIGINT)
+
+    monkeypatch.setattr(
+        FakeCaptioner, "load", lambda *_, **__: Captioner(SimpleNamespace(events=events))
+    )
+    endings = itertools.cycle(["close", "reset"])
+    with serving([(clip(20 * number), next(endings)) for number in range(11)], "tcp") as url:
+        status, _, err = aiem(f"{url}#id=door", "-o", "door.jsonl")
+    assert status == 130 and err.count("is back after a gap") == 10
+    rows = list(map(json.loads, Path("door.jsonl").read_text().splitlines()))
+    assert [int(row["sentence"]) for row in rows] == list(range(0, 220, 10))
+    assert all(row["video"] == "door" and row["wall_clock"] for row in rows)
+    assert all(a["end"] <= b["start"] for a, b in itertools.pairwise(rows))
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="only Linux has /dev/full")
+def test_a_full_device_is_named(run):
+    assert "/dev/full" in run(["one"], "a.mp4", "-o", "/dev/full", "--format", "srt")[2]
