@@ -1,5 +1,6 @@
 """The sound of a file, pipe or URL: mono samples on the same clock as its pictures."""
 
+import itertools
 import logging
 from collections.abc import Callable, Iterator
 from typing import Self
@@ -17,7 +18,8 @@ from aiem_jax.media.decoding import (
     MAX_FILE_HOURS,
     CutOffError,
 )
-from aiem_jax.media.sources import Opener, Source, is_live, is_local_file, naming_errors
+from aiem_jax.media.repeats import Repeats
+from aiem_jax.media.sources import Opener, Source, is_http, is_live, is_local_file, naming_errors
 from aiem_jax.media.waiting import Pace, WallClock, Watchdog
 
 log = logging.getLogger(__name__)
@@ -35,7 +37,9 @@ class Sound:
     It can be read once. Waiting `timeout` seconds for it raises StalledError.
     """
 
-    def __init__(self, source: Source, timeout: float = 30.0) -> None:
+    def __init__(
+        self, source: Source, timeout: float = 30.0, *, follows: "Sound | None" = None
+    ) -> None:
         self._opener = opener = Opener(source, timeout)
         self.source, self.name, self.timeout = source, opener.name, timeout
         self.live = is_live(source)
@@ -43,6 +47,10 @@ class Sound:
         self.end: float | None = None  # of sound and pictures, once `samples` has run into it
         self.on_position: Callable[[float], None] | None = None
         self.clock = WallClock()  # when a live source's sound came
+        self.ends_at_drop = False  # if set, a live source that fails midway just ends,
+        self.dropped: str | None = None  # and this says why
+        self._repeats: Repeats = follows._repeats if follows else Repeats()
+        self._begun: Iterator[av.AudioFrame] | None = None
         self._watchdog = None if is_local_file(source) else Watchdog(self.name, timeout)
         try:
             self._container = self._watchdog.call(opener.open) if self._watchdog else opener.open()
@@ -84,25 +92,43 @@ class Sound:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def again(self) -> Self:
+        """A new connection to the same URL."""
+        return type(self)(self.source, self.timeout, follows=self)
+
+    def await_first(self) -> None:
+        """Waits for a live source's first sound, and keeps it for `samples`."""
+        assert self._watchdog
+        with naming_errors(self.name):
+            if (first := next(frames := self._frames(), None)) is None:
+                raise NoSoundError(f"{self.name} has no sound that can be decoded")
+        self._begun = itertools.chain([first], frames)
+        self.clock.latest = self._watchdog.arrived
+
     def samples(self, rate: int) -> Iterator[np.ndarray]:
         """Pieces of float32 [N], from time 0 on. Silence stands in wherever the track has a gap."""
         pace, given = Pace(self.name), 0
-        with naming_errors(self.name):
-            for piece in self._pieces(rate):
-                given += len(piece)
-                self.position = given / rate
-                if self.on_position:
-                    self.on_position(self.position)
-                if self.live and self._watchdog:
-                    pace.reached(self.position, self._watchdog.waited)
-                    if not self.recorded:
-                        self.clock.note(self.position, self._watchdog.arrived)
-                yield piece
+        try:
+            with naming_errors(self.name):
+                for piece in self._pieces(rate):
+                    given += len(piece)
+                    self.position = given / rate
+                    if self.on_position:
+                        self.on_position(self.position)
+                    if self.live and self._watchdog:
+                        pace.reached(self.position, self._watchdog.waited)
+                        if not self.recorded:
+                            self.clock.note(self.position, self._watchdog.arrived)
+                    yield piece
+        except AiemError as error:
+            if not (given and self.ends_at_drop):
+                raise
+            self.dropped = str(error)
         self.end = max(self.position, self._timeline.shown)
 
     def _pieces(self, rate: int) -> Iterator[np.ndarray]:
         resampler, form, reached = av.AudioResampler(), None, 0.0
-        for frame in self._frames():
+        for frame in self._begun or self._frames():
             gap = self._timeline.seconds_of(frame, reached) - reached
             if (gap if self.live else reached + gap) > MAX_FILE_HOURS * 3600:
                 raise AiemError(f"{self.name} is longer than the limit of {MAX_FILE_HOURS} hours")
@@ -144,7 +170,7 @@ class Sound:
         packets = self._opener.packets(self._container, *wanted)
         if self._watchdog:
             packets = self._watchdog.ahead(packets) if self.live else self._watchdog.each(packets)
-        for packet in packets:
+        for packet in self._repeats.without(packets) if is_http(self.source) else packets:
             if packet.pos is not None:  # a header may reserve room with zeros
                 first_place = packet.pos if first_place is None else first_place
                 if any(first_place < hole < packet.pos for hole in holes):

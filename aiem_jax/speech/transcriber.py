@@ -1,6 +1,5 @@
 """Speech to timed cues, from a file or a live source."""
 
-import dataclasses
 import itertools
 import re
 import zlib
@@ -12,6 +11,7 @@ from aiem_jax.backbones.tensors import Tensors
 from aiem_jax.backbones.whisper import WhisperTokens, whisper_params, whisper_spec
 from aiem_jax.errors import AiemError
 from aiem_jax.events import Event
+from aiem_jax.media.cameras import timed_events
 from aiem_jax.media.sound import Sound
 from aiem_jax.media.sources import Source
 from aiem_jax.nn.local_devices import LocalDevices
@@ -52,17 +52,21 @@ class Transcriber:
 
     def transcribe(self, source: Source, timeout: float = 30.0) -> list[Event]:
         """All the cues of a video or a sound file. One with no sound track is an `AiemError`."""
-        return list(self.stream(source, timeout))
+        with Sound(source, timeout) as sound:
+            return list(self.events(sound, reconnect=False))
 
     def stream(self, source: Source, timeout: float = 30.0) -> Iterator[Event]:
         """The cues of a path, a URL, "-" or a binary file, in order and as they are ready."""
         with Sound(source, timeout) as sound:
             yield from self.events(sound)
 
-    def events(self, sound: Sound) -> Iterator[Event]:
-        """As `stream`, from a source that is open."""
-        for cue in self.hear(sound.samples(SAMPLE_RATE), sound.live and not sound.recorded):
-            yield dataclasses.replace(cue, wall_clock=sound.clock.at(cue.start))
+    def events(self, sound: Sound, reconnect: bool = True) -> Iterator[Event]:
+        """As `stream`, from a source that is open. A camera that drops is opened again."""
+
+        def cues(part: Sound) -> Iterator[Event]:
+            return self.hear(part.samples(SAMPLE_RATE), part.live and not part.recorded)
+
+        return timed_events(sound, cues, reconnect)
 
     def hear(self, samples: Iterable[np.ndarray], live: bool = True) -> Iterator[Event]:
         """The cues in pieces of 16 kHz mono sound, float [N] from -1 to 1, as from a microphone.
