@@ -4,6 +4,7 @@ import itertools
 import logging
 import signal
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -17,6 +18,7 @@ from aiem_jax.media.video import Video, duration
 from aiem_jax.platform.interrupts import unwinding_on
 from aiem_jax.render.destinations import Source
 from aiem_jax.render.formats import one_line
+from aiem_jax.render.index import Page, write_index
 from aiem_jax.render.output import Options, Output
 
 log = logging.getLogger(__name__)
@@ -49,13 +51,18 @@ def caption_all(
         return True
 
     failed = 0
-    with unwinding_on(signal.SIGTERM):  # so that outputs are finished on the way out
+    pages: list[Page] = []
+    # Outputs are finished on the way out, after a signal too.
+    with unwinding_on(signal.SIGTERM), ExitStack() as at_the_end:
+        at_the_end.callback(write_index, pages, options.guard)
         for target, together in itertools.groupby(jobs, lambda job: job.target):
             sharing = list(together)
             try:
                 with Output(options, target, [job.source for job in sharing]) as output:
-                    for job in sharing:
-                        failed += not succeeds(job, output)
+                    done = [job for job in sharing if succeeds(job, output)]
+                    failed += len(sharing) - len(done)
+                if target and options.format == "html":
+                    pages += [Page(target, job.source, job.references) for job in done]
             except AiemError as error:  # a page reads its video again
                 failed = min(failed + 1, len(jobs))
                 _report(error)

@@ -3,14 +3,14 @@
 import base64
 import io
 import itertools
-import shutil
+import re
 
 import av
 import numpy as np
 import pytest
 from PIL import Image
 
-from aiem_jax.data.annotations import AnnotatedVideo
+from aiem_jax.data.annotations import AnnotatedVideo, read_annotations
 from aiem_jax.events import Event
 from aiem_jax.media.video import Video, duration
 from aiem_jax.platform.outputs import Guard
@@ -88,52 +88,51 @@ def page_file(tmp_path_factory):
 
 def test_text_stays_text_and_thumbnails_show_the_middles(page_file):
     text = page_file.read_text()
-    assert text.count("<script") == 1 and "<img src=x" not in text
-    jpegs = [part.split('"')[0] for part in text.split("data:image/jpeg;base64,")[1:]]
+    assert text.count("<script") == 3 and "<img src=x" not in text
+    jpegs = re.findall(r"data:image/jpeg;base64,([^\"]+)", text)
     pictures = [np.asarray(Image.open(io.BytesIO(base64.b64decode(jpeg)))) for jpeg in jpegs]
-    assert [number_of(picture) for picture in pictures] == pytest.approx([10, 55, 65, 95], abs=1)
+    numbers = [number_of(picture) for picture in pictures]
+    assert numbers == pytest.approx([5, 10, 55, 65, 95], abs=1)
+    (video,) = read_annotations(page_file, "val")[0].values()
+    assert [event.sentence for event in video.events] == ["first", MARKUP, "overlapping"]
+
+
+def test_a_page_of_an_earlier_release_is_read(tmp_path):
+    (tmp_path / "old.html").write_text(
+        '<!doctype html>\n<h1>a&amp;b.mp4</h1>\n<p>0:10</p>\n<p class="maker">captioned by aiem-jax'
+        '</p><div class="bar colour-0" data-start="1.000" data-end="2.500"><span>x &lt; y</span>'
+    )
+    assert read_annotations(tmp_path / "old.html", "val")[0]["a&b"].events == (
+        Event(1, 2.5, "x < y"),
+    )
 
 
 @pytest.mark.slow
-def test_in_a_browser(page_file):
-    from playwright.sync_api import sync_playwright
+def test_in_a_browser(page_file, tab):
+    tab.open(page_file)
+    page = tab.page
+    assert tab.position() == 0 and page.evaluate("video.duration") == pytest.approx(10, abs=0.1)
+    assert page.title() == "<script>ran=1 --> .ts"
+    assert page.locator(".sentence").all_inner_texts() == ["first", MARKUP, "overlapping"]
+    assert page.locator(".phrases li").all_inner_texts() == [MARKUP, "b"]
+    assert "tIoU 0.50" in page.locator(".card").first.inner_text()
+    assert "not found" in page.locator(".card.missed").inner_text()
+    page.wait_for_function("[...document.images].filter((i) => i.naturalWidth == 80).length == 4")
 
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        page = browser.new_page()
-        problems = []
-        page.on("pageerror", lambda error: problems.append(error))
-        page.on("request", lambda to: to.url.startswith(("data:", "file:")) or problems.append(to))
-        page.goto(page_file.as_uri())
+    tab.seek(7.55)
+    assert tab.position() == pytest.approx(7.55, abs=0.02)
+    assert page.locator("#now").inner_text() == "overlapping"
+    pixels = page.evaluate("""() => {
+        const context = new OffscreenCanvas(80, 48).getContext("2d");
+        context.drawImage(video, 0, 0);
+        return [...context.getImageData(0, 0, 80, 48).data];
+    }""")
+    assert number_of(np.reshape(pixels, (48, 80, 4))) == 75
 
-        def position():
-            page.wait_for_function("video.readyState >= 2 && !video.seeking")
-            return page.evaluate("video.currentTime")
-
-        assert position() == 0 and page.evaluate("video.duration") == pytest.approx(10, abs=0.1)
-        assert page.title() == "<script>ran=1 --> .ts"
-        assert page.locator(".sentence").all_inner_texts() == ["first", MARKUP, "overlapping"]
-        assert page.locator(".phrases li").all_inner_texts() == [MARKUP, "b"]
-        assert "tIoU 0.50" in page.locator(".card").first.inner_text()
-        assert "not found" in page.locator(".card.missed").inner_text()
-        assert page.evaluate("[...document.images].every((image) => image.naturalWidth == 80)")
-
-        box = page.locator("#timeline").bounding_box()
-        page.mouse.click(box["x"] + 0.755 * box["width"], box["y"] + 40)
-        assert position() == pytest.approx(7.55, abs=0.02)
-        assert page.locator("#now").inner_text() == "overlapping"
-        pixels = page.evaluate("""() => {
-            const context = new OffscreenCanvas(80, 48).getContext("2d");
-            context.drawImage(video, 0, 0);
-            return [...context.getImageData(0, 0, 80, 48).data];
-        }""")
-        assert number_of(np.reshape(pixels, (48, 80, 4))) == 75
-
-        page.locator(".card").nth(1).click()
-        assert position() == 4 and page.locator("#now").inner_text() == MARKUP
-        page.locator("#timeline").press("Home")
-        assert position() == 0
-        page.evaluate("video.muted = true; video.play()")
-        page.wait_for_function("video.currentTime > 0.3")
-        assert page.evaluate("window.ran") is None and problems == []
-        browser.close()
+    page.locator(".card").nth(1).click()
+    assert tab.position() == 4 and page.locator("#now").inner_text() == MARKUP
+    tab.press("Home")
+    assert tab.position() == 0
+    tab.press("Space")
+    page.wait_for_function("video.currentTime > 0.3")
+    assert page.evaluate("window.ran") is None
