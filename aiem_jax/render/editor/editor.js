@@ -86,7 +86,6 @@ function followPlayhead() {
 function draw() {
   const labels = labelsInUse(labellings);
   assignKeys(labels);
-  keyedLabels.forEach(colourOf);
   suggest(byId("sentences"), labels);
   drawHeader();
   drawVideos();

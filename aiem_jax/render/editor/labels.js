@@ -1,23 +1,23 @@
 // The labels in use, with their colours and their number keys.
 
-const COLOURS = 10; // page.css has a class for each
-const LABEL_KEYS = [..."1234567890"];
-const labelColours = new Map();
+const LABEL_KEYS = [..."1234567890"]; // page.css has a colour for each
 const keyedLabels = LABEL_KEYS.map(() => undefined);
 
+// Labels with a key all differ in colour. Any other gets one from its letters.
 function colourOf(sentence) {
   if (!sentence) return "";
-  if (!labelColours.has(sentence)) labelColours.set(sentence, labelColours.size % COLOURS);
-  return `colour-${labelColours.get(sentence)}`;
+  const key = keyedLabels.indexOf(sentence);
+  const sum = [...sentence].reduce((total, letter) => total + letter.codePointAt(0), 0);
+  return `colour-${key >= 0 ? key : sum % LABEL_KEYS.length}`;
 }
 
-// The commonest first. What a person wrote outweighs what a model drafted.
+// The commonest first. What a person wrote or checked outweighs what a model drafted.
 function labelsInUse(labellings) {
   const weights = new Map();
   const weigh = ({ sentence }, weight) =>
     weights.set(sentence, (weights.get(sentence) ?? 0) + weight);
-  for (const { draft, events } of labellings) {
-    for (const event of events) weigh(event, event.edited ? 1000 : 1);
+  for (const { draft, events, state } of labellings) {
+    for (const event of events) weigh(event, event.edited || state.checked ? 1000 : 1);
     for (const event of draft.references.flat()) weigh(event, 1000);
   }
   weights.delete("");
