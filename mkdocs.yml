@@ -29,6 +29,7 @@ nav:
       - Captioning: captioning.md
       - Captions with no training: zero-shot.md
       - Transcribing speech: speech.md
+      - Correcting drafts: correcting.md
       - Training: training.md
       - Scoring: scoring.md
       - Exporting and sharing: export.md
