@@ -137,11 +137,12 @@ class TrainStep:
 
         @jax.jit  # so that it is traced once, for its shapes and for the scan
         def at(index: jax.Array) -> tuple[Loss, Params]:
-            # Every `parts`-th row, so that each device keeps its own.
-            part = jax.tree.map(
-                lambda a: constrain(a.reshape(-1, parts, *a.shape[1:])[:, index], "batch"), batch
-            )
-            return of_part(part, jax.random.fold_in(key, index))
+            def rows(array: jax.Array) -> jax.Array:
+                """Every `parts`-th row, so that each device keeps its own."""
+                by_part = array.reshape(len(array) // parts, parts, *array.shape[1:])
+                return constrain(by_part[:, index], "batch")
+
+            return of_part(jax.tree.map(rows, batch), jax.random.fold_in(key, index))
 
         def add(sums: Any, index: jax.Array) -> tuple[Any, None]:
             return jax.tree.map(jnp.add, sums, at(index)), None
