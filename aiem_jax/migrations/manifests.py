@@ -66,7 +66,8 @@ def _span_settings_2(settings: Manifest) -> Manifest:
         "model": settings["model"] | {"head": "spans", "queries": 0, "segment_layers": 0},
         "spans": spans | {"delay_seconds": delay, "most_labels": 0},
         "retrieval": retrieval | {"prefix_k": 0, "fusion_k": k},
-        "ranking": {"shortlist": 10**9},  # every sentence was ranked
+        # Every sentence was ranked, and each had the vote that it earned.
+        "ranking": {"shortlist": 10**9, "evenness": 0.0, "repeated_words": 0},
         "data": settings["data"] | {"store_tokens": True},
     }
 

@@ -66,6 +66,10 @@ class Ranking:
     carried: float = within(0.3, 0, 1)
     # the votes of the decoder's sentences, beside 1 for the retrieved ones
     decoder_votes: float = within(0.5, 0, invalidates=SCORES)
+    # Where sentences seldom recur, this evens out the retrieved ones' votes; 1 makes them equal
+    evenness: float = within(0.5, 0, 1, invalidates=SCORES)
+    # A decoder's sentence that has a run of so many words twice is its last resort; 0 allows any
+    repeated_words: int = within(3, 0, 64, invalidates=SCORES)
 
 
 @dataclass(frozen=True)

@@ -52,6 +52,13 @@ def in_rows(items: Iterable[T], live: bool) -> Iterator[tuple[LocalDevices, list
         yield devices, group + group[-1:] * (size - len(group)), np.arange(size) < len(group)
 
 
+def stutters(sentence: str, count: int) -> bool:
+    """Whether it has a run of `count` words twice, as beam search tends to give."""
+    words = sentence.lower().split()
+    runs = [tuple(words[first : first + count]) for first in range(len(words) - count + 1)]
+    return count > 0 and len(set(runs)) < len(runs)
+
+
 @dataclass(frozen=True)
 class _Search:
     networks: Networks
@@ -134,13 +141,19 @@ class Describer:
         return Prompt(span.summary, fused, phrases, features, span.shown.tokens)
 
     def _candidates(self, beams: Beams, retrieved: Retrieved | None) -> Candidates:
-        vocabulary, used = self.model.vocabulary, np.asarray(beams.scores) > IMPOSSIBLE / 2
-        rows = [row[row != vocabulary.ids.eos] for row in np.asarray(beams.tokens)[used]]
-        written = [vocabulary.decode(row.tolist()) for row in rows]
+        vocabulary, keys = self.model.vocabulary, self.settings.ranking
+        scores = np.asarray(beams.scores)
+        rows = [row[row != vocabulary.ids.eos] for row in np.asarray(beams.tokens)]
+        found = {
+            n: vocabulary.decode(rows[n].tolist()) for n in np.flatnonzero(scores > IMPOSSIBLE / 2)
+        }
+        fluent = [n for n in found if not stutters(found[n], keys.repeated_words)]
         if not (retrieved and self.retrieval and self.retrieval.quotes):
-            return Candidates(written[:1], np.ones(1), np.ones(1))
+            return Candidates([found[n] for n in [*fluent, *found][:1]], np.ones(1), np.ones(1))
+        written = [found[n] for n in fluent]
         quoted = [self.texts[row] for row in retrieved.rows]
-        probabilities = self.settings.ranking.decoder_votes * np.exp(np.asarray(beams.scores)[used])
-        votes = np.r_[probabilities, retrieved.weights]
+        probabilities = keys.decoder_votes * np.exp(scores[fluent])
+        evened = retrieved.weights ** (1 - keys.evenness * (1 - self.recurrence))
+        votes = np.r_[probabilities, evened / evened.sum()]
         exact = np.r_[probabilities, self.recurrence * retrieved.weights]
         return Candidates(written + quoted, votes, exact)

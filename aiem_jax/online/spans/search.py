@@ -35,7 +35,7 @@ Chosen = Sequence[tuple[int, int, float]]  # see `SpanChooser.add`
 
 
 @dataclass(frozen=True)
-class SpanScoring:
+class _Scoring:
     networks: Networks
     count: int
 
@@ -59,7 +59,7 @@ class SpanSearch(ScoringSearch):
     def __init__(self, model: SpanComposition, params: Params, retrieves: bool) -> None:
         if model.settings.decode.prior and model.prior is None:
             raise AiemError("this model has no prior for decode.prior to use: train it again")
-        super().__init__(model, params, SpanScoring)
+        super().__init__(model, params, _Scoring)
         self.describer = Describer(model, self.networks, params, retrieves)
         self._is_warm = False
 
