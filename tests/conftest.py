@@ -46,6 +46,13 @@ def tiny_writer(tmp_path_factory):
     return write_writer(tmp_path_factory.mktemp("writer"))
 
 
+@pytest.fixture(scope="session")
+def presets(tmp_path_factory, towers, tiny_writer):
+    from tests.tiny_presets import TinyPresets
+
+    return TinyPresets(tmp_path_factory.mktemp("presets"), towers, tiny_writer)
+
+
 @pytest.fixture(scope="module")
 def exact_products():
     """Accelerators round the inputs of float32 products unless told not to."""

@@ -1,7 +1,9 @@
 """The generated pages are current, and the examples use nothing that they leave out."""
 
 import ast
+import importlib
 import json
+import re
 import runpy
 from pathlib import Path
 
@@ -24,7 +26,22 @@ def test_every_public_name_loads_and_type_checkers_know_it():
     stub = ast.parse((ROOT / "aiem_jax/__init__.pyi").read_text())
     imports = [node for node in stub.body if isinstance(node, ast.ImportFrom)]
     typed = {alias.name: node.module for node in imports for alias in node.names}
-    assert typed == {name: getattr(aiem_jax, name).__module__ for name in aiem_jax.__all__}
+    assert set(typed) == set(aiem_jax.__all__)
+    for name, module in typed.items():
+        assert getattr(aiem_jax, name) is getattr(importlib.import_module(module), name)
+
+
+def test_every_type_in_a_public_signature_is_exported():
+    files = (ast.parse(path.read_text()) for path in (ROOT / "aiem_jax").rglob("*.py"))
+    statements = [node for tree in files for node in tree.body]
+    aliases = [node.targets[0] for node in statements if isinstance(node, ast.Assign)]
+    ours = {node.name for node in statements if isinstance(node, ast.ClassDef)}
+    ours |= {node.id for node in aliases if isinstance(node, ast.Name)}
+    page = GENERATE["api_page"]().partition("## `aiem_jax.tasks`")[0]
+    signatures = " ".join(re.findall(r"(?:^- `|^`|```python\n)([^`]*)`", page, re.MULTILINE))
+    used = set(re.findall(r"(?<![\w.])(?:files\.)?([A-Z][a-z]\w+)", signatures))
+    assert {"Event", "Gathered", "PathLike"} <= used
+    assert used & ours - {"Mesh"} <= set(aiem_jax.__all__)  # that one is JAX's
 
 
 def source_of(path):

@@ -42,11 +42,13 @@ def write_towers(folder):
         "siglip": transformers.SiglipConfig(text_config=text, vision_config={**STACK, **VISION}),
         "dinov2": transformers.Dinov2Config(**SIZES, **VISION, mlp_ratio=2),
         "bert": transformers.BertConfig(**text),
+        "llama": transformers.LlamaConfig(**text, num_key_value_heads=2, tie_word_embeddings=True),
     }
     transformers.logging.disable_progress_bar()
     torch.manual_seed(0)
     for name, config in configs.items():
-        model = transformers.AutoModel.from_config(config)
+        kind = transformers.AutoModelForCausalLM if name == "llama" else transformers.AutoModel
+        model = kind.from_config(config)
         for parameter in model.parameters():  # so that no bias is 0 and no scale is 1
             parameter.data += 0.1 * torch.randn_like(parameter)
         model.save_pretrained(folder / name)

@@ -10,7 +10,11 @@ import pytest
 ROOT = Path(__file__).parents[2]
 # The toy set's first validation video shows these.
 TOY_CAPTIONS = ["a dog runs", "a man slices an onion", "a child waves"]
-EXPECTED = {"own_loop.py": TOY_CAPTIONS, "new_loss.py": ["| weight 0.1 | 1 of 1 |", *TOY_CAPTIONS]}
+EXPECTED = {
+    "own_loop.py": TOY_CAPTIONS,
+    "new_head.py": TOY_CAPTIONS,
+    "new_loss.py": ["| weight 0.1 | 1 of 1 |", *TOY_CAPTIONS],
+}
 
 
 @pytest.mark.slow

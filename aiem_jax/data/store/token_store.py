@@ -80,7 +80,7 @@ class TokenStore:
             self.store.read(entry.content, part, images, into)
 
     def on_devices(self, entries: Sequence[Entry], spare_bytes: int) -> dict[str, DeviceTable]:
-        """A table for each part of these videos, or none if they are to be read on the host."""
+        # A table for each part of these videos, or none if they are to be read on the host.
         choice = self.settings.data.on_devices
         if choice == "never" or not (self.from_features or self.settings.data.store_tokens):
             return {}
