@@ -1,4 +1,4 @@
-"""A registered backbone may give a decoder Llama's options."""
+"""Decoders with Llama's options, from a language model or a registered backbone."""
 
 import dataclasses
 import json
@@ -8,9 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from aiem_jax.backbones import pretrained
 from aiem_jax.keys import from_dict
 from aiem_jax.nn.layers import LlamaStackSpec, StackSpec
-from aiem_jax.nn.text import TextSpec
+from aiem_jax.nn.text import TextSpec, TextTransformer
 from aiem_jax.online.spans.decoder import Prompt, SpanDecoder
 from aiem_jax.online.time_tokens.model import TextDecoder
 from aiem_jax.text.tokens import TokenIds, pack
@@ -69,3 +70,23 @@ def test_the_time_token_decoder_searches_as_it_was_trained():
     decoder = TextDecoder(llama())
     results = jax.jit(lambda key: decoder.init_with_output(key, method=both)[0])(jax.random.key(0))
     np.testing.assert_allclose(*results, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "name", ["llama", pytest.param("HuggingFaceTB/SmolLM2-135M-Instruct", marks=pytest.mark.slow)]
+)
+def test_a_language_model_gives_the_logits_of_transformers(towers, name):
+    import torch
+    import transformers
+
+    name, words = towers.get(name, name), np.array([[5, 40, 7, 200, 41, 9]])
+    spec, params = pretrained.load_text(name)
+
+    def logits(text):
+        x, _ = text(text.embed(words, jnp.arange(6)), mask=np.tri(6, dtype=bool)[None])
+        return text.logits(x)
+
+    ours = jax.jit(lambda p: TextTransformer(spec).apply({"params": p}, method=logits))
+    theirs = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
+    expected = theirs(torch.tensor(words)).logits.detach().numpy()
+    np.testing.assert_allclose(ours(params["text"]), expected, atol=2e-3)

@@ -1,9 +1,11 @@
 """Fitting retrieval to many videos, and ranking what it finds."""
 
+import json
+
 import numpy as np
 import pytest
 
-from aiem_jax import load_settings
+from aiem_jax import Dataset, Inputs, load_settings, start_run
 from aiem_jax.backbones.towers import unit
 from aiem_jax.online.retrieval.fitting import Corpus, Video
 from aiem_jax.online.retrieval.ranking import Order, Ranker, Tuning
@@ -71,3 +73,18 @@ def test_the_earlier_sentences_tell_two_alike_ones_apart():
         ranker = Ranker(np.ones(4), order, Tuning(order=0.8), SETTINGS)
         assert ranker.rank(Shortlist(np.eye(4)[first], rows), 1).rows[0] == first
         assert ranker.rank(Shortlist(np.array([0, 0, 0.5, 0.5]), rows), 1).rows[0] == second
+
+
+@pytest.mark.slow
+def test_forty_thousand_sentences_are_all_in_the_table(tmp_path, towers):
+    random, videos = np.random.default_rng(0), {}
+    spans = [[second, second + 1] for second in range(100)]
+    for video in range(400):
+        np.save(tmp_path / f"{video}.npy", random.normal(size=(100, 4)).astype(np.float32))
+        sentences = [f"{video} {event}" for event in range(100)]
+        videos[video] = {"duration": 100, "timestamps": spans, "sentences": sentences}
+    (tmp_path / "train.json").write_text(json.dumps(videos))
+    dataset = Dataset(Inputs(features=[str(tmp_path)]), [str(tmp_path / "train.json")])
+    settings = load_settings("small", {"retrieval.embedder": towers["bert"], "data.hold_out": 0})
+    with start_run(settings, dataset, tmp_path.parent / "forty") as run:
+        assert len(set(run.prepared.assets.table.texts)) == 40_000

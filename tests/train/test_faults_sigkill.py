@@ -12,6 +12,7 @@ from aiem_jax.systems.registry import load_export
 from aiem_jax.train import logs
 from aiem_jax.train.checkpoints import COMMITTED
 from tests.tiny_data import stream_config, train_command, write_dataset
+from tests.tiny_presets import DISTINCT
 from tests.train.processes import finished, logged, run, started, weights
 
 KILLS = int(os.environ.get("AIEM_KILLS", 4))
@@ -92,3 +93,19 @@ def test_a_run_that_is_killed_again_and_again_ends_bit_identical(tmp_path, tower
     assert jax.tree.all(jax.tree.map(lambda a, b: a.tobytes() == b.tobytes(), *exported))
     assert sorted(os.listdir(killed)) == sorted(os.listdir(calm))
     assert sorted(os.listdir(killed / "checkpoints")) == sorted(os.listdir(calm / "checkpoints"))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("preset", [name for name in DISTINCT if name != "aiem_small"])
+def test_every_other_preset_ends_bit_identical_after_a_kill_in_a_save(presets, preset, tmp_path):
+    changes = {"model.dropout": 0.1, "train.steps": 24, "train.validate_every": 24}
+    changes |= {"train.checkpoint_every": 4, "data.store": tmp_path / "store"}
+    calm, killed = tmp_path / "calm", tmp_path / "killed"
+    kill(presets.command(preset, killed, changes), killed, "save", 6, random.Random(0))
+    for folder in (killed, calm):
+        result = run(presets.command(preset, folder, changes))
+        assert result.returncode == 0, result.stderr
+        assert ("Resuming from step" in result.stderr) == (folder == killed)
+    assert logged(killed, "loss") == logged(calm, "loss")
+    exported = [load_export(folder / "model").params for folder in (calm, killed)]
+    assert jax.tree.all(jax.tree.map(lambda a, b: a.tobytes() == b.tobytes(), *exported))
