@@ -64,6 +64,10 @@ class _Export:
         for row in self._rows():
             observations[row.observation].append(row)
         for rows in observations.values():
+            offset = next(
+                filter(None, (row.offset for row in rows)), "0"
+            )  # one for the observation
+            rows = [row._replace(offset=row.offset or offset) for row in rows]
             events = list(self._events(rows))
             if not (playlist := self._playlist(rows[0], events)):
                 yield from (Entry(row.media, [event], group=row.group) for row, event in events)
@@ -93,7 +97,7 @@ class _Export:
             if not (row := _Row(line, *cells)).behavior:
                 raise AiemError(f"{table.name}, line {line}: the behavior is empty")
             media = row.observation if row.media in ("", "NA") else row.media  # as in a live one
-            yield row._replace(media=media, offset=row.offset or (titled[1] if titled else "0"))
+            yield row._replace(media=media, offset=row.offset or (titled[1] if titled else ""))
 
     def _seconds(self, row: _Row, time: str, mark: str | None = None) -> float:
         try:

@@ -16,6 +16,7 @@ from aiem_jax.events import Event
 
 # The export gives each time in one or more of these, in this order, and perhaps as a timecode.
 _CLOCK, _SECONDS, _MILLISECONDS = r"\d\d:\d\d:\d\d\.\d{3}", r"\d{1,9}\.\d{1,3}", r"\d{1,10}"
+_RESAVED = r"(?:0|[1-9]\d{0,8})(?:\.\d{1,3})?"  # seconds, once a spreadsheet has saved 4.000 as 4
 _MEDIA_LINE = re.compile(r'^"?#(\w+:/.{1,4096}?) -- offset: (-?\d{1,15})[^\r\n]*', re.MULTILINE)
 
 
@@ -88,7 +89,8 @@ def read_export(text: str, context: Context) -> Contents | None:
     """None for any other text. A row has a tier, perhaps a participant, times and a sentence."""
     first = next((line for _, line in numbered(text[:20_000])), "")
     every = (_CLOCK, _SECONDS, _MILLISECONDS)
-    for notations in (own for n in (3, 2, 1) for own in itertools.combinations(every, n)):
+    choices = [own for n in (3, 2, 1) for own in itertools.combinations(every, n)]
+    for notations in [*choices, (_RESAVED,)]:
         time = rf"\t({notations[0]})" + "".join(rf"\t{other}" for other in notations[1:])
         time += r"(?:\t\d\d:\d\d:\d\d[:;]\d\d)?"
         pattern = re.compile(

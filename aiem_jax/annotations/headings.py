@@ -63,7 +63,8 @@ WEAK_SENTENCE = (
 # These are never the video or the sentence.
 _ASIDE = (
     *("duration", "length", "speaker", "score", "confidence", "marker type", "group"),
-    *("note", "notes", "tags", "index", "no", "number", "row"),
+    *("note", "notes", "remark", "remarks", "comments", "annotator", "tags"),
+    *("index", "no", "number", "row"),
 )
 # A bare "duration" column is as often the event's as the video's, so it is not read.
 VIDEO_DURATION = _times("video duration", "video length")

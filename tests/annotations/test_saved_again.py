@@ -51,3 +51,19 @@ def test_milliseconds_in_groups_of_three_digits(tmp_path, mark):
         f"{mark}m", "_m"
     )
     assert read(saved(tmp_path / "a.csv", text)) == {"a": [(1200, 1234.5, "x")]}
+
+
+def test_elans_seconds_without_their_zeros(tmp_path):
+    for name, form in ("a.txt", "default|{0:g}|{1:g}|{2}"), ("a.tsv", "step||{0:g}|{1:g}|{2}"):
+        assert read(saved(tmp_path / name, rows(form))) == {"a": RICE}
+
+
+def test_a_row_that_was_added_to_boris_has_its_observations_offset(tmp_path):
+    text = "Observation id,Time offset (s),Behavior,Start (s),Stop (s),Media file name\n"
+    text += "pen,,digs,61,62,a.mp4\npen,60,rests,63,64,a.mp4\n"
+    assert read(saved(tmp_path / "export.csv", text)) == {"a": [(1, 2, "digs"), (3, 4, "rests")]}
+
+
+def test_a_column_of_remarks_is_neither_the_video_nor_the_sentence(tmp_path):
+    text = "Start,End,Name,Remarks\n" + rows("{0},{1},{2},check {n}")
+    assert read(saved(tmp_path / "a.csv", text)) == {"a": RICE}
