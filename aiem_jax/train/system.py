@@ -23,6 +23,7 @@ from aiem_jax.platform import files
 from aiem_jax.settings import Settings
 from aiem_jax.train import logs, mesh, workdir
 from aiem_jax.train.checkpoints import Checkpoints
+from aiem_jax.train.idle_keys import warn_of_idle_keys
 from aiem_jax.train.loop import Job, Loop
 from aiem_jax.train.model_folder import Export, StoredAssets
 from aiem_jax.train.stage import Stage
@@ -87,6 +88,7 @@ class System(abc.ABC):
 
     def check(self, trains: bool) -> None:
         """Refuses at once what would fail later. `trains` is false for `aiem prepare`."""
+        warn_of_idle_keys(self.settings, self.dataset)
         if not trains:
             return
         if not self.resumes:
