@@ -5,8 +5,11 @@ that registers it, so loading a model never runs anything that the model names.
 """
 
 import dataclasses
+import hashlib
 import pkgutil
+import traceback
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, Literal, Protocol, TypeVar
 
 from aiem_jax.errors import AiemError
@@ -38,6 +41,7 @@ class _Named(Generic[T]):
     def __init__(self, key: str, built_in: Mapping[str, str] | None = None) -> None:
         """`built_in` says where the package's own are, so that each is imported only when used."""
         self.key, self.built_in, self.known = key, built_in or {}, dict[str, T]()
+        self.digests: dict[str, str] = {}  # of the file that registered each name
 
     def adding(self, name: str) -> Callable[[T], T]:
         if name in self.built_in:  # stored models would silently change meaning
@@ -45,6 +49,9 @@ class _Named(Generic[T]):
 
         def add(code: T) -> T:
             self.known[name] = code  # a file may be run again, as in a sweep
+            file = Path(traceback.extract_stack(limit=2)[0].filename)  # a notebook's cell has none
+            source = file.read_bytes() if file.is_file() else b""
+            self.digests[name] = hashlib.sha256(source).hexdigest()[:20]
             return code
 
         return add
@@ -126,6 +133,12 @@ def _parts(settings: Settings) -> list[tuple[_Named[Any], str]]:
 
 def needs_code(settings: Settings) -> bool:
     return bool(_parts(settings))
+
+
+def code_digests(settings: Settings) -> dict[str, str]:
+    """By `KEY=NAME`, of the files that registered a run's own parts and loss."""
+    named = [*_parts(settings), (losses, settings.train.loss)]
+    return {f"{own.key}={name}": own.digests[name] for own, name in named if name in own.digests}
 
 
 def require_registered(settings: Settings, trains: bool) -> None:

@@ -131,10 +131,17 @@ def test_it_resumes_but_not_with_another_value_of_its_own_key(folder, capsys):
     assert train(folder, f"{folder}/mine.py:3", "--config.mine.gain=4") == 1
     assert "differs in mine.gain (was 3.0, now 4.0)" in capsys.readouterr().err
     assert train(folder, f"{folder}/mine.py:3", "--config.decode.silence=0.9") == 0
-    assert "Resuming from step 2" in capsys.readouterr().err
+    assert "Resuming from step 2" in (said := capsys.readouterr().err)
+    assert "has changed" not in said
     assert (
         load_export(folder / "run/model").assets.settings.decode.silence == 0.9
     )  # the user's wins
+
+
+def test_resuming_with_other_code_is_never_silent(folder, capsys):
+    (folder / "mine.py").write_text(f"{CONFIG}\nEDITED = True\n")
+    assert train(folder, f"{folder}/mine.py:3") == 0
+    assert "train.loss=doubled has changed" in capsys.readouterr().err
 
 
 def test_its_code_runs_only_when_it_is_passed(folder):

@@ -124,6 +124,7 @@ class Driver:
             annotations = workdir.annotation_digests(dataset) if trains else {}
             if trains and resumes:
                 workdir.require_same_annotations(folder, dataset, annotations)
+                workdir.warn_of_changed_code(folder, settings)
             stack.enter_context(locked(folder))
             if trains and not resumes:
                 hosts.on_first(lambda: workdir.require_free(folder))

@@ -9,6 +9,7 @@ from typing import Any
 
 from etils import epath
 
+from aiem_jax import extensions
 from aiem_jax.data.prepare import LEFT_OUT, Dataset, Images
 from aiem_jax.data.splits import AnnotationFile
 from aiem_jax.errors import AiemError, some_of
@@ -125,6 +126,7 @@ def record_run(
         "settings": dataclasses.asdict(settings),
         "data": fingerprint,
         "annotations": annotations or {},
+        "code": extensions.code_digests(settings),
     }
     own_folders.write_text(workdir / RUN, files.manifest_text(FORMAT, VERSION, content))
 
@@ -172,6 +174,17 @@ def resumed_settings(workdir: epath.Path, saved: Settings, now: Settings) -> Set
     if kept := [n for n in keys if n in values and values[n] != keys[n].value]:
         log.info("The run keeps its own %s", some_of(f"{n}={values[n]}" for n in kept))
     return settings
+
+
+def warn_of_changed_code(workdir: epath.Path, settings: Settings) -> None:
+    """It is no error, since the edit may be to a comment, or to a key that may change."""
+    was, now = recorded(workdir).get("code", {}), extensions.code_digests(settings)
+    if changed := [name for name in now if was.get(name, now[name]) != now[name]]:
+        log.warning(
+            "The file that registers %s has changed since this run last started. Its checkpoints "
+            "are from the earlier code: to train with only the new, choose another --workdir",
+            some_of(changed),
+        )
 
 
 def annotation_digests(dataset: Dataset | Images) -> dict[str, str]:

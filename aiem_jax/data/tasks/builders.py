@@ -11,10 +11,12 @@ from typing import Any, ClassVar
 import numpy as np
 from etils import epath
 
+from aiem_jax.annotations import vitt
 from aiem_jax.data.annotations import AnnotatedVideo, read_annotations
 from aiem_jax.data.tasks.tensorflow_setup import tfds
 from aiem_jax.errors import AiemError
 from aiem_jax.events import Event, spans_of
+from aiem_jax.platform import files
 
 Record = Mapping[str, Any]
 Sets = list[dict[str, AnnotatedVideo]]  # one for each annotator
@@ -130,10 +132,28 @@ class Benchmark(TimedSentences, skip_registration=True):  # type: ignore[call-ar
         if (folder / self.name).is_dir():
             folder /= self.name
         self.info.metadata["folder"] = os.fspath(folder.resolve())
+        self.info.metadata["digests"] = self._digests()
         return {
             split: self._generate_examples(_read((folder / name for name in names), split))
             for split, names in self.FILES.items()
         }
+
+    def download_and_prepare(self, **options: Any) -> None:
+        """TFDS would go on with what it prepared, however the files have changed since."""
+        super().download_and_prepare(**options)
+        prepared = self.info.metadata.get("digests", {})
+        for name, digest in self._digests().items():
+            if prepared.get(name, digest) != digest:
+                raise AiemError(
+                    f"{self.folder / name} has changed since TFDS prepared it: delete "
+                    f"{self.data_dir} to prepare it again"
+                )
+
+    def _digests(self) -> dict[str, str]:
+        """Of the annotation files that are still there."""
+        names = {vitt.ANNOTATIONS, *(name for own in self.FILES.values() for name in own)}
+        paths = (self.folder / name for name in sorted(names))
+        return {path.name: files.file_digest(path) for path in paths if path.exists()}
 
     @property
     def folder(self) -> epath.Path:
