@@ -58,7 +58,7 @@ def model_card(
         parts.append("## Validation\n\nThese weights were not validated.\n")
     parts.append(
         "## Limits\n\nIt describes videos like those that it was trained on, in the words of their "
-        "captions. Its vocabulary and any phrases come from those captions, and the phrases list "
-        "the training videos' ids. Whoever has this folder can read them.\n"
+        "captions. Its vocabulary and any phrases come from those captions, so whoever has this "
+        "folder can read them.\n"
     )
     return "\n".join(parts)
