@@ -71,7 +71,9 @@ def separate(
             log.warning("The %s of --val are left out of training: %s", shared, some_of(both))
         return apart, references
     if references:
-        log.warning("--val is not used, since it has most of the training %s", shared)
+        log.warning(
+            "--val is not used, since it has most of the training %s, by name or content", shared
+        )
     chosen = {name for source in sources for name in _choose(source, share, groups)}
     rest = _without(sources, chosen, entries, groups)
     if not chosen or not all(any(item.events for item in source) for source in rest):

@@ -99,8 +99,9 @@ def require_clear_inputs(earlier: Composition, settings: Settings, reads: InputS
     was = earlier.reads
     in_doubt = reads.features and reads != was and reads.stream_widths == was.stream_widths
     if in_doubt and takes_all(earlier.settings, settings):
+        by_ending = was.stream_names != reads.stream_names  # or else the streams changed places
         old, new = (
-            ", ".join(f"ID{name}" for name in own.stream_labels or own.stream_names)
+            ", ".join([f"ID{end}" for end in own.stream_names] if by_ending else own.stream_labels)
             for own in (was, reads)
         )
         raise AiemError(
