@@ -20,6 +20,7 @@ from aiem_jax.systems import evaluation
 from aiem_jax.systems.encoded import Encoded
 from aiem_jax.train.logs import Validation, best_step
 from aiem_jax.train.mesh import place
+from aiem_jax.train.verdict import by_label
 
 CALIBRATION_VIDEOS, CALIBRATION_FRAMES = 300, 20_000  # of each host, at most
 Stop = Callable[[], bool]
@@ -101,5 +102,7 @@ def validate(
     events = dict(itertools.takewhile(lambda _: not stop(), described))
     if not all(hosts.gather(len(events) == len(scanned))):
         return None
-    scores = evaluation.score_once(scorer, evaluation.merge_captions(events), data.references, stop)
-    return None if scores is None else Validation(scores, point)
+    predictions = evaluation.merge_captions(events)
+    if (scores := evaluation.score_once(scorer, predictions, data.references, stop)) is None:
+        return None
+    return Validation(scores, point, by_label(predictions, data.references))
