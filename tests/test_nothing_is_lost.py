@@ -131,7 +131,7 @@ def aiem(monkeypatch):
     monkeypatch.setitem(vars(aiem_jax), "Captioner", FakeCaptioner)
     monkeypatch.setattr("aiem_jax.backbones.towers.TextEncoder.load", lambda _: HashEmbedder())
     monkeypatch.setattr(annotated, "caption_annotated", lambda *_: (said, [said], []))
-    monkeypatch.setattr("aiem_jax.sweep.report.Report.plot", lambda _: b"plot")
+    monkeypatch.setattr("aiem_jax.sweep.report.plots", lambda _: dict.fromkeys("123", b"plot"))
     monkeypatch.setattr(Transcriber, "load", lambda *_, **__: Transcriber(Scripted()))
     monkeypatch.setattr(runtime, "keep_freed_memory", lambda: None)
     monkeypatch.setattr(driver, "_prepare", begin)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 import logging
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from aiem_jax.cli import arguments
 from aiem_jax.errors import AiemError
@@ -28,9 +28,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--workdir", required=True, metavar="DIR", help="sweeps in one folder share their runs")
     add("--config", metavar="NAME|FILE", help="what the rows change (default: the paper's model)")
     add("--seeds", type=int, default=1, metavar="N", help="runs a row (default: %(default)s)")
+    add(
+        "--folds",
+        type=lambda text: int(text) if text.isdecimal() else text,
+        metavar="K|group",
+        help="cross-validate over --train and --val, in K folds or leaving one group out",
+    )
     arguments.add_code(parser)
     arguments.add_inputs(parser)
-    arguments.add_annotations(parser, required=True)
+    several: dict[str, Any] = {"metavar": "FILE", "nargs": "+", "action": "extend", "default": []}
+    add("--train", required=True, help="annotations; a share is held out for tuning", **several)
+    add("--val", help="annotations that are only scored; --folds needs none", **several)
+    arguments.add_columns(parser)
     pretraining = parser.add_mutually_exclusive_group()
     arguments.add_images(pretraining)
     pretraining.add_argument("--no-pretraining", action="store_true", help="fine-tune only")
@@ -60,7 +69,8 @@ def run(args: argparse.Namespace) -> int:
             print(index, one.label, one.folder, sweep_runs.state(one), sep="\t")
         return 0
     folder = files.absolute(args.out) if args.out else plan.workdir / "results" / plan.sweep.name
-    annotations = arguments.annotation_inputs([*args.train, *args.val])
+    of_rows = [path for row in plan.sweep.rows for path in row.train]
+    annotations = arguments.annotation_inputs([*args.train, *args.val, *of_rows])
     inputs = [args.sweep, args.config, args.code, args.tables, *args.images, *annotations]
     guard = outputs.Guard("sweep", inputs, args.overwrite)
 
@@ -70,7 +80,7 @@ def run(args: argparse.Namespace) -> int:
 
     if args.report:
         check()
-        _report(plan, folder, guard)
+        _report(plan, args.workdir, folder, guard)
         return 0
     if args.index is not None and not 0 <= args.index < len(plan.runs):
         raise AiemError(f"--index must be from 0 to {len(plan.runs) - 1}; --list shows the runs")
@@ -81,7 +91,7 @@ def run(args: argparse.Namespace) -> int:
 
         def report() -> None:
             if args.index is None or all(map(sweep_runs.is_finished, plan.runs)):
-                _report(plan, folder, guard)
+                _report(plan, args.workdir, folder, guard)
 
         hosts.on_first(report)
     if failed:
@@ -110,7 +120,8 @@ def _plan(args: argparse.Namespace) -> Plan:
     dataset = Dataset(
         Inputs(args.videos, args.features, args.fps), args.train, args.val, args.columns
     )
-    sources = Sources(dataset, Images(args.images) if args.images else None, args.tables)
+    images = Images(args.images) if args.images else None
+    sources = Sources(dataset, images, args.tables, args.folds)
     return Plan(sweep, sources, files.absolute(args.workdir), args.seeds, overrides)
 
 
@@ -128,10 +139,10 @@ def _by_prefix(words: list[str], stages: tuple[str, ...]) -> dict[str, dict[str,
     return {name: parse_overrides(given) for name, given in groups.items()}
 
 
-def _report(plan: Plan, folder: epath.Path, guard: outputs.Guard) -> None:
+def _report(plan: Plan, workdir: str, folder: epath.Path, guard: outputs.Guard) -> None:
     from aiem_jax.sweep.report import Report
 
-    report = Report(plan)
+    report = Report(plan, workdir)
     report.write(folder, guard)
     print(report.markdown(), end="")
     log.info("The table and its plot are in %s", folder)

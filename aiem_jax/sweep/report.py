@@ -1,176 +1,191 @@
-"""A sweep's results: a Markdown table, CSV files and a plot."""
+"""A sweep's results: its tables, the notes that say how they were measured, and its plot."""
 
-import csv
-import io
+import os
 import re
 import statistics
-import textwrap
-import warnings
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator
 from typing import Any
 
 from etils import epath
 
-from aiem_jax.annotations.tables import as_text_cell
+from aiem_jax.errors import some_of
+from aiem_jax.metrics.comparison import CONFIDENCE
+from aiem_jax.metrics.intervals import Estimate
 from aiem_jax.platform import outputs
-from aiem_jax.sweep.file import Row
-from aiem_jax.sweep.plan import Plan, Point
-from aiem_jax.sweep.runs import FINISHED, scores_of, state
+from aiem_jax.sweep import markup
+from aiem_jax.sweep.file import parts_of
+from aiem_jax.sweep.folds import BY_GROUP
+from aiem_jax.sweep.plan import Plan
+from aiem_jax.sweep.plot import plots
+from aiem_jax.sweep.runs import predictions_of
+from aiem_jax.sweep.summary import Summary
 
-FILES = ("table.md", "table.csv", "runs.csv", "plot.png")
+FILES = ("table.md", "table.tex", "table.csv", "runs.csv", "plot.png", "plot.svg", "plot.pdf")
 ALSO_SAVED = ("bleu4", "precision", "recall")
-
-
-@dataclass(frozen=True)
-class Result:
-    point: Point
-    scores: Mapping[str, float]  # empty until its run has finished
-    state: str
+INTERVAL_COLUMNS = ("low", "high", "difference", "difference_low", "difference_high", "blind")
 
 
 class Report:
-    def __init__(self, plan: Plan) -> None:
-        self.plan, self.rows = plan, plan.sweep.rows
-        self.shown = plan.sweep.columns
-        self.saved = list(dict.fromkeys([*self.shown, *ALSO_SAVED]))
-        self.results: dict[str, list[Result]] = {row.name: [] for row in self.rows}
-        for point in plan.points:
-            scores = (scores_of(point.run) or {}).get(point.mode, {})
-            result = Result(point, scores, FINISHED if scores else _without_paths(state(point.run)))
-            self.results[point.row.name].append(result)
-        # Without Java there is neither SODA_c nor METEOR.
-        measured = [name for name in self.shown if any(self.values(row, name) for row in self.rows)]
-        self.metrics = measured or list(self.shown)
-
-    def values(self, row: Row, metric: str) -> list[float]:
-        return [r.scores[metric] for r in self.results[row.name] if metric in r.scores]
-
-    def summary(self, row: Row, metric: str) -> tuple[float | None, float | None]:
-        """The mean and the sample standard deviation over seeds, where there are enough."""
-        values = self.values(row, metric)
-        return (
-            statistics.fmean(values) if values else None,
-            statistics.stdev(values) if len(values) > 1 else None,
-        )
-
-    def _finished(self, row: Row) -> int:
-        return sum(bool(result.scores) for result in self.results[row.name])
+    def __init__(self, plan: Plan, workdir: str = "") -> None:
+        """`workdir` is the sweep's folder as the user wrote it, which runs.csv repeats."""
+        self.plan, self.sweep, self.summary = plan, plan.sweep, Summary(plan)
+        self.workdir = os.path.expanduser(workdir)
+        of_labels = ["frame_accuracy", "edit"] * self.summary.has_labels
+        self.saved = list(dict.fromkeys([*self.sweep.columns, *ALSO_SAVED, *of_labels]))
 
     def markdown(self) -> str:
-        cited = max(len(row.paper) for row in self.rows)
-        data = "ActivityNet" if self.plan.sweep.measure else "ViTT"
-        paper = [f"Paper, on {data}: " + " / ".join(list(self.shown.values())[:cited])] * bool(
-            cited
-        )
-        header = ["", "Seeds", *(self.shown[metric] for metric in self.metrics), *paper]
-        lines = [header, ["---", *["---:"] * (len(header) - 1)]]
-        for row in self.rows:
-            cells = [_plain(row.name), f"{self._finished(row)} of {len(self.results[row.name])}"]
-            for metric in self.metrics:
-                known = [value for value in self.summary(row, metric) if value is not None]
-                cells.append(" ± ".join(f"{value:.1f}" for value in known))
-            lines.append(cells + [" / ".join(f"{score:.1f}" for score in row.paper)] * bool(cited))
-        table = "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
-        return "\n\n".join([f"## {_plain(self.plan.sweep.title)}", table, *self._notes()]) + "\n"
+        return markup.markdown(self.sweep.title, self._tables(), self._notes(), self._unfinished())
 
-    def _notes(self) -> Iterable[str]:
-        plan, sweep = self.plan, self.plan.sweep
-        words = [f"{key}={value}" for key, value in sweep.overrides.items()]
-        for stage, values in plan.stage_overrides.items():
+    def latex(self) -> str:
+        return markup.latex(self.sweep.title, self._tables(), self._notes())
+
+    def _tables(self) -> list[markup.Table]:
+        """The scores, and the differences from the first row."""
+        summary, (first, *others) = self.summary, self.sweep.rows
+        metrics, headings = summary.metrics, [summary.columns[m] for m in summary.metrics]
+        scores = [["", "Seeds", *headings]]
+        for row in self.sweep.rows:
+            cells = [_score_cell(summary.score(row, metric)) for metric in metrics]
+            scores.append([row.name, f"{summary.seeds(row)} of {self.plan.seeds}", *cells])
+        if cited := max(len(row.paper) for row in self.sweep.rows):
+            data = "ActivityNet" if parts_of(self.sweep.base) else "ViTT"
+            published = list(self.sweep.columns.values())[:cited]
+            scores[0].append(f"Paper, on {data}: " + " / ".join(published))
+            for line, row in zip(scores[1:], self.sweep.rows, strict=True):
+                line.append(" / ".join(f"{score:.1f}" for score in row.paper))
+        blind = ["" if own is None else f"{own:.1f}" for own in map(summary.blind, metrics)]
+        if any(blind):
+            scores.append(["Blind baseline", "", *blind, *[""] * bool(cited)])
+        gaps = [[r.name, *(_gap_cell(summary.difference(r, m)) for m in metrics)] for r in others]
+        if not any(cell for line in gaps for cell in line[1:]):
+            return [scores]
+        return [scores, [[f"Difference from {first.name}", *headings], *gaps]]
+
+    def _notes(self) -> list[str]:
+        words = [f"{key}={value}" for key, value in self.sweep.values.items()]
+        for stage, values in self.plan.stage_overrides.items():
             words += [f"{stage}.{key}={value}" for key, value in values.items()]
-        chooses = sweep.measure and sweep.base.train.validate_every < sweep.base.train.steps
-        step = "each captioner's best" if chooses else "the last"
-        yield (
-            f"Mean ± standard deviation over seeds, x100, at {step} step, on "
-            f"{_plain(_without_paths(', '.join(plan.sources.dataset.validation)))}. "
-            f"Config: {_plain(_without_paths(', '.join([sweep.config, *words])))}."
-        )
-        if any(row.pretrain for row in self.rows):
-            shared = "Seeds share their pretraining."
-            yield shared if plan.sources.images else "Pretraining was left out."
-        unfinished = [
-            f"- {_plain(name)}, seed {result.point.run.settings.seed}: {_plain(result.state)}"
-            for name, results in self.results.items()
+        setup = f"Config: {', '.join([self.sweep.config, *words])}."
+        if any(row.pretrain for row in self.sweep.rows):
+            pretrained = self.plan.sources.images is not None
+            setup += (
+                " Seeds share their pretraining." if pretrained else " Pretraining was left out."
+            )
+        notes = [self._on_scores(), self._on_tuning(), [setup]]
+        return [" ".join(map(_without_paths, sentences)) for sentences in notes]
+
+    def _on_scores(self) -> Iterator[str]:
+        summary, dataset, folds = self.summary, self.plan.sources.dataset, self.plan.folds
+        named = dict.fromkeys([*(dataset.train if folds.kind else ()), *dataset.validation])
+        count = f"{len(summary.videos):,} video{'s' * (len(summary.videos) != 1)} of "
+        videos = count * bool(summary.videos) + ", ".join(named)
+        if folds.kind == BY_GROUP:
+            videos += f", as the mean of {len(folds.names)} folds that each leave one group out"
+        elif folds.kind:
+            videos += f", by {folds.kind}-fold cross-validation"
+        yield f"Scores are x100, on {videos}."
+        over = ["groups of videos" if summary.by_groups else "videos"] * (len(summary.videos) > 1)
+        seeds = {summary.seeds(row) for row in self.sweep.rows}
+        if over := over + ["seeds"] * (max(seeds) > 1):
+            yield f"± gives the {CONFIDENCE:.0%} interval over {' and '.join(over)}."
+            if 1 in seeds:
+                yield "With one seed, it does not show how training varies."
+            if len(self.sweep.rows) > 1:
+                yield "Differences are paired, and * marks those whose interval excludes 0."
+        if summary.left_out:
+            yield f"Videos that some run could not read are in no row: {some_of(summary.left_out)}."
+        if absent := [own for m, own in summary.columns.items() if m not in summary.metrics]:
+            yield f"Not measured: {', '.join(absent)}."
+
+    def _on_tuning(self) -> Iterator[str]:
+        if self.sweep.measure:
+            chosen = "Checkpoints and thresholds" if parts_of(self.sweep.base) else "Thresholds"
+            yield f"{chosen}, where a row has any to choose, were chosen on the scored videos."
+            yield "That flatters the scores."
+            if self.plan.continues_earlier:
+                yield "An earlier release began this sweep; a new --workdir starts it afresh."
+            return
+        held_out = [result.stored["held_out"] for result in self.summary.counted]
+        if not held_out or any(held_out):
+            yield "Checkpoints and thresholds were chosen on held-out training videos."
+        if untuned := held_out.count(0):
+            some = f"{untuned} of the {len(held_out)} runs" if any(held_out) else "The runs"
+            yield f"{some} held no video out, and used the last step and the config's thresholds."
+        yield "The scored videos had no part in training or tuning."
+
+    def _unfinished(self) -> list[str]:
+        return [
+            _without_paths(f"{result.point.label}: {result.state}")
+            for results in self.summary.results.values()
             for result in results
             if not result.scores
         ]
-        if unfinished:
-            yield "\n".join(unfinished)
 
     def summary_csv(self) -> str:
+        summary = self.summary
         header = [f"{metric}_{part}" for metric in self.saved for part in ("mean", "std")]
-        rows = (
-            [row.name, self._finished(row), *(x for m in self.saved for x in self.summary(row, m))]
-            for row in self.rows
-        )
-        return _csv([["row", "seeds", *header], *rows])
+        header += [f"{metric}_{part}" for metric in self.saved for part in INTERVAL_COLUMNS]
+        lines: list[list[Any]] = [["row", "seeds", *header, "tuned_on_scored_videos"]]
+        for row in self.sweep.rows:
+            means, intervals = [], []
+            for metric in self.saved:
+                seeds, (mean, *ends) = (
+                    summary.by_seed(row, metric),
+                    _ends(summary.score(row, metric)),
+                )
+                means += [mean, statistics.stdev(seeds) if len(seeds) > 1 else None]
+                intervals += [*ends, *_ends(summary.difference(row, metric)), summary.blind(metric)]
+            lines.append(
+                [row.name, summary.seeds(row), *means, *intervals, bool(self.sweep.measure)]
+            )
+        return markup.csv_text(lines)
 
     def runs_csv(self) -> str:
-        rows = [
-            [
-                *(name, result.point.run.settings.seed, result.point.mode),
-                *(result.scores.get(metric) for metric in self.saved),
-                *(result.state, f"runs/{result.point.run.folder.name}"),
-            ]
-            for name, results in self.results.items()
-            for result in results
-        ]
-        return _csv([["row", "seed", "mode", *self.saved, "state", "folder"], *rows])
+        header = ["row", "seed", "mode", *self.saved, "state", "folder", "fold", "predictions"]
+        lines: list[list[Any]] = [header]
+        for result in (own for results in self.summary.results.values() for own in results):
+            point, run = result.point, result.point.run
+            has_predictions = run.split is not None and bool(result.scores)
+            lines.append(
+                [
+                    *(point.row.name, run.settings.seed, point.mode),
+                    *map(result.scores.get, self.saved),
+                    *(_without_paths(result.state), self._named(run.folder), point.fold),
+                    self._named(predictions_of(run, point.mode)) if has_predictions else "",
+                ]
+            )
+        return markup.csv_text(lines)
 
-    def plot(self) -> bytes:
-        """A PNG with a panel for each metric: a bar for each row's mean, a dot for each seed."""
-        from matplotlib.figure import Figure
-
-        size = (3 + 2.3 * len(self.metrics), min(1.5 + 0.45 * len(self.rows), 100))
-        figure = Figure(size, dpi=150, layout="constrained")
-        panels = figure.subplots(1, len(self.metrics), sharey=True, squeeze=False)[0]
-        for panel, metric in zip(panels, self.metrics, strict=True):
-            for place, row in enumerate(self.rows):
-                if values := self.values(row, metric):
-                    mean = statistics.fmean(values)
-                    panel.barh(place, mean, 0.6, color="#a6c8e4")
-                    panel.plot(values, [place] * len(values), "o", color="#17456b", markersize=3.5)
-                    text, at = f"{mean:.1f}", max(values)
-                else:
-                    text, at = "no result", 0
-                panel.annotate(text, (at, place), (5, 0), textcoords="offset points", va="center")
-            most = max((x for row in self.rows for x in self.values(row, metric)), default=0)
-            panel.set(title=self.shown[metric], xlim=(0, 1.3 * most or 1))
-            panel.spines[["top", "right"]].set_visible(False)
-        names = [textwrap.fill(row.name, 30, max_lines=2) for row in self.rows]
-        panels[0].set_yticks(range(len(names)), names, parse_math=False)
-        panels[0].set_ylim(len(names) - 0.5, -0.5)
-        figure.suptitle(textwrap.fill(self.plan.sweep.title, 80, max_lines=2), parse_math=False)
-        figure.supxlabel("Bars are means, and dots are seeds", fontsize="small")
-        picture = io.BytesIO()
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Glyph")  # the tables still show such a name
-            figure.savefig(picture, format="png")
-        return picture.getvalue()
+    def _named(self, path: epath.Path) -> str:
+        return os.path.join(self.workdir, os.fspath(path.relative_to(self.plan.workdir)))
 
     def write(self, folder: epath.Path, guard: outputs.Guard) -> None:
-        texts = (self.markdown(), self.summary_csv(), self.runs_csv())
-        for name, content in zip(FILES, (*map(outputs.encoded, texts), self.plot()), strict=True):
+        texts = (self.markdown(), self.latex(), self.summary_csv(), self.runs_csv())
+        contents = (*map(outputs.encoded, texts), *plots(self.summary).values())
+        for name, content in zip(FILES, contents, strict=True):
             guard.write(folder / name, (folder / name).suffix, [content])
+
+
+def _score_cell(score: Estimate | None, sign: str = "") -> str:
+    if score is None:
+        return ""
+    mean = f"{score.mean:{sign}z.1f}".replace("-", markup.MINUS)
+    return mean if score.margin is None else f"{mean} ± {score.margin:.1f}"
+
+
+def _gap_cell(gap: Estimate | None) -> str:
+    """The star goes by the printed figures, so that it never contradicts them."""
+    differs = gap and gap.margin is not None and round(abs(gap.mean), 1) > round(gap.margin, 1)
+    return _score_cell(gap, "+") + "*" * bool(differs)
+
+
+def _ends(score: Estimate | None) -> tuple[float | None, ...]:
+    """The mean, and the two ends of its interval."""
+    if score is None or score.margin is None:
+        return (score.mean if score else None), None, None
+    return score.mean, score.mean - score.margin, score.mean + score.margin
 
 
 def _without_paths(text: str) -> str:
     """Tables are shared, so an absolute path keeps only its last part."""
     return re.sub(r"(?<![^\s='\"(])/(?:[^/\n,:']+/)+", "", text)
-
-
-def _plain(text: str) -> str:
-    """Markdown that shows the text as it is, on one line. An underscore inside a word is safe."""
-    return re.sub(r"[\\`*\[\]<>|#~$&]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", " ".join(text.split()))
-
-
-def _csv(rows: Iterable[Sequence[Any]]) -> str:
-    def cell(value: Any) -> Any:
-        if isinstance(value, str):
-            return as_text_cell(value)
-        return round(value, 4) if isinstance(value, float) else value
-
-    text = io.StringIO()
-    csv.writer(text).writerows([cell(value) for value in row] for row in rows)
-    return text.getvalue()

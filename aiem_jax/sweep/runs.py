@@ -6,12 +6,16 @@ from collections.abc import Sequence
 from typing import Any
 
 import jax
+from etils import epath
 
 from aiem_jax.errors import AiemError
 from aiem_jax.metrics.scorer import Scorer
 from aiem_jax.phrases.table import PhraseTable
 from aiem_jax.platform import files, hosts, own_folders
-from aiem_jax.sweep.file import WHOLE
+from aiem_jax.render.formats import to_json
+from aiem_jax.sweep import scoring
+from aiem_jax.sweep.file import WHOLE, parts_of
+from aiem_jax.sweep.folds import Split
 from aiem_jax.sweep.inputs import modified_at
 from aiem_jax.sweep.plan import WITH, WITHOUT, Plan, Run
 from aiem_jax.systems.runs import driver
@@ -19,9 +23,10 @@ from aiem_jax.train import logs, workdir
 from aiem_jax.train.checkpoints import Checkpoints
 from aiem_jax.train.system import System
 
-FORMAT, VERSION = "sweep result", 2  # version 1 did not note its inputs
+# Version 1 did not note its inputs, and version 2 had no scores by video.
+FORMAT, VERSION = "sweep result", 3
 RESULT, FAILURE = "result.json", "failure.txt"
-FINISHED = "finished"
+FINISHED, BLIND = "finished", "blind"
 log = logging.getLogger(__name__)
 
 Scores = dict[str, dict[str, float]]  # by mode, then by metric
@@ -32,21 +37,30 @@ def _result(run: Run) -> dict[str, Any]:
     return files.read_manifest(path, FORMAT, VERSION) if path.exists() else {}
 
 
-def scores_of(run: Run) -> Scores | None:
-    """None until it has been trained, and while its data may have changed since."""
+def result_of(run: Run) -> dict[str, Any]:
+    """Empty until it has been trained, and while its data may have changed since."""
     if not (result := _result(run)):
-        return None
+        return {}
     if "inputs" in result:
         current = not run.stamps or result["inputs"] == files.digest(run.stamps)
     else:
         finished = modified_at(run.folder / RESULT)
         current = all(changed <= finished for _, _, changed in run.stamps)
-    return result["scores"] if current else None
+    return result if current else {}
+
+
+def predictions_of(run: Run, mode: str) -> epath.Path:
+    name = "predictions" + "_without_retrieval" * (mode == WITHOUT and _retrieves(run))
+    return run.folder / scoring.SCORED / f"{name}.json"
+
+
+def _retrieves(run: Run) -> bool:
+    return bool(run.settings.retrieval.k and run.settings.retrieval.chance)
 
 
 def is_finished(run: Run) -> bool:
-    scores = scores_of(run)
-    return scores is not None and run.modes <= scores.keys()
+    result = result_of(run)
+    return bool(result) and run.modes <= result["scores"].keys()
 
 
 def state(run: Run) -> str:
@@ -54,7 +68,7 @@ def state(run: Run) -> str:
         return FINISHED
     if (run.folder / FAILURE).exists():
         return f"failed: {(run.folder / FAILURE).read_text().strip()}"
-    if _result(run) and scores_of(run) is None:
+    if _result(run) and not result_of(run):
         return "its input files have changed since it finished"
     return "started" if (run.folder / workdir.RUN).exists() else "not started"
 
@@ -98,38 +112,75 @@ def _note_failure(run: Run, cause: str) -> None:
 def _train_and_score(plan: Plan, run: Run, scorer: Scorer) -> None:
     if run.after and not is_finished(run.after):
         raise AiemError(f"it starts from run {plan.runs.index(run.after)}, which has not finished")
-    if run.settings.retrieval.table:  # or a missing one would be found only after the encoding
-        PhraseTable.load(run.settings.retrieval.table)
+    if run.settings.retrieval.table:  # or a faulty one would be found only after the encoding
+        scored = run.split.scored if run.split else []
+        table = PhraseTable.load(run.settings.retrieval.table)
+        table.require_without(name for file in scored for name in file.ids)
     inputs = hosts.from_first(lambda: files.digest(run.stamps))  # as they are before training
+    if run.split:
+        _score_apart(run, run.split, scorer, inputs)
+        return
     measure = plan.sweep.measure
     part = "" if measure == WHOLE else measure
     with driver.started(run.settings, run.data, run.folder, part=part, scorer=scorer) as started:
-        hosts.on_first(lambda: own_folders.remove(run.folder / FAILURE))
-        hosts.on_first(lambda: own_folders.require_own(run.folder, [RESULT]))
+        hosts.on_first(lambda: _begin(run))
         if part:
-            _keep(run, inputs, {part: dict(started.system.measure())})
-        elif driver.finish(started) is None:
-            _keep(run, inputs, {})
+            scores = {part: dict(started.system.measure())}
         else:
-            _keep(run, inputs, _score(started.system, run, measure))
+            scores = _own_scores(started.system, run) if driver.finish(started) else {}
+        hosts.on_first(lambda: _keep(run, inputs, {"scores": scores}))
 
 
-def _keep(run: Run, inputs: str, scores: Scores) -> None:
-    """Beside those of other modes."""
+def _score_apart(run: Run, split: Split, scorer: Scorer, inputs: str) -> None:
+    """As `aiem train` without --val, and then `aiem evaluate` on the scored videos."""
+    training = scoring.training_files(split, run.settings)
+    with driver.started(run.settings, split.subset(training, []), run.folder, scorer=scorer) as own:
+        hosts.on_first(lambda: _begin(run))
+        trained = own.data
+        assert trained is not None
+        scored = scoring.gather_scored(split, training, trained, run.folder)
+        driver.finish(own)
+        said = {m: scoring.predict(run.folder, scored, m != WITHOUT) for m in sorted(run.modes)}
 
-    def write() -> None:
-        content = {"scores": _result(run).get("scores", {}) | scores, "inputs": inputs}
-        own_folders.write_text(run.folder / RESULT, files.manifest_text(FORMAT, VERSION, content))
+        def keep() -> None:
+            for mode, events in said.items():  # first, so that a failure below does not lose them
+                own_folders.write_text(predictions_of(run, mode), to_json(events))
+            said[BLIND] = scoring.blind_predictions(trained, scored)
+            rows = {mode: scoring.by_video(scorer, said[mode], scored.references) for mode in said}
+            groups = split.folds.groups
+            content = {
+                "scores": {mode: scoring.overall(rows[mode]) for mode in rows},
+                "held_out": len(scoring.names_in(trained.references)),
+                "labels_repeat": scoring.labels_repeat(trained, scored),
+                "groups": {name: groups[name] for name in rows[BLIND] if name in groups},
+                "by_video": rows,
+            }
+            _keep(run, inputs, content)
 
-    hosts.on_first(write)
+        hosts.on_first(keep)
 
 
-def _score(system: System, run: Run, measure: str) -> Scores:
+def _begin(run: Run) -> None:
+    own_folders.remove(run.folder / FAILURE)
+    own_folders.require_own(run.folder, [RESULT])
+    names = [predictions_of(run, mode).name for mode in run.modes]
+    own_folders.require_own(run.folder / scoring.SCORED, names)
+
+
+def _keep(run: Run, inputs: str, content: dict[str, Any]) -> None:
+    """Beside the scores of other modes, if those still hold."""
+    before = result_of(run)
+    for name in content.keys() & {"scores", "by_video"}:
+        content[name] = before.get(name, {}) | content[name]
+    text = files.manifest_text(FORMAT, VERSION, {"inputs": inputs, **content})
+    own_folders.write_text(run.folder / RESULT, text)
+
+
+def _own_scores(system: System, run: Run) -> Scores:
     """At the last step. The best one was chosen on these videos, so its score would flatter."""
     folder = system.last_stage
     last = hosts.from_first(lambda: logs.read_rows(folder / logs.VALIDATION)[-1])
-    retrieval = run.settings.retrieval
-    mode = measure or (WITH if retrieval.k and retrieval.chance else WITHOUT)
+    mode = WHOLE if parts_of(run.settings) else WITH if _retrieves(run) else WITHOUT
     scores = {mode: dict(logs.Validation.of(last).scores)}
     if run.modes - scores.keys():
         params = Checkpoints(folder / workdir.CHECKPOINTS).read_params(last["step"])

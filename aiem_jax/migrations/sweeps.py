@@ -1,0 +1,48 @@
+"""Finds the finished runs of an earlier release's sweeps, which were tuned on the scored videos.
+
+A run's folder is named by its preset's values, and those change between releases. So a run is
+also known by the name of its preset, the keys that were set over it, and its data.
+"""
+
+import json
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from etils import epath
+
+from aiem_jax.keys import flattened
+from aiem_jax.migrations.manifests import upgraded
+from aiem_jax.settings import NOTHING, Settings
+
+LAST_TUNED_VERSION = 2  # of a sweep's result
+
+
+class EarlierRun(NamedTuple):
+    folder: epath.Path
+    settings: dict[str, Any]  # by dotted key; empty if they cannot be read
+    data: tuple[Any, Any]  # digests of its annotations and of its input files
+
+    def was_asked_as(self, settings: Settings, annotations: Mapping[str, str], inputs: str) -> bool:
+        then, keys = self.settings, settings.described()
+        if (then.get("preset"), self.data) != (settings.preset, (annotations, inputs)):
+            return False
+        asked = {*then["explicit"], *settings.explicit} & keys.keys()
+        return all(
+            then.get(name, keys[name].default) == json.loads(json.dumps(keys[name].value))
+            for name in asked
+            if keys[name].invalidates > NOTHING
+        )
+
+
+def earlier_runs(workdir: epath.Path) -> list[EarlierRun]:
+    found = []
+    for path in sorted(workdir.glob("runs/videos-*/result.json")):
+        with suppress(ValueError, LookupError, TypeError):  # it is reported if a sweep needs it
+            result = json.loads(path.read_bytes())
+            if result["format_version"] <= LAST_TUNED_VERSION:
+                run = path.with_name("run.json")
+                recorded = upgraded(json.loads(run.read_bytes())) if run.exists() else {}
+                data = recorded.get("annotations"), result.get("inputs")
+                found.append(EarlierRun(path.parent, flattened(recorded.get("settings", {})), data))
+    return found
