@@ -59,7 +59,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from aiem_jax.platform import hosts, runtime
+    from aiem_jax.platform import runtime
+
+    if args.list or args.report:
+        return _sweep(args)
+    with runtime.joined(args.coordinator, args.processes, args.process_id):
+        return _sweep(args)
+
+
+def _sweep(args: argparse.Namespace) -> int:
+    from aiem_jax.platform import hosts
     from aiem_jax.sweep import runs as sweep_runs
     from aiem_jax.sweep.report import FILES
 
@@ -84,16 +93,15 @@ def run(args: argparse.Namespace) -> int:
         return 0
     if args.index is not None and not 0 <= args.index < len(plan.runs):
         raise AiemError(f"--index must be from 0 to {len(plan.runs) - 1}; --list shows the runs")
-    with runtime.joined(args.coordinator, args.processes, args.process_id):
-        hosts.on_first(check)  # only the host that writes knows its own files in a bucket
-        runs = plan.runs if args.index is None else [plan.runs[args.index]]
-        failed = sweep_runs.carry_out(plan, runs)
+    hosts.on_first(check)  # only the host that writes knows its own files in a bucket
+    runs = plan.runs if args.index is None else [plan.runs[args.index]]
+    failed = sweep_runs.carry_out(plan, runs)
 
-        def report() -> None:
-            if args.index is None or all(map(sweep_runs.is_finished, plan.runs)):
-                _report(plan, args.workdir, folder, guard)
+    def report() -> None:
+        if args.index is None or all(map(sweep_runs.is_finished, plan.runs)):
+            _report(plan, args.workdir, folder, guard)
 
-        hosts.on_first(report)
+    hosts.on_first(report)
     if failed:
         raise AiemError(f"{len(failed)} of {len(runs)} runs failed; the same command tries again")
     return 0

@@ -5,7 +5,6 @@ also known by the name of its preset, the keys that were set over it, and its da
 """
 
 import json
-from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -21,11 +20,12 @@ LAST_TUNED_VERSION = 2  # of a sweep's result
 class EarlierRun(NamedTuple):
     folder: epath.Path
     settings: dict[str, Any]  # by dotted key; empty if they cannot be read
-    data: tuple[Any, Any]  # digests of its annotations and of its input files
+    fingerprint: dict[str, str]  # of its data, as run.json has it
+    inputs: str  # a digest of its input files' sizes and times
 
-    def was_asked_as(self, settings: Settings, annotations: Mapping[str, str], inputs: str) -> bool:
+    def was_asked_as(self, settings: Settings, inputs: str) -> bool:
         then, keys = self.settings, settings.described()
-        if (then.get("preset"), self.data) != (settings.preset, (annotations, inputs)):
+        if (then.get("preset"), self.inputs) != (settings.preset, inputs):
             return False
         asked = {*then["explicit"], *settings.explicit} & keys.keys()
         return all(
@@ -43,6 +43,6 @@ def earlier_runs(workdir: epath.Path) -> list[EarlierRun]:
             if result["format_version"] <= LAST_TUNED_VERSION:
                 run = path.with_name("run.json")
                 recorded = upgraded(json.loads(run.read_bytes())) if run.exists() else {}
-                data = recorded.get("annotations"), result.get("inputs")
-                found.append(EarlierRun(path.parent, flattened(recorded.get("settings", {})), data))
+                settings, data = flattened(recorded.get("settings", {})), recorded.get("data", {})
+                found.append(EarlierRun(path.parent, settings, data, result.get("inputs", "")))
     return found

@@ -5,7 +5,7 @@ from typing import Any
 
 from aiem_jax.errors import AiemError
 from aiem_jax.settings import Settings
-from aiem_jax.systems.overrides import all_defaults, build_settings, typed_values
+from aiem_jax.systems.overrides import all_defaults, build_settings, typed_values, why_unused
 
 
 def changed(settings: Settings, values: Mapping[str, Any]) -> Settings:
@@ -20,7 +20,7 @@ def for_row(base: Settings, values: Mapping[str, Any]) -> Settings:
     settings = changed(base, values)
     before = all_defaults() | base.flat()
     for name, value in typed_values(values, before).items():
-        if value != before[name] and _why_unused(base, name):
+        if value != before[name] and why_unused(base, name):
             _require_in_use([settings], name)
     return settings
 
@@ -34,13 +34,5 @@ def require_some_use(rows: Sequence[Settings], overrides: Mapping[str, Any]) -> 
 
 
 def _require_in_use(rows: Sequence[Settings], name: str) -> None:
-    if all(_why_unused(settings, name) for settings in rows):
-        raise AiemError(_why_unused(rows[0], name))
-
-
-def _why_unused(settings: Settings, name: str) -> str:
-    if (key := settings.described().get(name)) is None:
-        return f"{name} is not a key of system={settings.system}"
-    if key.needs in settings.unmet_needs():
-        return f"{name} would change nothing here: it needs {key.needs}"
-    return ""
+    if all(why_unused(settings, name) for settings in rows):
+        raise AiemError(why_unused(rows[0], name))

@@ -2,15 +2,17 @@
 
 import functools
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from etils import epath
 
-from aiem_jax.data import splits
-from aiem_jax.data.prepare import Dataset, Images
+from aiem_jax.data import holding_out, splits
+from aiem_jax.data.prepare import Dataset, Images, inspect_videos
+from aiem_jax.data.store.token_store import Entry, TokenStore
 from aiem_jax.errors import AiemError
 from aiem_jax.media import contents
 from aiem_jax.platform import files
+from aiem_jax.settings import Settings
 
 Stamp = tuple[str, int, float]  # a file's path, size and time of its last change
 
@@ -33,6 +35,26 @@ class InputFiles:
             return []
         held = {file for video in found.values() for at in video for file in contents.files_of(at)}
         return stamps_below(sorted(held))
+
+
+def readable_videos(
+    annotations: Sequence[splits.AnnotationFile], inputs: splits.Inputs, settings: Settings
+) -> dict[str, Entry]:
+    """By id, with their contents' digests. Nothing is encoded. All hosts must call it."""
+    from_features = inputs.videos is None
+    stored = settings.for_features() if from_features else settings
+    tokens = TokenStore(files.absolute(settings.data.store), stored, from_features)
+    return inspect_videos(annotations, inputs, tokens)[0]
+
+
+def has_fingerprint(dataset: Dataset, settings: Settings, recorded: Mapping[str, str]) -> bool:
+    """Whether these are the annotations of the run that `recorded` it."""
+    train, validation = dataset.annotations()
+    entries = readable_videos([*train, *validation], dataset.inputs, settings)
+    sources = [splits.training_items(file, entries) for file in train]
+    references = splits.references(validation, {name: e.duration for name, e in entries.items()})
+    split = holding_out.separate(sources, references, entries, settings.data.hold_out, {}, recorded)
+    return holding_out.split_fingerprint(*split).items() <= recorded.items()
 
 
 def stamps_below(paths: Sequence[str]) -> list[Stamp]:

@@ -20,14 +20,14 @@ from aiem_jax.annotations.ids import bare_id
 from aiem_jax.data.prepare import Dataset, Images
 from aiem_jax.data.splits import Inputs
 from aiem_jax.errors import AiemError
-from aiem_jax.migrations.sweeps import earlier_runs
+from aiem_jax.migrations.sweeps import EarlierRun, earlier_runs
 from aiem_jax.phrases.table import PhraseTable
 from aiem_jax.platform import files
 from aiem_jax.settings import NOTHING, Settings
 from aiem_jax.sweep import changes
 from aiem_jax.sweep.file import STAGES, WHOLE, Row, Sweep, parts_of
 from aiem_jax.sweep.folds import Folds, Split
-from aiem_jax.sweep.inputs import InputFiles, Stamp, stamps_below
+from aiem_jax.sweep.inputs import InputFiles, Stamp, has_fingerprint, modified_at, stamps_below
 from aiem_jax.systems import registry
 from aiem_jax.train import model_folder, workdir
 
@@ -196,15 +196,21 @@ class Plan:
         self.sweep = dataclasses.replace(sweep, measure=sweep.measure or WHOLE)
         self._lay_out()
         folders, runs = {own.folder for own in earlier}, [run for run in self.runs if run.modes]
-        if renamed := [run for run in runs if run.stamps and run.folder not in folders]:
-            annotations = workdir.annotation_digests(self.sources.dataset)
-            for run in renamed:
-                asked = run.settings, annotations, files.digest(run.stamps)
-                run.folder = next((e.folder for e in earlier if e.was_asked_as(*asked)), run.folder)
+        for run in (run for run in runs if run.stamps and run.folder not in folders):
+            run.folder = next((e.folder for e in earlier if self._is_same(run, e)), run.folder)
         if folders.isdisjoint(run.folder for run in runs):
             self.sweep = sweep
             return False
         return True
+
+    def _is_same(self, run: Run, earlier: EarlierRun) -> bool:
+        settings, table = run.settings, run.settings.retrieval.table
+        if not earlier.was_asked_as(settings, files.digest(run.stamps)):
+            return False
+        began = modified_at(earlier.folder / workdir.RUN)
+        if table and any(changed > began for _, _, changed in stamps_below([table])):
+            return False
+        return has_fingerprint(self.sources.dataset, settings, earlier.fingerprint)
 
     def _point(
         self, row: Row, settings: Settings, earlier: Run | None, repeat: int, fold: str
@@ -303,7 +309,7 @@ class Plan:
         others = {
             k: v for k, v in vars(inputs).items() if v and k not in ("videos", "features", "fps")
         }
-        return found + [others] * bool(others)
+        return [*found, others] if others else found
 
     def _input_files(self, data: Dataset | Images) -> InputFiles:
         if isinstance(data, Dataset) and self.folds.kind:  # it scores --train, whatever a row reads

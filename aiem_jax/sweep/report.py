@@ -106,8 +106,9 @@ class Report:
                 yield "An earlier release began this sweep; a new --workdir starts it afresh."
             return
         held_out = [result.stored["held_out"] for result in self.summary.counted]
-        if not held_out or any(held_out):
-            yield "Checkpoints and thresholds were chosen on held-out training videos."
+        if tuned := sorted(set(held_out) - {0}):
+            count = " to ".join(map(str, dict.fromkeys([tuned[0], tuned[-1]])))
+            yield f"A run chose its checkpoint and thresholds on {count} held-out training videos."
         if untuned := held_out.count(0):
             some = f"{untuned} of the {len(held_out)} runs" if any(held_out) else "The runs"
             yield f"{some} held no video out, and used the last step and the config's thresholds."
@@ -129,10 +130,8 @@ class Report:
         for row in self.sweep.rows:
             means, intervals = [], []
             for metric in self.saved:
-                seeds, (mean, *ends) = (
-                    summary.by_seed(row, metric),
-                    _ends(summary.score(row, metric)),
-                )
+                seeds = summary.by_seed(row, metric)
+                mean, *ends = _ends(summary.score(row, metric))
                 means += [mean, statistics.stdev(seeds) if len(seeds) > 1 else None]
                 intervals += [*ends, *_ends(summary.difference(row, metric)), summary.blind(metric)]
             lines.append(

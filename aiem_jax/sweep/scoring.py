@@ -10,8 +10,7 @@ from typing import Any
 import numpy as np
 from etils import epath
 
-from aiem_jax.data.prepare import Gathered, gather, inspect_videos
-from aiem_jax.data.store.token_store import TokenStore
+from aiem_jax.data.prepare import Gathered, gather
 from aiem_jax.errors import AiemError, some_of
 from aiem_jax.events import Event
 from aiem_jax.media.video import Video
@@ -20,9 +19,9 @@ from aiem_jax.metrics.blind import blind
 from aiem_jax.metrics.scorer import Scorer
 from aiem_jax.metrics.scores import Scores
 from aiem_jax.metrics.videos import Captions, line_up
-from aiem_jax.platform import files
 from aiem_jax.settings import Settings
 from aiem_jax.sweep.folds import Files, Split
+from aiem_jax.sweep.inputs import readable_videos
 from aiem_jax.systems import evaluation, registry
 from aiem_jax.systems.encoded import CaptionsInBatches, Encoded
 from aiem_jax.train import workdir
@@ -36,11 +35,8 @@ log = logging.getLogger(__name__)
 
 def training_files(split: Split, settings: Settings) -> Files:
     """A scored video may be among them under another name, so their contents are compared."""
-    inputs, from_features = split.dataset.inputs, split.dataset.inputs.videos is None
-    stored = settings.for_features() if from_features else settings
-    tokens = TokenStore(files.absolute(settings.data.store), stored, from_features)
     apart = split.training()
-    entries = inspect_videos([*split.candidates, *split.scored], inputs, tokens)[0]
+    entries = readable_videos([*split.candidates, *split.scored], split.dataset.inputs, settings)
     scored = {name for file in split.scored for name in file.ids if name in entries}
     contents = {entries[name].content for name in scored}
     copies = {name for name in entries.keys() - scored if entries[name].content in contents}
@@ -100,7 +96,7 @@ def labels_repeat(trained: Gathered, scored: Gathered) -> bool:
 
 def by_video(scorer: Scorer, predictions: Captions, references: Sequence[Captions]) -> ByVideo:
     scores, rows = scorer.score(predictions, references, PROTOCOL), {}
-    names = [n for n in scores.measures if n != "cider" or evaluation._suits_cider(references)]
+    names = [n for n in scores.measures if n != "cider" or evaluation.suits_cider(references)]
     for number, video in enumerate(line_up(predictions, references).videos):
         said = video.predictions or ()
         row = {name: scores.measures[name][number].tolist() for name in names}

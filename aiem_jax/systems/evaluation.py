@@ -86,14 +86,14 @@ def score_once(
             if stop():  # Slurm signals every process of a job, and so Java too
                 return None
             raise
-        if not _suits_cider(references):
+        if not suits_cider(references):
             del scores["cider"]
         return scores
 
     return hosts.from_first(score)
 
 
-def _suits_cider(references: Sequence[Captions]) -> bool:
+def suits_cider(references: Sequence[Captions]) -> bool:
     """Where a video has one sentence, CIDEr gives the right answer 0, and wrong events more."""
     sentences: dict[str, set[str]] = collections.defaultdict(set)
     for videos in references:

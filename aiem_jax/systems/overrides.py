@@ -41,14 +41,19 @@ def build_settings(
 
 def _require_in_use(settings: Settings, given: Mapping[str, Any]) -> None:
     """A key that nothing reads would be ignored in silence. Its default asks for nothing."""
-    keys, unmet, defaults = settings.described(), settings.unmet_needs(), all_defaults()
+    defaults = all_defaults()
     for name, value in given.items():
-        if value == defaults.get(name):
-            continue
-        if name not in keys:
-            raise AiemError(f"{name} is not a key of system={settings.system}")
-        if keys[name].needs in unmet:
-            raise AiemError(f"{name} would change nothing here: it needs {keys[name].needs}")
+        if value != defaults.get(name) and (cause := why_unused(settings, name)):
+            raise AiemError(cause)
+
+
+def why_unused(settings: Settings, name: str) -> str:
+    """It is empty if these settings read the key."""
+    if (key := settings.described().get(name)) is None:
+        return f"{name} is not a key of system={settings.system}"
+    if key.needs in settings.unmet_needs():
+        return f"{name} would change nothing here: it needs {key.needs}"
+    return ""
 
 
 def typed_values(values: Mapping[str, Any], known: Mapping[str, Any]) -> dict[str, Any]:

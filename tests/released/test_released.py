@@ -1,5 +1,6 @@
 """What a released commit stored must open whole in every later one. See README.md."""
 
+import csv
 import json
 import tarfile
 from pathlib import Path
@@ -17,6 +18,8 @@ from aiem_jax.keys import flattened
 from aiem_jax.metrics import scorer
 from aiem_jax.phrases.table import PhraseTable
 from aiem_jax.platform import files
+from aiem_jax.sweep import runs as sweep_runs
+from aiem_jax.sweep.inputs import stamps_below
 from aiem_jax.systems.registry import load_assets, load_export
 from tests.tiny_data import train_command
 from tests.tiny_images import caption_of
@@ -187,3 +190,36 @@ def test_a_stopped_run_of_version_2_resumes_to_the_same_model(version_2, preset,
     said = capsys.readouterr().err
     assert "Resuming from step" in said and "Storing tokens" not in said
     assert_same_events(f"runs/{preset}/model", version_2[preset])
+
+
+@pytest.fixture
+def sweeps(tmp_path, monkeypatch):
+    yield from unpacked("3f9f961_sweeps", tmp_path, monkeypatch)
+
+
+@pytest.mark.parametrize("name", ["mine", "table6", "contexts_table2"])
+def test_a_sweep_of_version_2_keeps_its_finished_runs(sweeps, name, capsys, monkeypatch):
+    monkeypatch.setattr("aiem_jax.sweep.report.plots", lambda _: dict.fromkeys("123", b"plot"))
+    # A result notes the absolute paths and the times of its inputs, which unpacking changes.
+    stamps = stamps_below(["features", *["towers/bert"] * (name == "mine")])
+    for path in Path().glob("work/runs/*/result.json"):
+        path.write_text(json.dumps(json.loads(path.read_text()) | {"inputs": files.digest(stamps)}))
+    words = [word for word in sweeps[name]["command"] if not word.startswith(REMOVED_FLAGS)]
+    before = sweeps[name]["rows"]
+    assert main([*words, "--report", "--out", "now"]) == 0
+    assert "were chosen on the scored videos" in capsys.readouterr().out
+    with open("now/table.csv") as file:
+        now = list(csv.DictReader(file))
+    assert [row["seeds"] for row in now] == ["1", *["0"] * (len(before) - 1)]
+    assert [{key: row[key] for key in before[0]} for row in now] == before
+
+    trained = []
+    monkeypatch.setattr(sweep_runs, "_train_and_score", lambda _, run, __: trained.append(run))
+    monkeypatch.setattr(sweep_runs.jax, "clear_caches", lambda: None)
+    assert main([*words, "--out", "now"]) == 0
+    assert trained and not any(run.split or run.label.startswith(now[0]["row"]) for run in trained)
+
+    Path("val.json").write_text(Path("val.json").read_text().replace("shining", "glowing"))
+    capsys.readouterr()
+    assert main([*words, "--list"]) == 0
+    assert "\tfinished" not in capsys.readouterr().out

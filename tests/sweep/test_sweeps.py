@@ -1,13 +1,9 @@
-import contextlib
-import csv
-import io
 import os
 
 import jax
 import numpy as np
 import pytest
 from etils import epath
-from PIL import Image
 
 from aiem_jax import write_toy_dataset
 from aiem_jax.cli.main import main
@@ -20,17 +16,16 @@ from aiem_jax.online.time_tokens.configured import ConfiguredModel
 from aiem_jax.online.time_tokens.stage import sizes_of
 from aiem_jax.phrases.corpus import Phrase
 from aiem_jax.phrases.table import PhraseTable
-from aiem_jax.platform import files, outputs
+from aiem_jax.platform import files
 from aiem_jax.sweep import runs as sweep_runs
 from aiem_jax.sweep.file import load_sweep, sweep_names
 from aiem_jax.sweep.plan import WITH, WITHOUT, Plan, Sources
-from aiem_jax.sweep.report import Report
 from aiem_jax.text.time_tokens import time_format
 from aiem_jax.text.tokens import TokenIds
+from tests.sweep.files import write_sweep
 from tests.tiny_data import stream_config
 
 AIEM_SWEEPS = [name for name in sweep_names() if not name.startswith("contexts")]
-AWKWARD = "=SUM(A1) | <b>*$x_{$*</b>"
 
 
 @pytest.fixture
@@ -45,16 +40,6 @@ def plan(tmp_path):
         return Plan(sweep, sources, epath.Path(tmp_path), seeds, stages)
 
     return plan
-
-
-def write_sweep(folder, rows):
-    (folder / "mine.py").write_text(f"def get_sweep(config):\n    return {{'rows': {rows!r}}}\n")
-    return folder / "mine.py"
-
-
-def finish(run, **scores):
-    content = {"scores": dict.fromkeys(run.modes, scores)}
-    files.write_manifest(run.folder / sweep_runs.RESULT, sweep_runs.FORMAT, 1, content)
 
 
 def test_every_point_of_every_sweep_builds(plan):
@@ -77,6 +62,22 @@ def test_rows_differ_and_apply_to_other_presets(plan, towers, preset):
     for name in AIEM_SWEEPS:
         made = plan(name, preset, overrides)
         assert len({(point.run, point.mode) for point in made.points}) == len(made.sweep.rows)
+
+
+@pytest.mark.parametrize("preset", ["two_stage", "two_stage_small"])
+def test_the_two_stage_sweeps_plan(plan, preset):
+    for name in set(sweep_names()) - set(AIEM_SWEEPS):
+        made = plan(name, preset, images=False)
+        assert len({(point.run, point.mode) for point in made.points}) == len(made.sweep.rows)
+
+
+def test_a_row_may_switch_off_a_part_that_the_command_line_sets(plan, tmp_path):
+    off = {"retrieval.prefix_k": 0, "retrieval.fusion_k": 0}
+    rows, overrides = [{"name": "on"}, {"name": "off", "values": off}], {"retrieval.folds": "3"}
+    on, off = (run.settings for run in plan(write_sweep(tmp_path, rows), "small", overrides).runs)
+    assert (on.retrieval.folds, on.retrieval.k > 0, off.retrieval.k) == (3, True, 0)
+    with pytest.raises(AiemError, match=r"retrieval\.folds would change nothing"):
+        plan(write_sweep(tmp_path, rows[1:]), "small", overrides)
 
 
 def test_the_papers_conditions(plan):
@@ -153,6 +154,11 @@ def test_another_preset_serves_for_every_stage(plan, towers):
         ([{"name": "a"}, {"name": "a"}], "two rows called 'a'"),
         ([{"name": "a", "pretrain": "captions"}], "pretrain must be a list"),
         ([{"name": "a", "values": {"train.step": 1}}], "row 'a': unknown config key"),
+        ([{"name": "a", "values": {"spans.layers": 1}}], "row 'a': spans.layers would change"),
+        ([{"name": "a", "train_share": 0}], "train_share must be"),
+        ([{"name": "a", "inputs": {"video": "x"}}], "inputs must be a dict with any of videos"),
+        ([{"name": "a", "inputs": {"videos": "x", "features": "y"}}], "not both"),
+        ([{"name": "a", "train": "absent.json"}], "absent.json is missing"),
     ],
 )
 def test_mistakes_in_a_sweep_file(plan, tmp_path, rows, message):
@@ -169,45 +175,17 @@ def test_subsamples_are_nested_and_keep_their_embeddings():
     assert few.texts != subsample(table, 0.1, 1).texts
 
 
-def test_the_report(plan, tmp_path):
-    rows = [{"name": AWKWARD, "paper": [9, 30]}, {"name": "b", "values": {"train.steps": 9}}]
-    made = plan(write_sweep(tmp_path, rows), seeds=3)
-    for run, cider in zip(made.runs[::2], (10.0, 12.0, 17.0), strict=True):
-        finish(run, cider=cider, f1=50.0)
-    finish(made.runs[1], cider=3.0, f1=40.0)
-    files.write_text(made.runs[3].folder / sweep_runs.FAILURE, "out of memory\n")
-    Report(made).write(epath.Path(tmp_path / "out"), outputs.Guard("sweep"))
-
-    assert str(tmp_path) not in "".join(p.read_text() for p in tmp_path.glob("out/*.[cm]*"))
-    lines = (tmp_path / "out/table.md").read_text().splitlines()
-    escaped = r"=SUM(A1) \| \<b\>\*\$x\_{\$\*\</b\>"
-    assert f"| {escaped} | 3 of 3 | 13.0 ± 3.6 | 50.0 ± 0.0 | 9.0 / 30.0 |" in lines
-    assert "| b | 1 of 3 | 3.0 | 40.0 |  |" in lines
-    assert lines[-2:] == ["- b, seed 1: failed: out of memory", "- b, seed 2: not started"]
-    first, second = csv.DictReader(io.StringIO((tmp_path / "out/table.csv").read_text()))
-    assert (first["row"], first["cider_mean"], first["cider_std"]) == (
-        f"'{AWKWARD}",
-        "13.0",
-        "3.6056",
-    )
-    assert (second["seeds"], second["cider_std"], second["soda_c_mean"]) == ("1", "", "")
-    assert Image.open(tmp_path / "out/plot.png").format == "PNG"
-
-
 def test_a_failure_spares_the_other_runs_and_a_stop_does_not(plan, monkeypatch):
     made, tried = plan("table10"), []
     pretraining, follower, independent = made.runs
     errors = {pretraining.folder: RuntimeError("out of memory\nand more")}
 
-    @contextlib.contextmanager
     def started(settings, data, folder, **_):
         tried.append(folder)
-        if folder in errors:
-            raise errors[folder]
-        yield None
+        raise errors[folder]
 
     monkeypatch.setattr(sweep_runs.driver, "started", started)
-    monkeypatch.setattr(sweep_runs.driver, "finish", lambda _: None)
+    monkeypatch.setattr(sweep_runs, "_score_apart", lambda run, *_: tried.append(run.folder))
     monkeypatch.setattr(jax, "clear_caches", lambda: None)
     assert sweep_runs.carry_out(made, made.runs) == [pretraining, follower]
     assert tried == [pretraining.folder, independent.folder]
@@ -228,6 +206,10 @@ def test_a_failure_spares_the_other_runs_and_a_stop_does_not(plan, monkeypatch):
         ("table3 --no-pretraining", "needs --tables DIR"),
         ("table1 --no-pretraining --index 4", "from 0 to 3"),
         ("table1 --images x --simulated.train.steps 4", "would go unused"),
+        ("table1 --no-pretraining --folds 1", "--folds must be group, or a number from 2"),
+        ("table1 --no-pretraining --folds groups", "--folds must be group"),
+        ("table1 --no-pretraining --config.spans.layers=1", "would change nothing here"),
+        ("contexts_table2 --folds 3", "neither --folds nor a train_share"),
     ],
 )
 def test_mistakes_on_the_command_line(tmp_path, capsys, words, message):
@@ -250,22 +232,21 @@ def test_results_that_were_edited_are_replaced_only_on_request(tmp_path, capsys)
     assert main([*words, "--report", "--overwrite"]) == 0 and "| a |" in table.read_text()
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 def test_results_are_not_reported_once_their_data_has_changed(tmp_path, version):
     dataset = write_toy_dataset(tmp_path / "data", 2, 1)
-    sweep = load_sweep(str(write_sweep(tmp_path, [{"name": "a"}])))
+    sweep = load_sweep(str(write_sweep(tmp_path, [{"name": "a"}], measure="system")))
 
     def run():
         return Plan(sweep, Sources(dataset), epath.Path(tmp_path)).runs[0]
 
-    if version == 1:
-        finish(run(), cider=1.0)
-    else:
-        scores = {mode: {"cider": 1.0} for mode in run().modes}
-        sweep_runs._keep(run(), files.digest(run().stamps), scores)
+    content = {"scores": {mode: {"cider": 1.0} for mode in run().modes}}
+    if version > 1:
+        content["inputs"] = files.digest(run().stamps)
+    files.write_manifest(run().folder / sweep_runs.RESULT, sweep_runs.FORMAT, version, content)
     (tmp_path / "data/features/notes.txt").touch()
     assert sweep_runs.is_finished(run())
     later = (run().folder / sweep_runs.RESULT).stat().mtime + 5
     os.utime(tmp_path / "data/features/val_0.npy", (later, later))
-    assert sweep_runs.scores_of(run()) is None
+    assert not sweep_runs.result_of(run())
     assert "input files have changed" in sweep_runs.state(run())
