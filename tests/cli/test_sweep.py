@@ -123,10 +123,12 @@ def test_each_distinct_variant_takes_a_step(tmp_path, data, towers):
         assert 0 < metrics.loss < np.inf and 0 < metrics.grad_norm < np.inf, label
 
 
-def test_folds_score_what_evaluate_would_and_never_tune_on_it(tmp_path, data, towers, capsys):
+def test_folds_score_as_evaluate_does(tmp_path, data, towers, capsys, monkeypatch):
+    monkeypatch.setattr("aiem_jax.metrics.scorer.has_java", lambda: False)
     values = {"vision.name": towers["dinov2"], "retrieval.embedder": towers["bert"]}
     values |= {"vision.frame_size": 16, "model.width": 16, "spans.width": 16, "spans.layers": 2}
-    values |= {"train.steps": 60, "train.learning_rate": 0.01, "train.warmup_steps": 2}
+    values |= {"train.steps": 30, "train.learning_rate": 0.01, "train.warmup_steps": 2}
+    values |= {"model.mlp_width": 16, "spans.span_width": 8, "decoder.layers": 1}
     videos, files = ["--videos", data / "videos"], [data / "train.json", data / "val.json"]
 
     def aiem(*words):
@@ -151,7 +153,7 @@ def test_folds_score_what_evaluate_would_and_never_tune_on_it(tmp_path, data, to
     with open(tmp_path / "results/mine/table.csv") as file:
         [row] = csv.DictReader(file)
     model = Path(folds[0]["folder"], "model")
-    scored = json.loads(aiem("score", joined, "--references", every, "--json").out)
+    scored = json.loads(aiem("score", joined, every, "--json").out)
     evaluated = json.loads(aiem("evaluate", model, *videos, "--references", first, "--json").out)
     assert 0 < float(row["f1_mean"]) == pytest.approx(scored["f1"], abs=0.01)
     assert 0 < float(folds[0]["f1"]) == pytest.approx(evaluated["f1"], abs=0.01)

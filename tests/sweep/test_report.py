@@ -12,7 +12,7 @@ from scipy import stats
 
 from aiem_jax import write_toy_dataset
 from aiem_jax.platform import files, outputs
-from aiem_jax.sweep import runs
+from aiem_jax.sweep import markup, runs
 from aiem_jax.sweep.file import load_sweep
 from aiem_jax.sweep.plan import Plan, Sources
 from aiem_jax.sweep.report import Report
@@ -100,3 +100,7 @@ def test_a_sweep_with_a_measure_says_that_it_was_tuned_on_its_videos(tmp_path, d
     table = Report(made).markdown()
     assert "| 3 of 3 | 13.0 ± 9.0 |" in table and "95% interval over seeds." in table
     assert "were chosen on the scored videos" in table
+
+
+def test_a_name_cannot_split_into_a_formula_where_semicolons_separate():
+    assert markup.csv_text([["a;=1", 0.5], ["b", 1]]) == '"a;=1",0.5\r\nb,1\r\n'
