@@ -94,6 +94,7 @@ def test_each_distinct_variant_takes_a_step(tmp_path, data, towers):
     tiny |= {"time.segments": 16, "retrieval.fusion_k": 10, "train.batch_size": 2}
     tiny |= {"vision.frame_size": 12}  # so that a tile of the grid has 8 pixels
     dataset = Dataset(Inputs(str(data / "videos")), [str(data / "train.json")])
+    scored = Dataset(dataset.inputs, dataset.train, [str(data / "val.json")])
     (tmp_path / "list.txt").write_text("shining light\nglowing\n")
     table, folder = tmp_path / "table", epath.Path(tmp_path)
     words = ["--list", tmp_path / "list.txt", "--embedder", towers["clip"], "--out", table]
@@ -102,7 +103,7 @@ def test_each_distinct_variant_takes_a_step(tmp_path, data, towers):
     variants = {}
     of_aiem = {name for name in sweep_names() if not name.startswith("contexts")}
     for name in of_aiem - {"table8", "table9", "table10", "table13"}:  # see test_pretrain
-        plan = Plan(load_sweep(name, None, tiny), Sources(dataset, None, "tables"), folder)
+        plan = Plan(load_sweep(name, None, tiny), Sources(scored, None, "tables"), folder)
         for run in plan.runs:
             own = {"retrieval.table": str(table) if run.settings.retrieval.table else ""}
             variants[run.settings.override(own)] = f"{name}: {run.label}"
