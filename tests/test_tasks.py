@@ -136,6 +136,9 @@ def test_tfds_loads_the_benchmarks_from_a_manual_folder(tmp_path):
     for name, splits in expected.items():
         loaded = tfds.load(name, download_and_prepare_kwargs={"download_config": config})
         assert {split: ids(dataset) for split, dataset in loaded.items()} == splits
+    (tmp_path / "manual/activitynet/val_2.json").write_text("{}")
+    with pytest.raises(AiemError, match=r"val_2\.json has changed since TFDS prepared it"):
+        tasks.builders.Activitynet().download_and_prepare()
 
 
 def test_the_named_tasks_and_their_mixtures(tmp_path, towers, monkeypatch):
