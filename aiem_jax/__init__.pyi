@@ -5,6 +5,7 @@ from aiem_jax.backbones.families import register_backbone as register_backbone
 from aiem_jax.backbones.tensors import BlockNames as BlockNames
 from aiem_jax.backbones.tensors import Tensors as Tensors
 from aiem_jax.captioner import Captioner as Captioner
+from aiem_jax.captioner import Paths as Paths
 from aiem_jax.config import default_config as default_config
 from aiem_jax.config import load_config as load_config
 from aiem_jax.config import load_settings as load_settings
@@ -23,6 +24,7 @@ from aiem_jax.data.store.token_store import Entry as Entry
 from aiem_jax.data.store.token_store import TokenStore as TokenStore
 from aiem_jax.data.streams import Stream as Stream
 from aiem_jax.data.toy_features import write_toy_dataset as write_toy_dataset
+from aiem_jax.data.transcripts import Transcript as Transcript
 from aiem_jax.data.visual_tokens import VisualTokens as VisualTokens
 from aiem_jax.decode.beam_search import Beams as Beams
 from aiem_jax.decode.local_writer import LocalWriter as LocalWriter
@@ -60,6 +62,7 @@ from aiem_jax.nn.vit import Vit as Vit
 from aiem_jax.nn.vit import VitSpec as VitSpec
 from aiem_jax.online.reducer import Array as Array
 from aiem_jax.online.reducer import TokenReducer as TokenReducer
+from aiem_jax.online.spans.copying import SpokenKeys as SpokenKeys
 from aiem_jax.online.spans.decoder import Prompt as Prompt
 from aiem_jax.online.spans.decoder import SpanDecoder as SpanDecoder
 from aiem_jax.online.spans.decoder import SpanPrefix as SpanPrefix
@@ -89,7 +92,10 @@ from aiem_jax.platform.devices import Device as Device
 from aiem_jax.platform.files import PathLike as PathLike
 from aiem_jax.settings import Settings as Settings
 from aiem_jax.settings import Train as Train
+from aiem_jax.speech.stream import SpeechStream as SpeechStream
 from aiem_jax.speech.transcriber import Transcriber as Transcriber
+from aiem_jax.speech.words import Words as Words
+from aiem_jax.systems.joining import Spoken as Spoken
 from aiem_jax.systems.runs import export_run as export_run
 from aiem_jax.systems.runs import start_run as start_run
 from aiem_jax.systems.runs import train_model as train_model

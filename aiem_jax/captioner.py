@@ -1,10 +1,11 @@
 """The public way to caption: load a model, then give it a file or a stream."""
 
 import dataclasses
+import functools
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import nullcontext
-from typing import Any
+from typing import Any, cast
 
 from aiem_jax.data.input_spec import InputSpec
 from aiem_jax.errors import AiemError
@@ -16,14 +17,16 @@ from aiem_jax.platform.files import PathLike
 from aiem_jax.platform.users_code import run_code
 from aiem_jax.settings import SCORES, Settings
 from aiem_jax.systems import registry
+from aiem_jax.systems.joining import Joining, JoinsInputs, Spoken, has_cues, require_read
 from aiem_jax.systems.overrides import with_values
 from aiem_jax.train.system import Model
 
 ZERO_SHOT = "zero-shot"
+Paths = PathLike | Iterable[PathLike]
 
 
 class Captioner:
-    """A loaded model, which captions files, streams or feature files."""
+    """A loaded model, which captions files, streams, feature files or transcripts."""
 
     def __init__(self, model: Model, reads: InputSpec | None = None) -> None:
         self.model = model
@@ -71,45 +74,100 @@ class Captioner:
         return cls(system.load(export, phrases, retrieve), export.assets.reads)
 
     def stream(
-        self, source: Source | Video, timeout: float = 30.0, *, reconnect: bool = True
+        self,
+        source: Source | Video,
+        timeout: float = 30.0,
+        *,
+        reconnect: bool = True,
+        speech: Spoken = None,
+        features: Paths = (),
     ) -> Iterator[Event]:
         """Yields each event once its segment is done, and never withdraws one.
 
         `source` is a path, "-" for standard input, a URL, a binary file, or an iterable of
         (seconds, uint8 [H, W, 3]) pairs. Waiting `timeout` seconds for it raises an AiemError,
         but a camera's URL that stalls or drops is opened again, unless `reconnect` is False.
+
+        `speech` and `features` are for a model that was trained with them. `speech` is a
+        transcript's file, its cues as `Event`s, "whisper:NAME" or "none". Without it, a video file
+        is transcribed.
         """
         if not getattr(self.model, "online", True):
             raise AiemError("this model is offline, and cannot stream: use `caption`")
-        return self._events(source, timeout, reconnect, urgent=True)
+        return self._events(source, timeout, reconnect, speech, features, urgent=True)
 
     def events(
-        self, source: Source | Video, timeout: float = 30.0, *, reconnect: bool = True
+        self,
+        source: Source | Video,
+        timeout: float = 30.0,
+        *,
+        reconnect: bool = True,
+        speech: Spoken = None,
+        features: Paths = (),
     ) -> Iterator[Event]:
         """Like `stream`, but it may read a file ahead, and so an offline model works too."""
-        return self._events(source, timeout, reconnect, urgent=False)
+        return self._events(source, timeout, reconnect, speech, features, urgent=False)
 
     def _events(
-        self, source: Source | Video, timeout: float, reconnect: bool, urgent: bool
+        self,
+        source: Source | Video,
+        timeout: float,
+        reconnect: bool,
+        speech: Spoken,
+        features: Paths,
+        urgent: bool,
     ) -> Iterator[Event]:
+        joining = self._joining_for(speech, features)
         with nullcontext(source) if isinstance(source, Video) else Video(source, timeout) as video:
             video.urgent |= urgent
-            yield from timed_events(video, self.model.events, reconnect)
+            events = self.model.events
+            if joining:
+                events = joining.events_of(video, speech, _listed(features))
+            # A transcript's times count from the first connection.
+            yield from timed_events(video, events, reconnect and not (joining and has_cues(speech)))
 
-    def caption(self, source: Source | Video, timeout: float = 30.0) -> list[Event]:
+    def caption(
+        self,
+        source: Source | Video,
+        timeout: float = 30.0,
+        *,
+        speech: Spoken = None,
+        features: Paths = (),
+    ) -> list[Event]:
         """All the events, in the order of their ends. A camera is not reconnected."""
-        return list(self.events(source, timeout, reconnect=False))
+        return list(self.events(source, timeout, reconnect=False, speech=speech, features=features))
 
     def caption_features(
-        self, paths: PathLike | Iterable[PathLike], duration: float | None = None
+        self, paths: Paths, duration: float | None = None, *, speech: Spoken = None
     ) -> list[Event]:
         """For a model trained on feature files: one video's files, in the order of training.
 
         `duration` is in seconds; a model trained with `data.features_per_second` does not need it.
         """
-        return self.model.caption_features(
-            [paths] if isinstance(paths, str | os.PathLike) else paths, duration
-        )
+        listed = _listed(paths)
+        if joining := self._joining_for(speech):
+            return joining.without_pictures(speech, listed, duration)
+        return self.model.caption_features(listed, duration)
+
+    def caption_speech(self, speech: Spoken, duration: float | None = None) -> list[Event]:
+        """For a model trained on speech alone: a transcript's file, or its cues as `Event`s.
+
+        Without a `duration` in seconds, the video ends with its last word.
+        """
+        return self.caption_features((), duration, speech=speech)
+
+    def _joining_for(self, speech: Spoken, features: Paths = ()) -> Joining | None:
+        reads = self.reads or InputSpec(ZERO_SHOT)
+        require_read(reads, speech, bool(features))
+        return self._joining if reads.is_joined else None
+
+    @functools.cached_property
+    def _joining(self) -> Joining:
+        return Joining(cast(JoinsInputs, self.model))
+
+
+def _listed(paths: Paths) -> list[str]:
+    return list(map(os.fspath, [paths] if isinstance(paths, str | os.PathLike) else paths))
 
 
 def _for_inference(settings: Settings, config: Mapping[str, Any] | None) -> Settings:

@@ -24,6 +24,7 @@ from aiem_jax.keys import (
 )
 
 PAPER_CLIP = "laion/CLIP-ViT-L-14-laion2B-s32B-b82K"
+WHISPER = "openai/whisper-small"
 NOTHING, SCORES, RESULT, CHECKPOINTS = Invalidates
 
 # What a key can need. A key that is set while its need is not met is refused.
@@ -51,6 +52,22 @@ class Vision:
     grid: int = within(3, 1, 8)  # grid x grid frames are tiled into one image
     # whether an image keeps a token for each patch, or one embedding
     tokens: str = one_of("patches", "pooled", pretraining="captions")
+
+
+@dataclass(frozen=True)
+class Speech:
+    """The speech stream. Runs without --speech do not use it."""
+
+    needs: ClassVar = SPANS
+
+    # the text model whose token embeddings stand for the spoken words
+    embedder: str = "sentence-transformers/all-MiniLM-L6-v2"
+    tokens: int = within(128, 0, 1024)  # the most tokens of a span's words that the decoder reads
+    # It also reads the words of so many seconds before the span, since people announce a step
+    lead_seconds: float = within(4.0, 0, 600)
+    # The Whisper model that transcribes. Training with --speech whisper:NAME sets it
+    model: str = key(WHISPER, fitted=True, invalidates=SCORES)
+    language: str = key("", invalidates=SCORES)  # a code such as de; "" lets Whisper detect it
 
 
 @dataclass(frozen=True)
@@ -310,6 +327,7 @@ class Settings:
     seed: int = within(0, 0, 2**31 - 1)
     system: str = ""  # which kind of model is trained
     vision: Vision = Vision()
+    speech: Speech = Speech()
     time: Time = Time()
     model: Model = Model()
     decoder: Decoder = Decoder()
@@ -380,6 +398,11 @@ class Settings:
     def papers_model(self) -> dict[str, Any]:
         """The values that turn this into the paper's model of the same size, if it is another."""
         return {}
+
+    @property
+    def scores_spans(self) -> bool:
+        """Whether a head finds the spans before they are described."""
+        return False
 
     @property
     def rows_are_shares(self) -> bool:

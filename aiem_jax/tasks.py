@@ -24,6 +24,7 @@ from aiem_jax.data.tasks.seqio_vocabulary import SeqioVocabulary
 from aiem_jax.data.tasks.task_dataset import dataset_of, sources_of
 from aiem_jax.data.tasks.task_records import Preprocessor
 from aiem_jax.data.tasks.tensorflow_setup import seqio
+from aiem_jax.data.transcripts import path_of
 from aiem_jax.errors import AiemError, some_of
 from aiem_jax.online.text_decoder import tokenizer_of, vocabulary_for
 from aiem_jax.online.warm_start import exported
@@ -57,6 +58,7 @@ def register(
     val: Paths = (),
     videos: PathLike | None = None,
     features: Paths = (),
+    speech: PathLike | None = None,
     fps: float | None = None,
     columns: Mapping[str, str] | None = None,
     tokenizer: PathLike | None = None,
@@ -73,9 +75,9 @@ def register(
     paths = {split: own for split, own in paths.items() if own}
     if not paths:
         raise AiemError(f"the task {name} needs train= or val=")
-    if videos and features:
-        raise AiemError(f"the task {name} takes videos= or features=, and not both")
-    inputs = Inputs(_listed(videos)[0] if videos else None, _listed(features), fps)
+    spoken = os.fspath(speech) if speech else None
+    spoken = _listed(path)[0] if (path := path_of(spoken)) else spoken
+    inputs = Inputs(_listed(videos)[0] if videos else None, _listed(features), fps, spoken)
 
     def builder() -> builders.AnnotationFiles:
         # Made anew by each process, so the records are never older than the files.
@@ -85,7 +87,7 @@ def register(
 
     # Loaded at first use, so that a config file can name itself.
     settings = functools.cache(lambda: load_settings(config) if isinstance(config, str) else config)
-    pictures = inputs if videos or features else None
+    pictures = inputs if inputs.paths else None
     file = files.absolute(tokenizer) if tokenizer else None
     return _add(VideoSource(name, builder, [*paths], settings, pictures, file), preprocessors)
 
@@ -117,7 +119,7 @@ def for_training(
 ) -> tuple[Settings, Dataset]:
     """The settings with what the task implies, and its data. All hosts must call this.
 
-    `given` takes the place of the tasks' own videos or feature files.
+    `given` takes the place of the tasks' own videos, feature files and speech.
     """
     sources = sources_of(name)
     for source in sources:

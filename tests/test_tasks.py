@@ -72,6 +72,24 @@ def test_a_task_has_splits_shards_and_a_seeded_order_that_changes_each_epoch(dat
         task.get_dataset(None, "test")
 
 
+def test_a_tasks_rows_end_in_its_speech_and_a_mixture_finds_each_tasks_own(data, towers):
+    settings = load_settings("small").override({"speech.embedder": towers["bert"]})
+    settings = settings.override({"data.store": str(data / "store")})
+    for name, colour in (("one", "red"), ("two", "blue")):
+        (data / name).mkdir()
+        (data / name / "train_0.srt").write_text(f"1\n00:00:01,000 --> 00:00:03,000\n{colour}\n")
+        task = register(data, name, settings, speech=data / name)
+    examples = task.get_dataset(None, "train", shuffle=False).as_numpy_iterator()
+    hears = {example["id"].decode(): example["pooled"][:, 8:].any() for example in examples}
+    assert [name for name in hears if hears[name]] == ["train_0"]
+
+    tasks.register_mixture("talks", ["one", "two"])
+    inputs = for_training("talks", settings)[1].inputs
+    found = inputs.read_transcripts(["one:train_0", "two:train_0", "two:train_1"])
+    said = {name: own.cues[0].sentence for name, own in found.items()}
+    assert said == {"one:train_0": "red", "two:train_0": "blue"}
+
+
 def test_targets_come_back_as_events_and_score_under_the_evaluator(data):
     task = register(data)
     example = next(task.get_dataset(None, "validation", shuffle=False).as_numpy_iterator())

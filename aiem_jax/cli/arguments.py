@@ -2,8 +2,13 @@
 
 import argparse
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
 from aiem_jax.annotations.columns import parse_columns
+from aiem_jax.errors import AiemError
+
+if TYPE_CHECKING:
+    from aiem_jax.data.splits import Inputs
 
 
 def add_config(parser: argparse.ArgumentParser, required: bool = True) -> None:
@@ -55,11 +60,18 @@ def writer_options(args: argparse.Namespace) -> dict[str, str | None]:
 
 
 def add_inputs(parser: argparse.ArgumentParser, training: bool = False) -> None:
-    inputs = parser.add_mutually_exclusive_group(required=not training)
-    inputs.add_argument(
+    parser.add_argument(
         "--videos", metavar="DIR", help="holds a file for each video id, at any depth"
     )
-    inputs.add_argument(
+    add_beside(parser)
+    if training:
+        add_images(parser)
+    add_fps(parser)
+
+
+def add_beside(parser: argparse.ArgumentParser) -> None:
+    """What a video may have beside its pictures, or in their place."""
+    parser.add_argument(
         "--features",
         metavar="DIR|FILE",
         nargs="+",
@@ -67,9 +79,20 @@ def add_inputs(parser: argparse.ArgumentParser, training: bool = False) -> None:
         default=[],
         help="NumPy, HDF5 or safetensors arrays for each video id; each adds its streams",
     )
-    if training:
-        add_images(inputs)
-    add_fps(parser)
+    parser.add_argument(
+        "--speech",
+        metavar="DIR|FILE|whisper[:NAME]|none",
+        help="subtitles or Whisper's files for each video id, or whisper to transcribe the videos",
+    )
+
+
+def inputs_of(args: argparse.Namespace) -> "Inputs":
+    """What `add_inputs` added."""
+    from aiem_jax.data.splits import Inputs
+
+    if not (args.videos or args.features or args.speech):
+        raise AiemError("one of --videos, --features and --speech is required")
+    return Inputs(args.videos, args.features, args.fps, args.speech)
 
 
 def add_fps(parser: argparse.ArgumentParser) -> None:

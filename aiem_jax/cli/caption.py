@@ -2,7 +2,7 @@
 
 import argparse
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from aiem_jax.cli import arguments
@@ -10,8 +10,10 @@ from aiem_jax.errors import AiemError
 
 if TYPE_CHECKING:
     from aiem_jax.data.annotations import AnnotatedVideo
+    from aiem_jax.events import Event
     from aiem_jax.platform.outputs import Guard
     from aiem_jax.render.destinations import Source
+    from aiem_jax.systems.joining import Spoken
 
 log = logging.getLogger(__name__)
 
@@ -22,7 +24,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "model", metavar="MODEL", help="an exported folder, hf://OWNER/NAME, or zero-shot"
     )
-    add_sources_and_outputs(parser)
+    add_sources_and_outputs(parser).required = False  # --speech alone names the videos
+    arguments.add_beside(parser)
     arguments.add_fps(parser)
     parser.add_argument(
         "--references", metavar="FILE", help="annotations to show beside the captions on the page"
@@ -37,9 +40,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     arguments.add_model_config(parser)
 
 
-def add_sources_and_outputs(parser: argparse.ArgumentParser) -> None:
-    """`aiem transcribe` takes these too."""
-    parser.add_argument(
+def add_sources_and_outputs(parser: argparse.ArgumentParser) -> argparse.Action:
+    """`aiem transcribe` takes these too. It gives the argument of the videos."""
+    videos = parser.add_argument(
         "videos",
         nargs="+",
         metavar="VIDEO",
@@ -57,23 +60,27 @@ def add_sources_and_outputs(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--timeout", type=float, default=30.0, metavar="S", help="give up on a stalled stream (30)"
     )
+    return videos
 
 
 def run(args: argparse.Namespace) -> int:
     from aiem_jax.config import parse_overrides
+    from aiem_jax.data.transcripts import path_of
+    from aiem_jax.media.unseen import Unseen
     from aiem_jax.media.video import Video
     from aiem_jax.platform import outputs
     from aiem_jax.render.batch import Job, caption_all
-    from aiem_jax.render.destinations import sources_of
     from aiem_jax.render.output import Options
 
     config = parse_overrides(args.overrides)
-    sources = sources_of(args.videos, frames=args.fps is not None)
+    sources, speech = _sources_and_speech(args)
+    features = _features(args, sources)
     inputs = [args.model, args.phrases, args.writer, args.code, *(s.path for s in sources)]
-    guard = outputs.Guard(
-        "caption", inputs + arguments.annotation_inputs([args.references]), args.overwrite
-    )
+    inputs += arguments.annotation_inputs([args.references, path_of(args.speech)])
+    guard = outputs.Guard("caption", [*inputs, *args.features], args.overwrite)
     format, targets = plan_outputs(args, sources, guard)
+    if format == "html" and not args.videos:
+        raise AiemError("a page shows its video: name the video, or choose another format")
     jobs = list(map(Job, sources, targets, _references(args, sources, format)))
 
     from aiem_jax import Captioner
@@ -83,10 +90,52 @@ def run(args: argparse.Namespace) -> int:
     captioner = Captioner.load(
         args.model, args.phrases, not args.no_retrieval, config, **arguments.writer_options(args)
     )
-    options = Options(format, guard, args.show_phrases)
-    return caption_all(
-        lambda path: Video(path, args.timeout, args.fps), captioner.events, jobs, options
-    )
+
+    def open_source(source: "Source") -> Video | Unseen:
+        return Video(source.path, args.timeout, args.fps) if args.videos else Unseen(source.name)
+
+    def events(source: "Source", video: Video | Unseen) -> Iterable["Event"]:
+        if isinstance(own := features.get(source.id, ()), AiemError):
+            raise own
+        if isinstance(video, Video):
+            return captioner.events(video, speech=speech[source.id], features=own)
+        return captioner.caption_features(own, speech=speech[source.id])
+
+    return caption_all(open_source, events, jobs, Options(format, guard, args.show_phrases))
+
+
+def _sources_and_speech(args: argparse.Namespace) -> tuple[list["Source"], dict[str, "Spoken"]]:
+    """Each source's speech is by its id. One that has no transcript is transcribed."""
+    from aiem_jax.data import transcripts
+    from aiem_jax.render.destinations import sources_named, sources_of
+
+    path = transcripts.path_of(args.speech)
+    if not args.videos:
+        if path is None:
+            raise AiemError("name a VIDEO, or the --speech of a model that reads no pictures")
+        found = transcripts.read_all(path)
+        sources = sources_named(path, list(found))
+        return sources, {
+            source.id: own for source, own in zip(sources, found.values(), strict=True)
+        }
+    sources = sources_of(args.videos, frames=args.fps is not None)
+    ids = [source.id for source in sources]
+    if path is None:
+        return sources, dict.fromkeys(ids, args.speech)
+    found = transcripts.read_some(path, ids, lone=len(ids) == 1)
+    transcripts.report_lacking(ids - found.keys(), len(ids), transcribes=True)
+    return sources, {id: found.get(id) for id in ids}
+
+
+def _features(
+    args: argparse.Namespace, sources: Sequence["Source"]
+) -> dict[str, Sequence[str] | AiemError]:
+    from aiem_jax.media.feature_library import find_features
+
+    if not args.features:
+        return {}
+    found = find_features(args.features, [source.id for source in sources])
+    return {**found.files, **{id: AiemError(f"{id}: {why}") for id, why in found.problems.items()}}
 
 
 def plan_outputs(
@@ -97,7 +146,7 @@ def plan_outputs(
 
     if not args.timeout > 0:
         raise AiemError(f"--timeout must be more than 0 seconds, not {args.timeout:g}")
-    if args.videos.count("-") > 1:
+    if [source.path for source in sources].count("-") > 1:
         raise AiemError("standard input (-) can be read only once")
     format = destinations.choose_format(args.format, args.out)
     targets = destinations.plan(format, args.out, [source.id for source in sources])

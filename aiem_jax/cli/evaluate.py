@@ -42,15 +42,15 @@ def run(args: argparse.Namespace) -> int:
     from aiem_jax import Captioner
     from aiem_jax.annotated import caption_annotated
     from aiem_jax.config import parse_overrides
-    from aiem_jax.data.splits import Inputs
+    from aiem_jax.data.transcripts import path_of
     from aiem_jax.metrics.breakdown import breakdown
     from aiem_jax.metrics.scorer import Scorer
     from aiem_jax.platform import hosts, outputs, runtime
     from aiem_jax.render import destinations, formats
 
-    config = parse_overrides(args.overrides)
+    config, given = parse_overrides(args.overrides), arguments.inputs_of(args)
     inputs = [args.model, args.phrases, args.writer, args.code]
-    inputs += arguments.annotation_inputs(args.references)
+    inputs += arguments.annotation_inputs([*args.references, path_of(args.speech)])
     guard = outputs.Guard("evaluate", inputs, args.overwrite)
     format = destinations.predictions_format(args.predictions or "")
     kind = destinations.SUFFIXES[format]
@@ -65,7 +65,7 @@ def run(args: argparse.Namespace) -> int:
             **arguments.writer_options(args),
         )
         predictions, references, skipped = caption_annotated(
-            captioner, Inputs(args.videos, args.features, args.fps), args.references, args.columns
+            captioner, given, args.references, args.columns
         )
 
         def report() -> None:

@@ -109,7 +109,6 @@ def _sweep(args: argparse.Namespace) -> int:
 
 def _plan(args: argparse.Namespace) -> Plan:
     from aiem_jax.data.prepare import Dataset, Images
-    from aiem_jax.data.splits import Inputs
     from aiem_jax.sweep.file import STAGES, load_sweep
     from aiem_jax.sweep.plan import Plan, Sources
 
@@ -125,9 +124,7 @@ def _plan(args: argparse.Namespace) -> Plan:
     for stage, values in overrides.items():
         if values and not (args.images and stage in used):
             raise AiemError(f"no run has the stage {stage}, so --{stage}.* would go unused")
-    dataset = Dataset(
-        Inputs(args.videos, args.features, args.fps), args.train, args.val, args.columns
-    )
+    dataset = Dataset(arguments.inputs_of(args), args.train, args.val, args.columns)
     images = Images(args.images) if args.images else None
     sources = Sources(dataset, images, args.tables, args.folds)
     return Plan(sweep, sources, files.absolute(args.workdir), args.seeds, overrides)

@@ -3,6 +3,7 @@
 import argparse
 
 from aiem_jax.cli.arguments import add_training as add_arguments
+from aiem_jax.cli.arguments import inputs_of
 from aiem_jax.errors import AiemError
 
 __all__ = ["add_arguments", "run"]
@@ -11,15 +12,21 @@ __all__ = ["add_arguments", "run"]
 def run(args: argparse.Namespace, prepare_only: bool = False) -> int:
     from aiem_jax.config import load_settings, parse_overrides, with_values
 
-    has_pictures = bool(args.videos or args.features)
+    has_inputs = bool(args.videos or args.features or args.speech)
+    if args.images and has_inputs:
+        raise AiemError(
+            "--images is for pretraining, and takes no --videos, --features or --speech"
+        )
     if args.images and (args.train or args.val or args.task):
         raise AiemError("--images brings its own captions, and takes no --train, --val or --task")
     if args.task and (args.train or args.val or args.columns):
         raise AiemError("--task brings its own splits, and takes no --train, --val or --columns")
-    if not (args.images or args.task or has_pictures):
-        raise AiemError("one of --videos, --features, --images and --task is required")
+    if not (args.images or args.task or has_inputs):
+        raise AiemError("one of --videos, --features, --speech, --images and --task is required")
     if not (args.images or args.task or args.train):
-        raise AiemError("--train FILE or --task NAME is required with --videos and --features")
+        raise AiemError(
+            "--train FILE or --task NAME is required with --videos, --features and --speech"
+        )
     if args.task:
         from aiem_jax import tasks  # imports TensorFlow, which takes a while
 
@@ -31,18 +38,13 @@ def run(args: argparse.Namespace, prepare_only: bool = False) -> int:
         raise AiemError("--config is required, except with --task")
 
     from aiem_jax.data.prepare import Dataset, Images
-    from aiem_jax.data.splits import Inputs
     from aiem_jax.platform import runtime
     from aiem_jax.systems import runs
 
-    inputs = Inputs(args.videos, args.features, args.fps)
-    dataset = (
-        Images(args.images) if args.images else Dataset(inputs, args.train, args.val, args.columns)
-    )
+    inputs = inputs_of(args) if has_inputs else None
+    dataset = Dataset(inputs, args.train, args.val, args.columns) if inputs else Images(args.images)
     with runtime.joined(args.coordinator, args.processes, args.process_id):
         if args.task:
-            settings, dataset = tasks.for_training(
-                args.task, settings, inputs if has_pictures else None
-            )
+            settings, dataset = tasks.for_training(args.task, settings, inputs)
         (runs.driver.prepare if prepare_only else runs.train_model)(settings, dataset, args.workdir)
     return 0

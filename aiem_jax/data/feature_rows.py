@@ -19,6 +19,7 @@ from aiem_jax.text.time_tokens import time_format
 FEW_ROWS, LONG_ROW_SECONDS = 8, 5
 # Of a set's steady rate, what a video needs: in the set, and when a trained model is given it.
 LEAST_RATE_IN_SET, LEAST_RATE_LATER = 0.6, 0.25
+MOST_SECONDS = 7 * 24 * 3600  # of a video that has no pictures
 _LOST_ROWS = 2  # extractors drop the last windows that do not fit
 log = logging.getLogger(__name__)
 
@@ -57,7 +58,7 @@ def read_streams(
     rows = list(map(features.rows_of, sources, layouts))
     rate = settings.data.features_per_second
     duration = duration or (len(rows[0]) / rate if rate else None)
-    if not duration or not 0 < duration <= 7 * 24 * 3600:
+    if not duration or not 0 < duration <= MOST_SECONDS:
         raise AiemError(
             "feature files need a duration of up to a week: annotate it, or train with "
             "--config.data.features_per_second"
@@ -79,14 +80,18 @@ def row_count(settings: Settings, duration: float) -> int:
     return time_format(settings.time).frame_count(duration)
 
 
+def row_times(settings: Settings, duration: float) -> np.ndarray:
+    """The second up to which each row that a model reads may know the video."""
+    if not settings.rows_are_shares:
+        return np.array(list(time_format(settings.time).frame_times(duration)))
+    count = row_count(settings, duration)  # equal shares, each without the next row
+    return (np.arange(1, count + 1) - 1e-3) * duration / count
+
+
 def visual_tokens_of(streams: Streams, settings: Settings, signs: bool = False) -> VisualTokens:
     """The streams side by side, at the model's frame times."""
-    duration = streams.duration
-    times = list(time_format(settings.time).frame_times(duration))
-    if settings.rows_are_shares:  # equal shares of the whole video, each without the next row
-        count = row_count(settings, duration)
-        times = list((np.arange(1, count + 1) - 1e-3) * duration / count)
-    return VisualTokens(features.resample(streams.rows, duration, times, signs))
+    times = list(row_times(settings, streams.duration))
+    return VisualTokens(features.resample(streams.rows, streams.duration, times, signs))
 
 
 def features_for(
@@ -95,6 +100,13 @@ def features_for(
     """One video's features and duration, if they are what a trained model reads."""
     if not reads.features:
         raise AiemError("this model was trained on videos, and cannot read feature files")
+    streams = streams_for(reads, paths, duration, settings)
+    return visual_tokens_of(streams, settings, signs=not reads.stream_labels), streams.duration
+
+
+def streams_for(
+    reads: InputSpec, paths: Iterable[files.PathLike], duration: float | None, settings: Settings
+) -> Streams:
     streams = read_streams([str(path) for path in paths], duration, settings, layouts_of(reads))
     for source, own, rate in zip(streams.sources, streams.rows, reads.stream_rates, strict=False):
         # Rows beyond one a frame were averaged away, so they are not missed.
@@ -104,7 +116,7 @@ def features_for(
                 f"{source} has too few rows for a video of {streams.duration:g} s: the model was "
                 f"trained on {rate:.3g} a second"
             )
-    return visual_tokens_of(streams, settings, signs=not reads.stream_labels), streams.duration
+    return streams
 
 
 def layouts_of(reads: InputSpec) -> list[Layout]:

@@ -145,14 +145,14 @@ def _as_references(items: Iterable[Item]) -> References:
 def _without(
     sources: Sources, names: set[str], entries: Mapping[str, Entry], groups: Groups
 ) -> Sources:
-    ids, contents = set(map(bare_id, names)), {entries[name].content for name in names}
+    ids, contents = set(map(bare_id, names)), {entries[name].main_content for name in names}
     held_groups = {groups[name] for name in names if name in groups}
     return [
         [
             item
             for item in source
             if bare_id(item.id) not in ids
-            and item.entry.content not in contents
+            and item.entry.main_content not in contents
             and groups.get(item.id) not in held_groups
         ]
         for source in sources

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True, eq=False)
 class InputSpec:
-    """What a model takes in: videos through one ViT, or certain feature streams."""
+    """What a model takes in: videos through one ViT, certain feature streams, speech, or a mix."""
 
     vit_identity: str = ""
     stream_names: tuple[str, ...] = ()  # the ending of each file's name, such as "_rgb"
@@ -15,10 +15,17 @@ class InputSpec:
     stream_axes: tuple[int, ...] = ()
     stream_rates: tuple[float, ...] = ()  # rows a second, or 0
     speech_width: int = 0  # the last columns of each frame's row; zeros without a transcript
+    speech_identity: str = ""  # see `SpeechStream.identity`
 
     @property
     def features(self) -> bool:
+        """Whether it reads rows alone, and no pictures."""
         return not self.vit_identity
+
+    @property
+    def is_joined(self) -> bool:
+        """Whether it reads speech, or feature files beside pictures."""
+        return bool(self.speech_width or (self.vit_identity and self.stream_widths))
 
     def __eq__(self, other: object) -> bool:
         """Whether weights that learned from one suit the other. Folders may have been renamed."""
@@ -33,4 +40,4 @@ class InputSpec:
 
     @property
     def _key(self) -> tuple[object, ...]:
-        return self.vit_identity, self.stream_names, self.stream_widths, self.speech_width
+        return self.vit_identity, self.stream_names, self.stream_widths, self.speech_identity

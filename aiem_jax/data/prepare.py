@@ -8,8 +8,9 @@ from dataclasses import dataclass
 from etils import epath
 
 from aiem_jax.backbones import pretrained
-from aiem_jax.data import feature_rows, holding_out, splits, streams
+from aiem_jax.data import holding_out, splits, streams
 from aiem_jax.data.input_spec import InputSpec
+from aiem_jax.data.joined import store_for
 from aiem_jax.data.order import Order
 from aiem_jax.data.splits import AnnotationFile, Inputs, Item
 from aiem_jax.data.store.token_store import Entry, TokenStore
@@ -67,11 +68,10 @@ class Gathered:
 
     @property
     def fingerprint(self) -> dict[str, str]:
-        contents = [entry.content for entry in self.entries.values()]
         added = streams.identity(self.tokens.settings)
         return {
             **holding_out.split_fingerprint(self.sources, self.references),
-            "--features" if self.reads.features else "--videos": files.digest(contents),
+            **self.tokens.fingerprint(list(self.entries.values())),
             "vision.name": self.reads.vit_identity,
             **({"model.streams": files.digest(added)} if added else {}),
         }
@@ -100,22 +100,17 @@ def gather(
     if not from_features:
         pretrained.configured_vit(settings)
 
-    def token_store(settings: Settings) -> TokenStore:
-        fitting = settings.for_features() if from_features else settings
-        return TokenStore(store, fitting, from_features)
-
     hosts.on_first(lambda: files.remove_scratch(store, depth=2, idle_seconds=3600))
-    tokens, annotations, inputs = token_store(settings), [*train, *validation], dataset.inputs
+    annotations, inputs = [*train, *validation], dataset.inputs
+    tokens = store_for(store, settings, inputs)
     entries, problems, stream_names = inspect_videos(annotations, inputs, tokens)
     sources = [splits.training_items(file, entries) for file in train]
     if before_encoding:
-        fitted = token_store(before_encoding([item for source in sources for item in source]))
+        settings = before_encoding([item for source in sources for item in source])
+        fitted = store_for(store, settings, inputs)
         fitted.layouts, tokens = tokens.layouts, fitted
     references = splits.references(validation, {name: e.duration for name, e in entries.items()})
-    if from_features:
-        reads = feature_rows.reads_of(stream_names, tokens.layouts, list(entries.values()))
-    else:
-        reads = InputSpec(pretrained.identity(settings.vision.name))
+    reads = tokens.reads(stream_names, list(entries.values()))
     unencoded = Gathered(store, tokens, entries, sources, references, reads)
     problems |= tokens.fill(entries, functools.partial(rehearse, unencoded) if rehearse else None)
     splits.require_most(annotations, problems, inputs)
@@ -140,7 +135,7 @@ def inspect_videos(
     found = inputs.find(list(durations))
     splits.require_most(annotations, found.problems, inputs)
     entries, problems = tokens.inspect(found.files, durations)
-    problems |= found.problems | feature_rows.cut_short(entries)
+    problems |= found.problems
     splits.require_most(annotations, problems, inputs)
     return {name: e for name, e in entries.items() if name not in problems}, problems, found.streams
 

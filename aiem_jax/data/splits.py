@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from aiem_jax.annotations import times
+from aiem_jax.data import transcripts
 from aiem_jax.data.annotations import AnnotatedVideo, Split, read_annotations
 from aiem_jax.data.store.token_store import Entry
 from aiem_jax.errors import AiemError
@@ -22,19 +23,43 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Inputs:
-    """Where the pictures are: a folder of videos, or folders of feature files."""
+    """Where the videos are, as pictures, as feature files, as speech, or as any mix of them."""
 
     videos: str | None = None
     features: Sequence[str] = ()  # each may also be one file of many videos
     fps: float | None = None  # of folders of frames, and of raw streams
+    speech: str | None = None  # a folder or a file of transcripts, "whisper" or "whisper:NAME"
+
+    def __post_init__(self) -> None:
+        if transcripts.is_whisper(self.speech) and self.videos is None:
+            raise AiemError("--speech whisper transcribes the videos' sound, so it needs --videos")
+
+    @property
+    def is_joined(self) -> bool:
+        """Whether there is speech, or there are feature files beside pictures."""
+        has_speech = self.speech not in (None, transcripts.NONE)
+        return has_speech or (self.videos is not None and bool(self.features))
+
+    @property
+    def paths(self) -> list[str]:
+        return [*filter(None, [self.videos, *self.features, transcripts.path_of(self.speech)])]
 
     def find(self, ids: Sequence[str]) -> library.Found:
-        if self.videos is not None:
-            return library.find_videos(self.videos, ids, self.fps)
-        return feature_library.find_features(self.features, ids)
+        """Each one's video, and then its feature files. No video needs a transcript."""
+        parts = [] if self.videos is None else [library.find_videos(self.videos, ids, self.fps)]
+        parts += [feature_library.find_features(self.features, ids)] if self.features else []
+        problems = {name: cause for part in parts[::-1] for name, cause in part.problems.items()}
+        found = (name for name in ids if name not in problems)
+        paths = {name: tuple(at for part in parts for at in part.files[name]) for name in found}
+        return library.Found(paths, problems, parts[-1].streams if parts else ())
+
+    def read_transcripts(self, ids: Sequence[str]) -> dict[str, transcripts.Transcript]:
+        """Those that are in files."""
+        path = transcripts.path_of(self.speech)
+        return transcripts.read_some(path, ids, self.videos) if path else {}
 
     def __str__(self) -> str:
-        return self.videos or ", ".join(self.features)
+        return ", ".join(self.paths)
 
 
 @dataclass(frozen=True)

@@ -1,13 +1,16 @@
 """A trained online model, and the ways to feed it: frames as they come, or whole encoded videos."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 
 from aiem_jax.backbones.towers import VisionEncoder
-from aiem_jax.data import visual_tokens
+from aiem_jax.data import feature_rows, visual_tokens
+from aiem_jax.data.beside import NOTHING, Beside
 from aiem_jax.data.streams import StreamReader
+from aiem_jax.data.transcripts import Transcript
+from aiem_jax.data.visual_tokens import VisualTokens
 from aiem_jax.errors import AiemError
 from aiem_jax.events import Event
 from aiem_jax.media import video
@@ -26,11 +29,35 @@ class OnlineCaptioner(ReadsVideos):
         super().__init__(model.settings, model.reads, encoder, model.reads_patches)
         self.model, self.search = model, search
 
-    def events(self, source: video.Video) -> Iterator[Event]:
+    def beside(
+        self, features: Sequence[str], transcript: Transcript | None, duration: float | None
+    ) -> tuple[Beside, float]:
+        """With the video's duration. If that is not given, the features or the words tell it."""
+        streams, transcript = None, transcript or Transcript()
+        if self.reads.stream_widths:
+            streams = feature_rows.streams_for(self.reads, features, duration, self.settings)
+        duration = streams.duration if streams else duration or transcript.end
+        if not 0 < duration <= (feature_rows.MOST_SECONDS if self.reads.features else math.inf):
+            raise AiemError(f"{transcript.source} needs words, or a duration, of up to a week")
+        return Beside(streams, self.model.speech, transcript.words(duration)), duration
+
+    def joined(self, pictures: Encoded | None, beside: Beside, duration: float) -> Encoded:
+        """A whole video, with or without its encoded pictures."""
+        if pictures is None:
+            rows = VisualTokens(beside.of_shares(duration, self.settings))
+            return Encoded(rows, duration, words=beside.words)
+        rows = self._joined(pictures.visual_tokens, 0, beside)
+        return pictures._replace(visual_tokens=rows, words=beside.words)
+
+    def _joined(self, frames: VisualTokens, first: int, beside: Beside) -> VisualTokens:
+        columns = beside.of_frames(first, len(frames.pooled), self.settings)
+        return frames._replace(pooled=np.c_[frames.pooled, columns])
+
+    def events(self, source: video.Video, beside: Beside = NOTHING) -> Iterator[Event]:
         """Each event, as soon as the frames that make it final have come."""
         self.require_encoder()
         duration = math.inf if self.settings.time.format == "stream" else _duration(source)
-        yield from self.search.live(self._parts(source, duration), duration)
+        yield from self.search.live(self._parts(source, duration, beside), duration)
 
     def caption_encoded(
         self, videos: Iterable[tuple[str, Encoded]]
@@ -38,7 +65,7 @@ class OnlineCaptioner(ReadsVideos):
         """The events that `events` gives, on all of this host's devices."""
         return self.search.events(self.search.scan(videos), self.settings.decode)
 
-    def _parts(self, source: video.Video, duration: float) -> Iterator[Part]:
+    def _parts(self, source: video.Video, duration: float, beside: Beside) -> Iterator[Part]:
         time, vision, size = self.settings.time, self.settings.vision, self.search.frames_a_part
         reader, times = StreamReader(self.settings), time_format(time).frame_times(duration)
         sizes = [vision.frame_size, *filter(None, [self.search.picture_size])]
@@ -51,11 +78,10 @@ class OnlineCaptioner(ReadsVideos):
             if first == 0:
                 self.search.warm_up()  # while the ViT works
             pictures = [picture for _, *larger in new for picture in larger]
-            yield Part(encoded().with_streams(reader), first, min(duration, end), pictures)
+            frames = self._joined(encoded().with_streams(reader), first, beside)
+            yield Part(frames, first, min(duration, end), pictures, beside.words)
 
-    def _start_encoding(
-        self, arrival: Arrival[list[np.ndarray]]
-    ) -> Callable[[], visual_tokens.VisualTokens]:
+    def _start_encoding(self, arrival: Arrival[list[np.ndarray]]) -> Callable[[], VisualTokens]:
         grid = self.settings.vision.grid
         images = list(grids((frame for frame, *_ in arrival.frames), grid))
         batch = self.search.frames_a_part // grid**2

@@ -22,6 +22,8 @@ from aiem_jax.online.text_decoder import TEXT, with_pretrained_decoder
 from aiem_jax.phrases.table import PhraseTable
 from aiem_jax.platform import files
 from aiem_jax.settings import Decode
+from aiem_jax.speech.stream import SpeechStream
+from aiem_jax.speech.words import NO_WORDS, Words
 from aiem_jax.systems.encoded import Encoded
 from aiem_jax.text.vocabulary import Vocabulary
 from aiem_jax.train.model_folder import StoredAssets
@@ -66,6 +68,7 @@ class Composition(Learner):
     vocabulary: Vocabulary
     decoder: TextSpec
     table: PhraseTable | None
+    speech: SpeechStream | None = None
 
     @classmethod
     @abc.abstractmethod
@@ -117,6 +120,7 @@ class Part(NamedTuple):
     first: int  # the number of frames before them
     duration: float  # of the whole video; infinite while its end has not been seen
     pictures: Sequence[np.ndarray] = ()  # of `Search.picture_size`
+    words: Words = NO_WORDS  # of the whole video, so later ones too
 
 
 class Search(abc.ABC):

@@ -9,6 +9,7 @@ from aiem_jax.data.splits import Item
 from aiem_jax.settings import Settings
 
 LONGEST_FRAME = 512  # seconds
+SPOKEN_FRAMES = 4  # the fewest of the median event, where there is only speech
 LONGEST_WINDOW = 128  # frames; longer events get longer frames, so that a step costs no more
 
 
@@ -30,5 +31,9 @@ def frame_seconds(settings: Settings, items: Sequence[Item]) -> float:
     seconds = np.clip(2.0 ** round(math.log2(median / settings.time.frames_an_event)), shortest, 2)
     if rows := [item.entry.duration / max(item.entry.rows) for item in items if item.entry.rows]:
         seconds = max(seconds, 2.0 ** math.floor(math.log2(np.median(rows)) + 0.01))
+    if not any(item.entry.files for item in items):  # speech alone, of which a second holds little
+        seconds = np.clip(
+            2.0 ** math.floor(math.log2(median / SPOKEN_FRAMES)), seconds, max(seconds, 2)
+        )
     seconds = max(seconds, 2.0 ** math.ceil(math.log2(long / LONGEST_WINDOW)))
     return float(min(seconds, LONGEST_FRAME))

@@ -17,7 +17,7 @@ from aiem_jax.online.warm_start import WarmStart
 from aiem_jax.platform import hosts
 from aiem_jax.settings import Settings
 from aiem_jax.systems import evaluation
-from aiem_jax.systems.encoded import Encoded
+from aiem_jax.systems.encoded import stored_video
 from aiem_jax.train.logs import Validation, best_step
 from aiem_jax.train.mesh import place
 from aiem_jax.train.verdict import by_label
@@ -64,11 +64,8 @@ def scan_validation_videos(
 ) -> dict[str, Any] | None:
     """This host's share, from the store. None on every host if `stop` cut it short."""
 
-    def stored(name: str) -> Encoded:
-        return Encoded(data.tokens.visual_tokens(data.entries[name]), data.entries[name].duration)
-
     names = sorted({name for videos in data.references for name in videos})
-    read = evaluation.one_at_a_time(stored)
+    read = evaluation.one_at_a_time(lambda name: stored_video(data, name))
     work = evaluation.in_batches(read, lambda videos: search.scan(videos, any_point))
     scanned, _, whole = evaluation.share_out(names, work, stop)
     return scanned if whole else None

@@ -98,7 +98,6 @@ class OnlineSettings(Settings):
 
     @property
     def scores_spans(self) -> bool:
-        """Whether a head finds the spans before they are described."""
         return self.model.head != "time_tokens"
 
     @property

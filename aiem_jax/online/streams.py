@@ -65,7 +65,7 @@ def augmented(
     return jnp.concatenate([first, *parts], -1)
 
 
-def kept_streams(noise: jax.Array, count: int, share: float) -> jax.Array:
+def kept_streams(noise: Array, count: int, share: float) -> Array:
     """bool [B, count]: this share of the crops lacks one stream, so that none is relied on."""
     is_chosen = (noise[:, 1:2] * count).astype(int) == np.arange(count)
     return ~(is_chosen & (noise[:, :1] < share))

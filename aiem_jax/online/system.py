@@ -10,6 +10,7 @@ from etils import epath
 from aiem_jax.backbones.towers import VisionEncoder
 from aiem_jax.data.prepare import Dataset, Gathered, Images
 from aiem_jax.data.splits import Item
+from aiem_jax.data.transcripts import whisper_model
 from aiem_jax.errors import AiemError
 from aiem_jax.nn.layers import Params
 from aiem_jax.online import warm_start
@@ -129,6 +130,9 @@ class OnlineSystem(System):
         if not (self.has_videos or "model.streams" in self.settings.explicit):
             model = dataclasses.replace(self.settings.model, streams="")  # they need pictures
             self.settings = dataclasses.replace(self.settings, model=model)
+        if isinstance(self.dataset, Dataset):  # so that the export transcribes as training did
+            whisper = whisper_model(self.dataset.inputs.speech, self.settings.speech)
+            self.settings = self.settings.fit({"speech.model": whisper})
         super().check(trains)
         settings = self.settings.for_stage()
         if self.resumes:
@@ -144,9 +148,7 @@ class OnlineSystem(System):
             if trains:
                 self.require_not_past(self.last_stage, "writer.steps")
         elif settings.has_writer:
-            log.info(
-                "Feature files have no pictures for the writer, so this trains as `small` does"
-            )
+            log.info("There are no pictures for the writer, so this trains as `small` does")
 
     def fit_before_encoding(self, items: Sequence[Item]) -> Values:
         values = dict(kind_of(self.settings).fitted(self.settings, items))

@@ -97,7 +97,8 @@ def require_compatible(folder: epath.Path, earlier: Composition, settings: Setti
 def require_clear_inputs(earlier: Composition, settings: Settings, reads: InputSpec) -> None:
     """Feature files of the same widths under other names may be the same features, or not."""
     was = earlier.reads
-    in_doubt = reads.features and reads != was and reads.stream_widths == was.stream_widths
+    renamed = reads != was and reads.speech_identity == was.speech_identity
+    in_doubt = reads.features and renamed and reads.stream_widths == was.stream_widths
     if in_doubt and takes_all(earlier.settings, settings):
         by_ending = was.stream_names != reads.stream_names  # or else the streams changed places
         old, new = (

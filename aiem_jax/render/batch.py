@@ -14,6 +14,7 @@ from aiem_jax.data.annotations import AnnotatedVideo
 from aiem_jax.errors import AiemError
 from aiem_jax.events import Event
 from aiem_jax.media.sound import Sound
+from aiem_jax.media.unseen import Unseen
 from aiem_jax.media.video import Video, duration
 from aiem_jax.platform.interrupts import unwinding_on
 from aiem_jax.render.destinations import Source
@@ -23,7 +24,7 @@ from aiem_jax.render.output import Options, Output
 
 log = logging.getLogger(__name__)
 
-Opened = TypeVar("Opened", Video, Sound)
+Opened = TypeVar("Opened", bound=Video | Sound | Unseen)
 
 
 @dataclass(frozen=True)
@@ -34,8 +35,8 @@ class Job:
 
 
 def caption_all(
-    open_source: Callable[[str], Opened],
-    events_of: Callable[[Opened], Iterable[Event]],
+    open_source: Callable[[Source], Opened],
+    events_of: Callable[[Source, Opened], Iterable[Event]],
     jobs: Sequence[Job],
     options: Options,
 ) -> int:
@@ -43,8 +44,8 @@ def caption_all(
 
     def succeeds(job: Job, output: Output) -> bool:
         try:
-            with open_source(job.source.path) as opened, _progress_bar(opened):
-                output.write(job.source, opened, events_of(opened), job.references)
+            with open_source(job.source) as opened, _progress_bar(opened):
+                output.write(job.source, opened, events_of(job.source, opened), job.references)
         except AiemError as error:
             _report(error)
             return False
@@ -75,12 +76,12 @@ def _report(error: AiemError) -> None:
     log.error("aiem: error: %s", one_line(str(error)))
 
 
-def _progress_bar(video: Video | Sound) -> tqdm:
+def _progress_bar(video: Video | Sound | Unseen) -> tqdm:
     bar = tqdm(desc=one_line(video.name)[-40:], unit=" s", disable=None, leave=False)
     if not bar.disable:
         if isinstance(video, Sound):
             bar.total = round(video.stated_seconds) or None
-        elif not video.live and video.source != "-":
+        elif isinstance(video, Video) and not video.live and video.source != "-":
             bar.total = round(duration(str(video.source)))
         video.on_position = lambda seconds: bar.update(int(seconds) - bar.n)
     return bar

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from aiem_jax.annotations.ids import SOUND_SUFFIXES, without_extension
+from aiem_jax.annotations.ids import SOUND_SUFFIXES, as_path, without_extension
 from aiem_jax.errors import AiemError
 from aiem_jax.media import arrays
 from aiem_jax.media.library import frame_folders, videos_below, walk
@@ -81,6 +81,12 @@ def sources_of(
         Source(path, id, name if without_extension(name) != name else id)
         for (path, name, _), id in zip(found, ids, strict=True)
     ]
+
+
+def sources_named(path: str, names: Sequence[str]) -> list[Source]:
+    """The videos that a file or a folder of transcripts is about. No id leads out of a folder."""
+    ids = _unique([as_path(name).strip("./") or "video" for name in names], names)
+    return [Source(path, id, id) for id in ids]
 
 
 def _refuse_features(path: str) -> None:

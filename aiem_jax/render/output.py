@@ -13,6 +13,7 @@ from tqdm import tqdm
 from aiem_jax.data.annotations import AnnotatedVideo
 from aiem_jax.events import Event
 from aiem_jax.media.sound import Sound
+from aiem_jax.media.unseen import Unseen
 from aiem_jax.media.video import Video
 from aiem_jax.platform import files, outputs
 from aiem_jax.render import formats
@@ -38,7 +39,7 @@ class Options:
 @dataclass
 class _Captioned:
     source: Source
-    video: Video | Sound
+    video: Video | Sound | Unseen
     references: Sequence[AnnotatedVideo]
     preview: Preview | None
     events: list[Event] = field(default_factory=list)  # only for formats that need them at the end
@@ -95,12 +96,14 @@ class Output:
     def write(
         self,
         source: Source,
-        video: Video | Sound,
+        video: Video | Sound | Unseen,
         events: Iterable[Event],
         references: Sequence[AnnotatedVideo] = (),
     ) -> None:
         """Takes the events of a video that is about to be read. An error in them passes through."""
-        preview = self._held.enter_context(Preview(video)) if self._format == "html" else None
+        preview = None
+        if self._format == "html" and not isinstance(video, Unseen):
+            preview = self._held.enter_context(Preview(video))
         captioned = _Captioned(source, video, references, preview)
         grows = self._can_grow(video)
         keeps = not grows or isinstance(self._file, GrowingOutput)
@@ -119,13 +122,13 @@ class Output:
                 self._videos.pop()
             raise
 
-    def _is_silence_news(self, video: Video | Sound) -> bool:
+    def _is_silence_news(self, video: Video | Sound | Unseen) -> bool:
         """Whether a source that broke off with no events still gets an empty, valid output."""
         target = self._target
         is_there = target and not outputs.is_stream(target) and outputs.resolved(target).exists()
         return video.live and video.position > 0 and not is_there
 
-    def _can_grow(self, video: Video | Sound) -> bool:
+    def _can_grow(self, video: Video | Sound | Unseen) -> bool:
         if self._file or (self._target and not outputs.is_stream(self._target)):
             return self._file is not None
         if self._format in _SORTED:  # what is printed cannot be sorted later

@@ -1,3 +1,1 @@
-"""Transcribing: sound -> windows -> Whisper's words -> timed cues."""
-
-DEFAULT_MODEL = "openai/whisper-small"
+"""Speech: sound -> Whisper's timed cues -> single words -> a row for each of a model's frames."""

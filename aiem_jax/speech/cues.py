@@ -9,17 +9,16 @@ import numpy as np
 from aiem_jax.events import Event
 from aiem_jax.speech.recognizer import Written
 from aiem_jax.speech.windows import FRAME_RATE, Window
+from aiem_jax.speech.words import ENDS_SENTENCE, UNSPACED
 
 LONGEST_CUE_SECONDS = 8.0
 PAUSE_SECONDS = 1.5  # between the middles of two words; more starts a new cue
 # Attention peaks inside a word. It starts about so long before that, and ends so long after.
 LEAD_SECONDS, TAIL_SECONDS = 0.2, 0.4
 _SINK_FRAMES = 3  # a head that has nothing to find attends to the first and last states
-_ENDS_SENTENCE = re.compile(r"[.?!…。？！؟।][\"'”»)]*$")  # noqa: RUF001
 _ENDS_CLAUSE = re.compile(r"[,;:、，،]$")  # noqa: RUF001
 _ABBREVIATION = re.compile(r" ?(Mrs?|Ms|Dr|Prof|St|vs|([a-zA-Z]\.)+[a-zA-Z])\.")
-# Chinese, Japanese, Thai, Lao, Burmese and Khmer put no spaces between words.
-_UNSPACED = re.compile("[\u3040-\u9fff\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff]")
+_UNSPACED = re.compile(f"[{UNSPACED}]")
 
 
 class Word(NamedTuple):
@@ -45,7 +44,7 @@ def words_of(written: Written, window: Window, decode: Callable[[list[int]], str
             else:
                 words.append(Word(opening + text, seconds, seconds, written.log_probs[index]))
             opening = ""
-        elif goes_on or (words and _ENDS_SENTENCE.search(text)):  # French has a space before "?"
+        elif goes_on or (words and ENDS_SENTENCE.search(text)):  # French has a space before "?"
             words[-1] = words[-1]._replace(text=words[-1].text + opening + text)
             opening = ""
         else:
@@ -98,7 +97,7 @@ def cues_of(words: Sequence[Word], window: Window) -> list[Event]:
 def _sentences(words: Sequence[Word]) -> Iterator[Sequence[Word]]:
     first = 0
     for index, word in enumerate(words, 1):
-        ends = _ENDS_SENTENCE.search(word.text) and not _ABBREVIATION.fullmatch(word.text)
+        ends = ENDS_SENTENCE.search(word.text) and not _ABBREVIATION.fullmatch(word.text)
         pause = words[index].start - word.end if index < len(words) else np.inf
         if (ends and pause > 0) or pause > PAUSE_SECONDS:
             yield words[first:index]

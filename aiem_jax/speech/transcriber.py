@@ -17,7 +17,7 @@ from aiem_jax.media.sources import Source
 from aiem_jax.nn.local_devices import LocalDevices
 from aiem_jax.nn.runtime import Runtime, for_inference
 from aiem_jax.nn.whisper import SAMPLE_RATE
-from aiem_jax.speech import DEFAULT_MODEL
+from aiem_jax.settings import WHISPER
 from aiem_jax.speech.cues import cues_of, words_of
 from aiem_jax.speech.recognizer import Heard, Recognizer, Written
 from aiem_jax.speech.windows import FRAME_RATE, Window, halves, windows
@@ -38,7 +38,7 @@ class Transcriber:
 
     @classmethod
     def load(
-        cls, name: str = DEFAULT_MODEL, language: str | None = None, runtime: Runtime | None = None
+        cls, name: str = WHISPER, language: str | None = None, runtime: Runtime | None = None
     ) -> "Transcriber":
         """From a Hugging Face name or a folder. A `language` such as "de" turns off detection."""
         spec, runtime = whisper_spec(name), runtime or Runtime.fastest()

@@ -117,8 +117,6 @@ def _row(entry: Mapping[str, Any], path: Path) -> Row:
         raise AiemError(f"{place}: train_share must be a number above 0 and at most 1")
     if not isinstance(row.inputs, Mapping) or set(row.inputs) - set(inputs):
         raise AiemError(f"{place}: inputs must be a dict with any of {', '.join(inputs)}")
-    if {"videos", "features"} <= set(row.inputs):
-        raise AiemError(f"{place}: inputs may have videos or features, but not both")
     given = {key: _paths(own) if key == "features" else own for key, own in row.inputs.items()}
     return dataclasses.replace(
         row,

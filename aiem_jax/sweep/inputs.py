@@ -7,8 +7,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from etils import epath
 
 from aiem_jax.data import holding_out, splits
+from aiem_jax.data.joined import store_for
 from aiem_jax.data.prepare import Dataset, Images, inspect_videos
-from aiem_jax.data.store.token_store import Entry, TokenStore
+from aiem_jax.data.store.token_store import Entry
+from aiem_jax.data.transcripts import path_of
 from aiem_jax.errors import AiemError
 from aiem_jax.media import contents
 from aiem_jax.platform import files
@@ -34,16 +36,14 @@ class InputFiles:
         except AiemError:
             return []
         held = {file for video in found.values() for at in video for file in contents.files_of(at)}
-        return stamps_below(sorted(held))
+        return stamps_below([*sorted(held), *filter(None, [path_of(self.data.inputs.speech)])])
 
 
 def readable_videos(
     annotations: Sequence[splits.AnnotationFile], inputs: splits.Inputs, settings: Settings
 ) -> dict[str, Entry]:
     """By id, with their contents' digests. Nothing is encoded. All hosts must call it."""
-    from_features = inputs.videos is None
-    stored = settings.for_features() if from_features else settings
-    tokens = TokenStore(files.absolute(settings.data.store), stored, from_features)
+    tokens = store_for(files.absolute(settings.data.store), settings, inputs)
     return inspect_videos(annotations, inputs, tokens)[0]
 
 

@@ -19,6 +19,7 @@ from aiem_jax.annotations.folders import annotation_files
 from aiem_jax.annotations.ids import bare_id
 from aiem_jax.data.prepare import Dataset, Images
 from aiem_jax.data.splits import Inputs
+from aiem_jax.data.transcripts import is_whisper
 from aiem_jax.errors import AiemError
 from aiem_jax.migrations.sweeps import EarlierRun, earlier_runs
 from aiem_jax.phrases.table import PhraseTable
@@ -299,17 +300,14 @@ class Plan:
         """A part is left out where it is not used, so that adding it renamed no run."""
         inputs = dataset.inputs
         found: list[Any] = [
-            _absolute([*filter(None, [inputs.videos]), *inputs.features]),
+            _absolute(inputs.paths),
             list(map(self._annotation_digest, dataset.train)),
             list(map(self._annotation_digest, dataset.validation)),
             *([dataset.columns] if dataset.columns else []),
         ]
         if dataset.columns or inputs.fps:
             found.append([repr((dataset.columns, inputs.fps))])
-        others = {
-            k: v for k, v in vars(inputs).items() if v and k not in ("videos", "features", "fps")
-        }
-        return [*found, others] if others else found
+        return [*found, inputs.speech] if is_whisper(inputs.speech) else found
 
     def _input_files(self, data: Dataset | Images) -> InputFiles:
         if isinstance(data, Dataset) and self.folds.kind:  # it scores --train, whatever a row reads

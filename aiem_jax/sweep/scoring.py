@@ -23,7 +23,7 @@ from aiem_jax.settings import Settings
 from aiem_jax.sweep.folds import Files, Split
 from aiem_jax.sweep.inputs import readable_videos
 from aiem_jax.systems import evaluation, registry
-from aiem_jax.systems.encoded import CaptionsInBatches, Encoded
+from aiem_jax.systems.encoded import CaptionsInBatches, stored_video
 from aiem_jax.train import workdir
 
 SCORED = "scored"  # the folder in a run for its predictions
@@ -38,8 +38,8 @@ def training_files(split: Split, settings: Settings) -> Files:
     apart = split.training()
     entries = readable_videos([*split.candidates, *split.scored], split.dataset.inputs, settings)
     scored = {name for file in split.scored for name in file.ids if name in entries}
-    contents = {entries[name].content for name in scored}
-    copies = {name for name in entries.keys() - scored if entries[name].content in contents}
+    contents = {entries[name].main_content for name in scored}
+    copies = {name for name in entries.keys() - scored if entries[name].main_content in contents}
     if copies:
         log.warning("Copies of scored videos are left out of training: %s", some_of(sorted(copies)))
     return split.training(copies) if copies else apart
@@ -59,10 +59,6 @@ def predict(run: epath.Path, scored: Gathered, retrieve: bool) -> dict[str, list
     export = export._replace(assets=dataclasses.replace(export.assets, settings=settings))
     model = registry.system_class(settings.system).load(export, None, retrieve)
 
-    def stored(name: str) -> Encoded:
-        entry = scored.entries[name]
-        return Encoded(scored.tokens.visual_tokens(entry), entry.duration, entry.files[0])
-
     def caption(name: str) -> list[Event]:
         entry = scored.entries[name]
         if scored.reads.features:
@@ -72,7 +68,8 @@ def predict(run: epath.Path, scored: Gathered, retrieve: bool) -> dict[str, list
 
     work = evaluation.one_at_a_time(caption)
     if isinstance(model, CaptionsInBatches):
-        work = evaluation.in_batches(evaluation.one_at_a_time(stored), model.caption_encoded)
+        stored = evaluation.one_at_a_time(lambda name: stored_video(scored, name))
+        work = evaluation.in_batches(stored, model.caption_encoded)
     done, problems, _ = evaluation.share_out(names_in(scored.references), work)
     for problem in problems.values():  # these videos were all readable a while ago
         raise AiemError(problem)

@@ -8,6 +8,7 @@ from typing import Generic, NamedTuple, Protocol, TypeVar, runtime_checkable
 from aiem_jax.backbones.towers import VisionEncoder
 from aiem_jax.data import feature_rows
 from aiem_jax.data.input_spec import InputSpec
+from aiem_jax.data.prepare import Gathered
 from aiem_jax.data.store.encoding import Encoding, Images
 from aiem_jax.data.streams import StreamReader
 from aiem_jax.data.visual_tokens import VisualTokens, images_of
@@ -16,6 +17,7 @@ from aiem_jax.events import Event
 from aiem_jax.media import video
 from aiem_jax.platform.files import PathLike
 from aiem_jax.settings import Settings, Time
+from aiem_jax.speech.words import NO_WORDS, Words
 from aiem_jax.text.time_tokens import time_format
 
 T = TypeVar("T")
@@ -25,6 +27,13 @@ class Encoded(NamedTuple):
     visual_tokens: VisualTokens
     duration: float
     path: str = ""  # of the video, for a model that looks at some frames again
+    words: Words = NO_WORDS
+
+
+def stored_video(data: Gathered, name: str) -> Encoded:
+    entry, tokens = data.entries[name], data.tokens
+    path = "" if data.reads.features else entry.files[0]
+    return Encoded(tokens.visual_tokens(entry), entry.duration, path, tokens.words(entry))
 
 
 @runtime_checkable

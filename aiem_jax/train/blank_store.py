@@ -12,7 +12,7 @@ from aiem_jax.data.store.token_store import Entry, TokenStore
 
 class _BlankStore(TokenStore):
     def __init__(self, store: TokenStore) -> None:
-        self.__dict__.update(vars(store))
+        self.__dict__.update(vars(store), shapes=store.shapes)
 
     def array(self, entry: Entry, part: str) -> np.ndarray:
         return np.zeros(self.shapes(entry)[part], np.float16)

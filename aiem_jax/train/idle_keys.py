@@ -7,6 +7,7 @@ since one config may serve both videos and features, or all rows of a sweep.
 import logging
 
 from aiem_jax.data.prepare import Dataset, Images
+from aiem_jax.data.splits import Inputs
 from aiem_jax.settings import Settings
 
 _OF_STREAMS = ("time.segment_seconds", "time.window", "time.horizon_seconds")
@@ -17,12 +18,18 @@ log = logging.getLogger(__name__)
 
 
 def warn_of_idle_keys(settings: Settings, dataset: Dataset | Images) -> None:
-    from_features = isinstance(dataset, Dataset) and dataset.inputs.videos is None
+    inputs = dataset.inputs if isinstance(dataset, Dataset) else Inputs("")
+    lacks_pictures = inputs.videos is None
     is_alone = settings.pretrain.stage == "none" and not settings.start.model
     # Whether it holds, how it is said, and the starts of the keys that it leaves unread.
     causes = [
-        (from_features, "on feature files", ("vision.", "writer.")),
-        (not from_features, "without feature files", _OF_FEATURES),
+        (
+            lacks_pictures,
+            "on feature files" if inputs.features else "on speech",
+            ("vision.", "writer."),
+        ),
+        (not inputs.features, "without feature files", _OF_FEATURES),
+        (not inputs.speech, "without --speech", ("speech.",)),
         (settings.time.format == "video", "with time.format=video", _OF_STREAMS + _OF_FITTING),
         (not settings.retrieval.k, "without retrieval", ("ranking.",)),
         (not settings.retrieval.prefix_k, "with retrieval.prefix_k=0", ("retrieval.phrase_",)),

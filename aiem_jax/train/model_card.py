@@ -29,14 +29,21 @@ def model_card(
 ) -> str:
     """`more` are the system's own lines, by their labels."""
     widths = ", ".join(map(str, reads.stream_widths))
+    kinds = [
+        "video files" * (not reads.features),
+        f"feature streams of width {widths}" * bool(widths),
+        "speech" * bool(reads.speech_width),
+    ]
     facts = {
         "System": f"`{settings.system}`",
         "Preset": f"`{settings.preset}`" if settings.preset else "",
-        "Reads": f"feature streams of width {widths}" if reads.features else "video files",
+        "Reads": "; ".join(filter(None, kinds)),
         "Phrases": f"{phrases:,}" if phrases else "",
         **more,
     }
-    call = "caption_features(paths, duration)" if reads.features else 'caption("video.mp4")'
+    call = f'caption("video.mp4"{", features=paths" * bool(widths)})'
+    if reads.features and widths:
+        call = "caption_features(paths, duration)"
     parts = [
         HEADER.format(version=__version__),
         "".join(f"- {name}: {value}\n" for name, value in facts.items() if value),

@@ -10,6 +10,7 @@ from etils import epath
 from jax.sharding import Mesh
 
 from aiem_jax import extensions
+from aiem_jax.data.joined import require_joinable
 from aiem_jax.data.order import Positions
 from aiem_jax.data.prepare import Dataset, Gathered, Images
 from aiem_jax.data.splits import Item
@@ -88,6 +89,8 @@ class System(abc.ABC):
 
     def check(self, trains: bool) -> None:
         """Refuses at once what would fail later. `trains` is false for `aiem prepare`."""
+        if isinstance(self.dataset, Dataset):
+            require_joinable(self.settings, self.dataset.inputs)
         warn_of_idle_keys(self.settings, self.dataset)
         if not trains:
             return

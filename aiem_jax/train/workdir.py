@@ -71,8 +71,7 @@ def _inputs(settings: Settings, dataset: Dataset | Images) -> list[str | None]:
     named = [name for name in named if _is_there(name)]
     if isinstance(dataset, Images):
         return [*named, *dataset.paths]
-    pictures = [dataset.inputs.videos, *dataset.inputs.features]
-    return [*named, *pictures, *dataset.train, *dataset.validation]
+    return [*named, *dataset.inputs.paths, *dataset.train, *dataset.validation]
 
 
 def _is_there(name: str) -> bool:

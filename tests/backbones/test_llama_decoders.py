@@ -40,12 +40,13 @@ def test_a_stored_spec_comes_back_as_it_was(spec):
     assert from_dict(TextSpec, json.loads(json.dumps(dataclasses.asdict(spec)))) == spec
 
 
-def test_the_span_decoder_searches_as_it_was_trained():
+@pytest.mark.parametrize("spoken", [None, np.array([[7, 9, 7, -1]])])
+def test_the_span_decoder_searches_as_it_was_trained(spoken):
     words = jnp.array([[IDS.bos, 3, 7]])
     summary, fused, features = (
         RANDOM.random(s, np.float32) for s in [(1, 3, 4), (1, 4), (1, 2, 4)]
     )
-    prompt = Prompt(summary, fused, jnp.array([[5, -1, 6]]), features)
+    prompt = Prompt(summary, fused, jnp.array([[5, -1, 6]]), features, spoken=spoken)
 
     def both(decoder):
         forced, prefix = decoder(prompt, words)[:, 2], decoder.prefix(prompt)
@@ -56,6 +57,22 @@ def test_the_span_decoder_searches_as_it_was_trained():
     decoder = SpanDecoder(llama(key_heads=1), IDS, span_frames=2)
     results = jax.jit(lambda key: decoder.init_with_output(key, method=both)[0])(jax.random.key(0))
     np.testing.assert_allclose(*results, atol=1e-5)
+
+
+@pytest.mark.parametrize(("family", "reads"), [("fresh", False), ("llama", True)])
+def test_spoken_words_become_likelier_and_a_language_model_reads_them_too(family, reads):
+    decoder, words = SpanDecoder(dataclasses.replace(llama(), family=family), IDS), np.array([[3]])
+    silent = Prompt(np.ones((1, 3, 4)), np.ones((1, 4)), np.zeros((1, 0), int), None)
+
+    def gains(decoder):
+        prompts = (silent._replace(spoken=np.array([own])) for own in ([9, -1, 4], [-1, -1, -1]))
+        return jnp.subtract(*(decoder(prompt, words)[0, 0] for prompt in prompts))
+
+    gained = jax.jit(lambda key: decoder.init_with_output(key, method=gains)[0])(jax.random.key(0))
+    if reads:
+        assert np.abs(np.delete(gained, [4, 9])).max() > 1e-3
+    else:
+        assert np.flatnonzero(gained).tolist() == np.flatnonzero(gained > 0).tolist() == [4, 9]
 
 
 def test_the_time_token_decoder_searches_as_it_was_trained():

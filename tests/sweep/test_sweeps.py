@@ -157,7 +157,6 @@ def test_another_preset_serves_for_every_stage(plan, towers):
         ([{"name": "a", "values": {"spans.layers": 1}}], "row 'a': spans.layers would change"),
         ([{"name": "a", "train_share": 0}], "train_share must be"),
         ([{"name": "a", "inputs": {"video": "x"}}], "inputs must be a dict with any of videos"),
-        ([{"name": "a", "inputs": {"videos": "x", "features": "y"}}], "not both"),
         ([{"name": "a", "train": "absent.json"}], "absent.json is missing"),
     ],
 )

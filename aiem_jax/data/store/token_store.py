@@ -13,7 +13,9 @@ import numpy as np
 from etils import epath
 from tqdm import tqdm
 
+from aiem_jax.backbones import pretrained
 from aiem_jax.data import feature_rows, visual_tokens
+from aiem_jax.data.input_spec import InputSpec
 from aiem_jax.data.store import checksums
 from aiem_jax.data.store.arrays import Made, Shapes, Store
 from aiem_jax.data.store.device_tokens import DeviceTable
@@ -26,6 +28,8 @@ from aiem_jax.media.features import Layout
 from aiem_jax.platform import files, hosts
 from aiem_jax.platform.progress import progress
 from aiem_jax.settings import Settings, from_dict
+from aiem_jax.speech.stream import SpeechStream
+from aiem_jax.speech.words import NO_WORDS, Words
 from aiem_jax.text.time_tokens import time_format
 
 log = logging.getLogger(__name__)
@@ -41,12 +45,19 @@ class Entry:
     widths: tuple[int, ...] = ()  # of its feature streams
     rows: tuple[int, ...] = ()  # of each stream, over the whole duration
 
+    @property
+    def main_content(self) -> str:
+        """Without what is joined to it, so that it tells a video that has two names."""
+        return self.content.partition("+")[0]
+
 
 def bytes_per_image(settings: Settings, patches: bool) -> int:
     return 2 * sum(map(math.prod, Encoding(settings, patches).shapes().values()))
 
 
 class TokenStore:
+    speech: SpeechStream | None = None
+
     def __init__(self, root: epath.Path, settings: Settings, from_features: bool) -> None:
         self.settings, self.from_features = settings, from_features
         stores = settings.data.store_tokens or from_features
@@ -78,6 +89,21 @@ class TokenStore:
             into[...] = self.pixels(entry, images)
         else:
             self.store.read(entry.content, part, images, into)
+
+    def words(self, entry: Entry) -> Words:
+        """Those that are spoken in it, if they are read."""
+        return NO_WORDS
+
+    def reads(self, endings: Sequence[str], entries: Sequence[Entry]) -> InputSpec:
+        """What a model takes in, if it trains on these. `endings` are the feature files'."""
+        if self.from_features:
+            return feature_rows.reads_of(endings, self.layouts, entries)
+        return InputSpec(pretrained.identity(self.settings.vision.name))
+
+    def fingerprint(self, entries: Sequence[Entry]) -> dict[str, str]:
+        """By the argument that gave them."""
+        digest = files.digest([entry.content for entry in entries])
+        return {"--features" if self.from_features else "--videos": digest}
 
     def on_devices(self, entries: Sequence[Entry], spare_bytes: int) -> dict[str, DeviceTable]:
         # A table for each part of these videos, or none if they are to be read on the host.
@@ -127,9 +153,8 @@ class TokenStore:
                 entries[name] = dataclasses.asdict(self._inspect(found[name], durations[name]))
             except AiemError as error:
                 problems[name] = str(error)
-        return {name: from_dict(Entry, e) for name, e in hosts.merge(entries).items()}, hosts.merge(
-            problems
-        )
+        sound = {name: from_dict(Entry, entry) for name, entry in hosts.merge(entries).items()}
+        return sound, hosts.merge(problems) | feature_rows.cut_short(sound)
 
     def _inspect(self, paths: tuple[str, ...], annotated: float | None) -> Entry:
         # Reading every file at every start would be slow, so the result is noted by its stamp.

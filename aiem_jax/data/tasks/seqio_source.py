@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from etils import epath
 
+from aiem_jax.data.joined import store_for
 from aiem_jax.data.prepare import inspect_videos
 from aiem_jax.data.splits import AnnotationFile, Inputs, durations, report_left_out
 from aiem_jax.data.store.token_store import Entry, TokenStore
@@ -103,13 +104,11 @@ class VideoSource(seqio.DataSource):
         self, split: str, inputs: Inputs, settings: Settings, encodes: bool = False
     ) -> dict[str, Entry]:
         """A split's videos. The others are named in the log. All hosts must call this."""
-        annotations, from_features = [self._file(split)], inputs.videos is None
-        if from_features and split != self.splits[0]:  # so that all splits' arrays are read alike
+        annotations = [self._file(split)]
+        if inputs.features and split != self.splits[0]:  # so that all splits' arrays are read alike
             annotations.append(self._file(self.splits[0]))
         root = files.absolute(settings.data.store or files.cache_folder() / "store")
-        tokens = TokenStore(
-            root, settings.for_features() if from_features else settings, from_features
-        )
+        tokens = store_for(root, settings, inputs)
         entries, problems, _ = inspect_videos(annotations, inputs, tokens)
         if encodes:
             problems |= tokens.fill(entries)

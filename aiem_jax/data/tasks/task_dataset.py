@@ -21,6 +21,7 @@ from aiem_jax.data.tasks.seqio_source import VideoSource
 from aiem_jax.data.tasks.seqio_targets import scores
 from aiem_jax.data.tasks.seqio_task import VideoMixture, VideoTask
 from aiem_jax.data.tasks.tensorflow_setup import seqio
+from aiem_jax.data.transcripts import Transcript, is_whisper
 from aiem_jax.errors import AiemError
 from aiem_jax.media.library import Found
 from aiem_jax.platform import hosts
@@ -67,6 +68,13 @@ class MixedInputs(Inputs):
             raise AiemError(f"the feature files of {self} are not of the same streams")
         missing = {name: cause for name, cause in problems.items() if name not in files}
         return dataclasses.replace(found, files=files, problems=missing)
+
+    def read_transcripts(self, ids: Sequence[str]) -> dict[str, Transcript]:
+        found, wanted = {}, set(ids)
+        for inputs, own in self.parts:
+            if names := {own[name]: name for name in own if name in wanted}:
+                found |= {names[id_]: t for id_, t in inputs.read_transcripts(list(names)).items()}
+        return found
 
     def __str__(self) -> str:
         return " or ".join(str(inputs) for inputs, _ in self.parts)
@@ -189,8 +197,11 @@ def _join(inputs: Mapping[seqio.Task, Inputs], read: dict[tuple[seqio.Task, str]
     first, *others = inputs.values()
     if all(other == first for other in others):
         return first
-    if len({own.videos is None for own in inputs.values()}) > 1:
+    if len({(own.videos is None, not own.features) for own in inputs.values()}) > 1:
         raise AiemError("a mixture's tasks must all have videos, or all have feature files")
+    spoken = {own.speech for own in inputs.values()}
+    if len(spoken) > 1 and any(map(is_whisper, spoken)):
+        raise AiemError("in a mixture, all tasks or none must have the same speech=whisper")
     places = collections.defaultdict(set)
     for (task, _), sets in read.items():
         for name in itertools.chain(*sets):
@@ -207,7 +218,8 @@ def _join(inputs: Mapping[seqio.Task, Inputs], read: dict[tuple[seqio.Task, str]
         read[task, split] = [{names[name]: own[name] for name in own} for own in sets]
     features = [folder for task in owners.values() for folder in inputs[task].features]
     parts = [(inputs[task], ids[place]) for place, task in owners.items()]
-    return MixedInputs(first.videos, features, first.fps, parts)
+    speech = min(filter(None, spoken), default=None)
+    return MixedInputs(first.videos, features, first.fps, speech, parts)
 
 
 def _with_targets_of(sources: Sequence[VideoSource], settings: Settings) -> Settings:

@@ -28,6 +28,8 @@ from aiem_jax.online.spans.objective import Widths
 from aiem_jax.online.spans.stage import SpanStage
 from aiem_jax.online.streams import FurtherStream, further_streams
 from aiem_jax.phrases.table import PhraseTable
+from aiem_jax.speech.stream import SpeechStream
+from aiem_jax.speech.words import Words
 from aiem_jax.text.vocabulary import Vocabulary
 from aiem_jax.train.model_folder import StoredAssets, parsing
 
@@ -50,6 +52,7 @@ class SpanComposition(Composition):
     patches: tuple[int, ...] = ()  # the shape of a frame's, where they are read
     language_model: str = ""  # the identity of a decoder that stays frozen
     labels: Labels | None = None  # where frames are named
+    speech: SpeechStream | None = None
 
     @classmethod
     def of(cls, stored: StoredAssets) -> Self:
@@ -71,6 +74,7 @@ class SpanComposition(Composition):
                 tuple(facts["patches"]),
                 facts["language_model"],
                 Labels(tuple(facts["labels"]), arrays["transitions"]) if facts["labels"] else None,
+                SpeechStream.of(arrays) if stored.reads.speech_width else None,
             )
 
     def stored(self) -> StoredAssets:
@@ -89,6 +93,8 @@ class SpanComposition(Composition):
             arrays["prior"] = self.prior
         if self.labels:
             arrays["transitions"] = self.labels.transitions
+        if self.speech:
+            arrays |= self.speech.arrays()
         if own := self.retrieval:
             facts |= {"quotes": own.quotes, "tuning": dataclasses.asdict(own.tuning)}
             arrays |= zip(ARRAYS, own.arrays(), strict=True)
@@ -125,11 +131,20 @@ class SpanComposition(Composition):
         pooled, features = self.projection.basis.shape
         labels = len(self.labels.transitions) if self.labels else 0
         widths = Widths(pooled, features, self.patches, streams=self.streams, labels=labels)
+        widths = widths._replace(spoken=self.settings.speech.tokens if self.speech else 0)
         if own := self.retrieval:
             count, width = own.topics.embeddings.shape
             widths = widths._replace(topic_count=count, topics=width, fused=len(own.topic_basis))
         ids = self.vocabulary.ids
         return SpanStage(self.settings, self.decoder, ids, self.sentence_length, widths)
+
+    def spoken(self, words: Words, spans: np.ndarray) -> np.ndarray | None:
+        """int32 [spans, J]: what the decoder reads of the speech in spans [spans, 2] of seconds."""
+        if not (count := self.stage.widths.spoken):
+            return None
+        lead = self.settings.speech.lead_seconds
+        texts = [words.between(start - lead, end).text for start, end in spans]
+        return self.vocabulary.padded(texts, count).reshape(-1, count)
 
     def frozen(self) -> Frozen:
         language_model = self._pretrained() if self.settings.decoder.rank else None

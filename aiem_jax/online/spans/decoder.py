@@ -15,6 +15,7 @@ from aiem_jax.nn.layers import Dense, KeyValues, dropout, standardize, weight
 from aiem_jax.nn.runtime import Runtime
 from aiem_jax.nn.text import TextSpec, TextTransformer
 from aiem_jax.online.reducer import Array
+from aiem_jax.online.spans.copying import Copying, SpokenKeys
 from aiem_jax.text.tokens import TokenIds
 
 
@@ -26,6 +27,7 @@ class Prompt(NamedTuple):
     phrases: Array  # int32 [R, tokens]: those of the best ones, with -1 for none
     features: Array  # [R, N, P]
     tokens: Array = None  # [R, N, queries, D], from the learned reducer
+    spoken: Array = None  # int32 [R, J]: the tokens of its speech, with -1 for none
 
 
 class SpanPrefix(NamedTuple):
@@ -34,6 +36,7 @@ class SpanPrefix(NamedTuple):
     embedded: jax.Array  # [R, slots, D]
     visible: jax.Array  # bool [R, slots]
     added: jax.Array  # [R, 1, D], to every word
+    spoken: SpokenKeys | None = None
 
 
 Cache = tuple[SpanPrefix, list[KeyValues]]
@@ -53,13 +56,14 @@ class SpanDecoder(nn.Module):
         width = self.spec.stack.width
         self.text = TextTransformer(self.spec, self.dropout, self.runtime)
         self.seen, self.retrieved = Dense(width), Dense(width)
+        self.copying = Copying()  # it has weights only if there is speech
         self.marks = weight(self, "marks", (2, width))
         if self.span_frames:
             self.frames, self.tokens = Dense(width), Dense(width)
             self.frame_marks = weight(self, "frame_marks", (self.span_frames, 1, width))
 
     def prefix(self, prompt: Prompt) -> SpanPrefix:
-        """The span's summary, the fused sentences, the span's own tokens, and the best phrases."""
+        """The span's summary, the fused sentences, its frames, its words and the best phrases."""
         scale = self.spec.stack.width**-0.5  # that of word embeddings
         mean, trend = prompt.summary[:, 0], prompt.summary[:, 1]  # the background is retrieval's
         seen = self.seen(dropout(self, jnp.c_[mean, 0.3 * trend], self.input_dropout))
@@ -70,13 +74,25 @@ class SpanDecoder(nn.Module):
             if prompt.tokens is not None:
                 x += self.tokens(dropout(self, standardize(prompt.tokens), self.input_dropout))
             parts.append(jax.lax.collapse(x * scale + self.frame_marks, 1, 3))
-        if count := prompt.phrases.shape[1]:
-            places = np.minimum(np.arange(count), self.spec.positions - 1)
-            parts.append(self.text.embed(jnp.maximum(prompt.phrases, 0), jnp.asarray(places)))
+        texts, spoken = prompt.phrases, None
+        if prompt.spoken is not None:
+            spoken = self.copying.keys(prompt.spoken, self._embedded(prompt.spoken) / scale)
+            if self.spec.family != "fresh":  # one that knows no language gains little from reading
+                texts = jnp.c_[prompt.spoken, texts]
+        if count := texts.shape[1]:
+            parts.append(self._embedded(texts))
         x = jnp.concatenate(parts, 1).astype(self.runtime.dtype)
-        visible = jnp.c_[jnp.ones((len(x), x.shape[1] - count), bool), prompt.phrases >= 0]
+        visible = jnp.c_[jnp.ones((len(x), x.shape[1] - count), bool), texts >= 0]
         # Every word gets the summary too, which a small decoder is slow to learn to attend to.
-        return SpanPrefix(x, visible, x[:, :2].sum(1, keepdims=True))
+        return SpanPrefix(x, visible, x[:, :2].sum(1, keepdims=True), spoken)
+
+    def _embedded(self, tokens: jax.Array) -> jax.Array:
+        places = np.minimum(np.arange(tokens.shape[1]), self.spec.positions - 1)
+        return self.text.embed(jnp.maximum(tokens, 0), jnp.asarray(places))
+
+    def _logits(self, x: jax.Array, prefix: SpanPrefix) -> jax.Array:
+        logits = self.text.logits(x)
+        return logits if prefix.spoken is None else self.copying(logits, x, prefix.spoken)
 
     def __call__(self, prompt: Prompt, tokens: jax.Array) -> jax.Array:
         """Logits [R, T, vocabulary] of what follows each of `tokens` [R, T], from BOS on."""
@@ -85,7 +101,7 @@ class SpanDecoder(nn.Module):
         x = jnp.concatenate([prefix.embedded, words], 1)
         visible = jnp.c_[prefix.visible, jnp.ones(tokens.shape, bool)]
         x, _ = self.text(x, mask=np.tri(x.shape[1], dtype=bool) & visible[:, None])
-        return self.text.logits(x[:, -length:])
+        return self._logits(x[:, -length:], prefix)
 
     def search(
         self,
@@ -137,4 +153,4 @@ class SpanDecoder(nn.Module):
             mask=jnp.concatenate([jnp.repeat(prefix.visible[:, None], beams, 1), ancestry], -1),
             positions=jnp.full(tokens.shape, slots + position),
         )
-        return self.text.logits(x), (prefix, past)
+        return self._logits(x, prefix), (prefix, past)

@@ -34,6 +34,7 @@ class Span(NamedTuple):
     summary: np.ndarray  # [3, P]
     shown: VisualTokens  # the reduced frames that the decoder reads
     retrieved: Retrieved | None = None
+    spoken: np.ndarray | None = None  # see `SpanComposition.spoken`
 
 
 class Candidates(NamedTuple):
@@ -138,7 +139,7 @@ class Describer:
         texts += [""] * (keys.prefix_k - len(texts))
         phrases = self.model.vocabulary.padded(texts, keys.phrase_tokens).ravel()
         features = self.model.projection(span.shown.pooled.astype(np.float32))
-        return Prompt(span.summary, fused, phrases, features, span.shown.tokens)
+        return Prompt(span.summary, fused, phrases, features, span.shown.tokens, span.spoken)
 
     def _candidates(self, beams: Beams, retrieved: Retrieved | None) -> Candidates:
         vocabulary, keys = self.model.vocabulary, self.settings.ranking

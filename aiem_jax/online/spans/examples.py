@@ -20,7 +20,7 @@ from aiem_jax.online.spans.frames import frame_edges, frames_within, spread_fram
 from aiem_jax.online.spans.head import NO_EVENT, Targets
 from aiem_jax.online.spans.labels import Labels
 from aiem_jax.online.spans.objective import Batch, Sentences
-from aiem_jax.online.streams import NOISE
+from aiem_jax.online.streams import NOISE, further_streams, kept_streams
 
 
 class Labelled(NamedTuple):
@@ -32,6 +32,7 @@ class Labelled(NamedTuple):
     fused: np.ndarray  # [events, E]
     phrases: np.ndarray  # int32 [events, prefix_k x phrase_tokens]
     words: np.ndarray  # int32 [events, L]
+    spoken: np.ndarray | None = None  # int32 [events, J]
 
 
 class Drawn(NamedTuple):
@@ -97,11 +98,20 @@ class Examples:
                     events.fused[chosen] * retrieves,
                     np.where(retrieves, events.phrases[chosen], -1),
                     events.words[chosen],
+                    spoken=self._spoken(chosen, noise),
                     **fetcher.fetch(videos, shown, (*chosen.shape, self._span_frames)),
                 )
                 folds = np.array([self.folds[item.id] for item in items], np.int32)
                 crops = fetcher.fetch([item.entry for item in items], frames, frames.shape)
                 yield Batch(folds, targets, sentences, noise, **crops)
+
+    def _spoken(self, chosen: np.ndarray, noise: np.ndarray) -> np.ndarray | None:
+        """[B, S, J]. A crop that lacks its speech has sentences without any, too."""
+        if (spoken := self.labelled.spoken) is None:
+            return None
+        count = len(further_streams(self.settings, self.data.reads)) + 1
+        hears = kept_streams(noise, count, self.settings.spans.stream_dropout * (count > 1))[:, -1]
+        return np.where(hears[:, None, None], spoken[chosen], -1)
 
     @property
     def _span_frames(self) -> int:

@@ -54,7 +54,7 @@ class NamingSearch(ScoringSearch):
     def live(self, parts: Iterable[Part], duration: float) -> Iterator[Event]:
         decode = self.settings.decode
         chooser = RunChooser(self.labels.transitions, decode.silence)
-        for scores, recent, forgotten, end in self.live_scores(parts):
+        for scores, recent, forgotten, end, _ in self.live_scores(parts):
             runs = chooser.add(_joined(scores, decode.appearance))
             yield from self._events(runs, forgotten + len(recent.pooled), end)
 

@@ -32,6 +32,7 @@ class Sentences(NamedTuple):
     words: Array  # int32 [B, S, L]: the sentence and EOS, padded with -1
     pooled: Array  # float16 [B, S, N, E]
     tokens: Array = None  # float16 [B, S, N, M, D]
+    spoken: Array = None  # int32 [B, S, J]: the tokens of its speech, padded with -1
 
 
 class Batch(NamedTuple):
@@ -56,6 +57,7 @@ class Widths(NamedTuple):
     fused: int = 1
     streams: tuple[FurtherStream, ...] = ()
     labels: int = 0
+    spoken: int = 0  # the tokens of a span's speech
 
 
 @dataclass(frozen=True)
@@ -92,6 +94,7 @@ class SpanObjective:
             jnp.zeros((1, widths.fused)),
             jnp.zeros((1, 0), int),
             *jax.tree.map(lambda array: array[:, :shown], (features, tokens)),
+            spoken=jnp.zeros((1, 4), int) if widths.spoken else None,
         )
         first, second = jax.random.split(key)
         return params | {
@@ -154,7 +157,7 @@ class SpanObjective:
         said = jax.tree.map(lambda array: jax.lax.collapse(array, 0, 2), batch.sentences)
         features = frozen.projection(said.pooled.astype(np.float32))
         tokens = networks.reduce(params, features, said.tokens, dropout=for_reducer)
-        prompt = Prompt(said.summary, said.fused, said.phrases, features, tokens)
+        prompt = Prompt(said.summary, said.fused, said.phrases, features, tokens, said.spoken)
         labels = jnp.maximum(said.words, 0)
         inputs = jnp.pad(labels[:, :-1], [(0, 0), (1, 0)], constant_values=networks.ids.bos)
         variables = decoder_variables(params, frozen.language_model)

@@ -97,7 +97,11 @@ def prepare(
         data.tokens.shapes(items[0].entry).get("tokens", ())[1:],
         pretrained.identity(settings.decoder.name) if settings.decoder.rank else "",
         labels,
+        data.tokens.speech,
     )
+    if model.stage.widths.spoken:
+        spoken = [model.spoken(data.tokens.words(i.entry), spans_of(i.events)) for i in items]
+        labelled = labelled._replace(spoken=np.vstack(spoken))  # type: ignore[arg-type]
     events_a_crop = most_events(items, settings)
     return model, Examples(settings, data, folds, labelled, draws, events_a_crop, labels)
 

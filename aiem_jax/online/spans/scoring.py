@@ -18,6 +18,7 @@ from aiem_jax.online.composition import Part, Search
 from aiem_jax.online.spans.composition import SpanComposition
 from aiem_jax.online.spans.frames import Frozen, edge_seconds
 from aiem_jax.online.spans.networks import Networks
+from aiem_jax.speech.words import Words
 from aiem_jax.systems.encoded import Encoded
 
 STORED_FRAMES = 64  # that are read at once, when all of a video is there
@@ -123,6 +124,7 @@ class Scored(NamedTuple):
     recent: VisualTokens  # its reduced frames so far
     forgotten: int  # the frames before those
     duration: float  # see `Part`
+    words: Words
 
 
 class ScoringSearch(Search):
@@ -150,7 +152,7 @@ class ScoringSearch(Search):
 
     def live_scores(self, parts: Iterable[Part]) -> Iterator[Scored]:
         scorer, size, recent, now = self.scorer(1), self.frames_a_part, self.blank(0), 0
-        for new, first, end, _ in parts:
+        for new, first, end, _, words in parts:
             recent = recent.take(slice(-scorer.history, None))
             forgotten = first - len(recent.pooled)
             recent = jax.tree.map(lambda *both: np.r_[both], recent, *scorer.reduced([new], size))
@@ -159,7 +161,7 @@ class ScoringSearch(Search):
             while now < due:
                 [scores] = np.asarray(scorer.start(recent, now - forgotten, size))
                 now += size
-                yield Scored(scores, recent, forgotten, end)
+                yield Scored(scores, recent, forgotten, end, words)
 
     def seconds(self, spans: Sequence[Sequence[Any]], count: int, duration: float) -> np.ndarray:
         """[spans, 2], from each one's first frame and the one after its last, of `count` so far."""

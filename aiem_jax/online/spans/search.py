@@ -25,6 +25,7 @@ from aiem_jax.online.spans.networks import Networks
 from aiem_jax.online.spans.prior import with_prior
 from aiem_jax.online.spans.scoring import VIDEOS_AT_ONCE, Scanned, ScoringSearch
 from aiem_jax.settings import Decode
+from aiem_jax.speech.words import NO_WORDS, Words
 
 OPERATING_POINTS = {
     "decode.silence": (0.2, 0.3, 0.4, 0.45, 0.5, 0.55, 0.6, 0.66, 0.72, 0.78, 0.85, 0.92, 0.97),
@@ -68,7 +69,7 @@ class SpanSearch(ScoringSearch):
             return
         self._is_warm, blank = True, self.blank(1)
         self.scorer(1).start(blank, 0, self.frames_a_part)
-        spans = self._spans([(0, 1, 0.0)], blank, 0, 1.0)
+        spans = self._spans([(0, 1, 0.0)], blank, 0, 1.0, NO_WORDS)
         self.describer.start(LocalDevices(1), spans, np.zeros(1, bool))
 
     def live(self, parts: Iterable[Part], duration: float) -> Iterator[Event]:
@@ -79,8 +80,9 @@ class SpanSearch(ScoringSearch):
         """After each part, the spans that have become certain."""
         decode = self.settings.decode
         chooser, ranker = self._chooser(decode), self.describer.ranker()
-        for scores, recent, forgotten, end in self.live_scores(parts):
-            spans = self._spans(self._choose(chooser, scores, decode), recent, forgotten, end)
+        for scores, recent, forgotten, end, words in self.live_scores(parts):
+            chosen = self._choose(chooser, scores, decode)
+            spans = self._spans(chosen, recent, forgotten, end, words)
             yield self.describer.with_retrieved(spans, ranker)
 
     def times(self, scanned: Scanned, decode: Decode) -> np.ndarray:
@@ -100,7 +102,7 @@ class SpanSearch(ScoringSearch):
     def spans(self, scanned: Scanned, decode: Decode) -> list[Span]:
         """Of a whole video."""
         video, chosen = scanned.video, self._choose(self._chooser(decode), scanned.scores, decode)
-        spans = self._spans(chosen, video.visual_tokens, 0, video.duration)
+        spans = self._spans(chosen, video.visual_tokens, 0, video.duration, video.words)
         return self.describer.with_retrieved(spans, self.describer.ranker())
 
     def _chooser(self, decode: Decode) -> SpanChooser:
@@ -113,15 +115,17 @@ class SpanSearch(ScoringSearch):
         return chooser.add(scores)
 
     def _spans(
-        self, chosen: Chosen, reduced: VisualTokens, forgotten: int, duration: float
+        self, chosen: Chosen, reduced: VisualTokens, forgotten: int, duration: float, words: Words
     ) -> list[Span]:
         """`reduced` are the video's frames so far, without the first `forgotten`."""
         spans, window = [], self.settings.time.window_frames
-        times = self.seconds(chosen, forgotten + len(reduced.pooled), duration).tolist()
-        for (first, after, score), (start, end) in zip(chosen, times, strict=True):
+        times = self.seconds(chosen, forgotten + len(reduced.pooled), duration)
+        for (first, after, score), (start, end) in zip(chosen, times.tolist(), strict=True):
             so_far = reduced.pooled[: after - forgotten]
             summary = frames.summary(so_far, after - first, self.model.projection, window)
             shown = frames.spread_frames(first, after, self.settings.decoder.span_frames)
             tokens = reduced.take(shown - forgotten)
             spans.append(Span(start, end, score, range(first, after), summary, tokens))
+        if (spoken := self.model.spoken(words, times)) is not None:
+            spans = [span._replace(spoken=own) for span, own in zip(spans, spoken, strict=True)]
         return spans

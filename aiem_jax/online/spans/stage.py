@@ -78,6 +78,7 @@ class SpanStage(Stage):
             _shape((*events, phrase_tokens), np.int32),
             _shape((*events, self.sentence_length), np.int32),
             *frames(*events, settings.decoder.span_frames),
+            spoken=_shape((*events, widths.spoken), np.int32) if widths.spoken else None,
         )
         times = _shape((rows, ASSUMED_EVENTS, 2), np.float32)
         labels = _shape(crops, np.int32) if widths.labels else None
