@@ -167,7 +167,8 @@ class Captioner:
 
 
 def _listed(paths: Paths) -> list[str]:
-    return list(map(os.fspath, [paths] if isinstance(paths, str | os.PathLike) else paths))
+    several = [paths] if isinstance(paths, str | os.PathLike) else paths
+    return [os.fspath(path) for path in several]
 
 
 def _for_inference(settings: Settings, config: Mapping[str, Any] | None) -> Settings:

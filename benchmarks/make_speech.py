@@ -81,7 +81,11 @@ def write(out: Path, videos: Mapping[str, Any], source: Path, clips: Mapping[str
             duration, steps = videos[name]["duration"], videos[name]["annotations"]
             # The clips are cut at the true steps, so they must never time a validation video.
             heard = [
-                (*step["segment"], " ".join(clips.get(f"{name}_{step['id']}", [])))
+                (
+                    step["segment"][0],
+                    step["segment"][1],
+                    " ".join(clips.get(f"{name}_{step['id']}", [])),
+                )
                 for step in (steps if name in training else ())
             ]
             own = timed.get(name) or estimated(

@@ -138,8 +138,9 @@ class JoinedStore(TokenStore):
             reads = feature_rows.reads_of(endings, self.layouts, features)
         if not self.from_features:
             reads = dataclasses.replace(reads, vit_identity=super().reads((), ()).vit_identity)
-        if own := self.speech:
-            reads = dataclasses.replace(reads, speech_width=own.width, speech_identity=own.identity)
+        if self.speech:
+            width, identity = self.speech.width, self.speech.identity
+            reads = dataclasses.replace(reads, speech_width=width, speech_identity=identity)
         return reads
 
     def fingerprint(self, entries: Sequence[Entry]) -> dict[str, str]:

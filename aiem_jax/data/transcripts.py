@@ -146,11 +146,11 @@ class Whisper:
             return Transcript([Event(*cue) for cue in cues], f"the sound of {file}")
         return None
 
-    def _heard(self, sound: Sound) -> list[list[float | str]]:
+    def _heard(self, sound: Sound) -> list[tuple[float, float, str]]:
         cues = self._transcriber.events(sound, reconnect=False)
-        return [[float(cue.start), float(cue.end), cue.sentence] for cue in cues]
+        return [(float(cue.start), float(cue.end), cue.sentence) for cue in cues]
 
-    def _stored(self, sound: Sound, file: str) -> list[list[float | str]]:
+    def _stored(self, sound: Sound, file: str) -> list[tuple[float, float, str]]:
         assert self.store
         name = files.digest(self._identity, files.remembered_digest(file))
         note = self.store / "transcripts" / f"{name}.json"

@@ -44,7 +44,8 @@ def caption_all(
 
     def succeeds(job: Job, output: Output) -> bool:
         try:
-            with open_source(job.source) as opened, _progress_bar(opened):
+            opened = open_source(job.source)
+            with opened, _progress_bar(opened):
                 output.write(job.source, opened, events_of(job.source, opened), job.references)
         except AiemError as error:
             _report(error)

@@ -111,7 +111,7 @@ class Joining:
             return transcripts.read_some(speech, [name], lone=True)[name]
         if speech == transcripts.NONE or path is None:
             return None
-        if (heard := self._whisper(speech).transcript(path)) is None:
+        if (heard := self._whisper(str(speech or transcripts.WHISPER)).transcript(path)) is None:
             log.info("%s has no sound, so it is captioned without speech", path)
         return heard
 

@@ -70,7 +70,7 @@ class MixedInputs(Inputs):
         return dataclasses.replace(found, files=files, problems=missing)
 
     def read_transcripts(self, ids: Sequence[str]) -> dict[str, Transcript]:
-        found, wanted = {}, set(ids)
+        found, wanted = dict[str, Transcript](), set(ids)
         for inputs, own in self.parts:
             if names := {own[name]: name for name in own if name in wanted}:
                 found |= {names[id_]: t for id_, t in inputs.read_transcripts(list(names)).items()}

@@ -94,8 +94,7 @@ class SpanObjective:
             jnp.zeros((1, widths.fused)),
             jnp.zeros((1, 0), int),
             *jax.tree.map(lambda array: array[:, :shown], (features, tokens)),
-            spoken=jnp.zeros((1, 4), int) if widths.spoken else None,
-        )
+        )._replace(spoken=jnp.zeros((1, 4), int) if widths.spoken else None)
         first, second = jax.random.split(key)
         return params | {
             "finder": networks.finder.init(first, frames, jnp.zeros((1, 1, 1), int))["params"],

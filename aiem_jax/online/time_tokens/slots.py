@@ -81,7 +81,7 @@ class Slots:
         waiting, per_segment = iter(videos), self.time.frames_per_segment
 
         def one_after_another() -> Iterator[_Slot]:
-            for name, (visual_tokens, duration, _) in waiting:
+            for name, (visual_tokens, duration, *_) in waiting:
                 firsts = range(0, self.times.segment_count(duration), self.segments)
                 for number, first in enumerate(firsts):
                     rows = slice(number * self.images, (number + 1) * self.images)
