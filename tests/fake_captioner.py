@@ -21,7 +21,7 @@ class FakeCaptioner:
         captioner.phrases = (phrases or "counting",) if retrieve else ()
         return captioner
 
-    def events(self, video, **beside):
+    def events(self, video):
         for second, picture in enumerate(video.frames(itertools.count(), 40)):
             if second:
                 start = 0 if second == 3 else second - 0.5

@@ -97,9 +97,11 @@ def run(args: argparse.Namespace) -> int:
     def events(source: "Source", video: Video | Unseen) -> Iterable["Event"]:
         if isinstance(own := features.get(source.id, ()), AiemError):
             raise own
-        if isinstance(video, Video):
+        if isinstance(video, Unseen):
+            return captioner.caption_features(own, speech=speech[source.id])
+        if args.speech or args.features:
             return captioner.events(video, speech=speech[source.id], features=own)
-        return captioner.caption_features(own, speech=speech[source.id])
+        return captioner.events(video)
 
     return caption_all(open_source, events, jobs, Options(format, guard, args.show_phrases))
 
