@@ -7,6 +7,7 @@ import jax
 import numpy as np
 import speed_ceiling as ceiling
 from speed_ours import Job, random_weights
+from speed_presets import RandomSteps, random_batch
 from speed_workload import Workload
 
 from aiem_jax.data.visual_tokens import VisualTokens
@@ -24,9 +25,7 @@ from aiem_jax.online.spans.networks import Networks, decoder_variables
 from aiem_jax.online.spans.scoring import STORED_FRAMES, SpanScorer
 from aiem_jax.online.spans.stage import SpanStage
 from aiem_jax.phrases.retrieval import top_k
-from aiem_jax.train.mesh import make_mesh, place, place_batch
 from aiem_jax.train.stage import product_flops
-from aiem_jax.train.step import TrainStep
 
 EVENTS = 8  # YouCook2's videos have 7.7
 TIME_TOKENS = 2  # that begin each of the peer's targets
@@ -34,7 +33,7 @@ TIME_TOKENS = 2  # that begin each of the peer's targets
 SPANS = {"model.head": "spans", "time.format": "stream", "vision.grid": 1}
 SPANS |= {"time.frames_per_segment": 1, "time.segment_seconds": 2.0, "time.window": 40}
 SPANS |= {"spans.width": 256, "spans.span_width": 64, "spans.sentences": EVENTS}
-SPANS |= {"decoder.span_frames": 4}
+SPANS |= {"decoder.span_frames": 4, "spans.most_labels": 0}  # YouCook2 has no repeated labels
 
 
 def stage_of(work: Workload) -> SpanStage:
@@ -45,29 +44,10 @@ def stage_of(work: Workload) -> SpanStage:
     return SpanStage.assumed(OnlineSettings().override(values))
 
 
-def random_batch(stage: SpanStage) -> Any:
-    random = np.random.default_rng(0)
-
-    def draw(array: jax.ShapeDtypeStruct) -> np.ndarray:
-        if np.issubdtype(array.dtype, np.floating):
-            return random.standard_normal(array.shape, np.float32).astype(array.dtype)
-        return np.ones(array.shape, array.dtype)
-
-    return jax.tree.map(draw, stage.batch_shapes(stage.settings.train.batch_size))
-
-
 def train(work: Workload) -> tuple[Job, list[ceiling.Cost]]:
-    stage, mesh = stage_of(work), make_mesh((1, 1, 1))
-    train_step = TrainStep(stage.objective(stage.runtime()), stage.settings, mesh)
-    frozen = place(*stage.arrange(random_weights(stage.frozen_shapes()), mesh))
-    batch, state = place_batch(random_batch(stage), mesh, work.videos), train_step.initial_state()
-
-    def step() -> Any:
-        nonlocal state
-        state, metrics = train_step.step(state, frozen, batch)
-        return jax.block_until_ready((metrics, state))
-
-    return step, ceiling.step(stage.flops(), train_step.abstract.params)
+    stage = stage_of(work)
+    step = RandomSteps(stage)
+    return step, ceiling.step(stage.flops(), step.train_step.abstract.params)
 
 
 class Captioning:
