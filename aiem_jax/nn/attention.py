@@ -67,7 +67,8 @@ def attend_to_context(
     """
     _, heads, queries, depth = query.shape
     kernels = kernel.reshape(-1, heads, 2, depth).transpose(2, 1, 0, 3)  # [2, H, D, d]
-    if implementation == "plain" and queries <= depth:
+    has_kernel = implementation != "plain" and queries >= FEWEST_FUSED_QUERIES
+    if queries <= depth and not has_kernel:
         means = _through_queries(query, context, *kernels)
     else:
         means = _through_keys(query, context, kernels, implementation)
