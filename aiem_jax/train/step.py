@@ -17,6 +17,9 @@ from aiem_jax.nn.sharding import constrain, on_mesh
 from aiem_jax.settings import Settings, Train
 from aiem_jax.train.mesh import shardings
 
+# XLA would compile and time many kernels of its own for each product, and cuBLAS's are as fast.
+GPU_OPTIONS = {"xla_gpu_enable_triton_gemm": False}
+
 
 class Loss(NamedTuple):
     """The step minimises `total / weight`, each summed over the parts of a batch."""
@@ -98,7 +101,12 @@ class TrainStep:
             self.layout,
         )
         whole = NamedSharding(mesh, PartitionSpec())
-        self.step = jax.jit(self._step, out_shardings=(self.layout, whole), donate_argnums=0)
+        self.step = jax.jit(
+            self._step,
+            out_shardings=(self.layout, whole),
+            donate_argnums=0,
+            compiler_options=GPU_OPTIONS if jax.default_backend() == "gpu" else None,
+        )
         self._initial_state = jax.jit(
             lambda seed: nn.unbox(self._boxed_state(seed)), out_shardings=self.layout
         )
