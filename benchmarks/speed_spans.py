@@ -22,7 +22,8 @@ from aiem_jax.online.spans import frames
 from aiem_jax.online.spans.decoder import Prompt
 from aiem_jax.online.spans.head import span_lengths
 from aiem_jax.online.spans.networks import Networks, decoder_variables
-from aiem_jax.online.spans.scoring import STORED_FRAMES, SpanScorer
+from aiem_jax.online.spans.scoring import STORED_FRAMES, FrameScorer
+from aiem_jax.online.spans.search import SpanScoring
 from aiem_jax.online.spans.stage import SpanStage
 from aiem_jax.phrases.retrieval import top_k
 from aiem_jax.train.stage import product_flops
@@ -63,7 +64,9 @@ class Captioning:
         self.events, self.length = int((lengths > 1).sum()), int(lengths.max()) - TIME_TOKENS
         self.params = random_weights(jax.eval_shape(objective.initial_params, jax.random.key(0)))
         self.frozen = random_weights(self.stage.frozen_shapes())
-        self.scorer = SpanScorer(self.networks, self.params, self.frozen, LocalDevices(1))
+        self.scorer = FrameScorer(
+            self.networks, SpanScoring, self.params, self.frozen, LocalDevices(1)
+        )
         variables = for_inference(decoder_variables(self.params), self.networks.runtime)
         self.weights = to_device((variables, work.phrases()))
         self.batch = random_batch(self.stage)

@@ -36,7 +36,7 @@ Chosen = Sequence[tuple[int, int, float]]  # see `SpanChooser.add`
 
 
 @dataclass(frozen=True)
-class _Scoring:
+class SpanScoring:
     networks: Networks
     count: int
 
@@ -60,7 +60,7 @@ class SpanSearch(ScoringSearch):
     def __init__(self, model: SpanComposition, params: Params, retrieves: bool) -> None:
         if model.settings.decode.prior and model.prior is None:
             raise AiemError("this model has no prior for decode.prior to use: train it again")
-        super().__init__(model, params, _Scoring)
+        super().__init__(model, params, SpanScoring)
         self.describer = Describer(model, self.networks, params, retrieves)
         self._is_warm = False
 
