@@ -1,8 +1,8 @@
 """Which record each training example comes from, as a function of its position alone.
 
 Position = step x batch size + slot. So the step is the only input state, resuming costs the same at
-any step, and the batches are the same on any number of hosts. Stored runs resume on this order,
-which is why the shuffle is not Grain's.
+any step, and the batches are the same on any number of hosts. The shuffle is not Grain's, because
+packing needs a whole run's order in advance, which takes Grain's shuffle and mix 100 times as long.
 """
 
 import bisect

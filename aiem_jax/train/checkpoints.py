@@ -1,7 +1,7 @@
 """Asynchronous Orbax checkpoints, one folder a step. Only finished ones are ever listed.
 
-Orbax's CheckpointManager cannot restore existing runs, and would delete the best checkpoint,
-because a step is saved before it is validated.
+Orbax's CheckpointManager is not used, because it deletes a user's files along with an old step's
+folder. It also wants a step's scores when it saves, and a step is saved before it is validated.
 """
 
 import os
