@@ -87,7 +87,10 @@ class TinyPresets:
         """The words after `aiem`."""
         values = self.values(preset) | (changes or {})
         if not pretrains(preset):
-            return train_command(self.data, workdir, values, preset)
+            # Other tests validate the paper's model, whose search is slow to compile.
+            validates = load_settings(preset).scores_spans
+            values["data.hold_out"] = 0
+            return train_command(self.data, workdir, values, preset, val=validates)
         places = f"--workdir={workdir}", f"--images={self.data / 'photos'}"
         return ["train", f"--config={preset}", *places, *flags(values)]
 

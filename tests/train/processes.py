@@ -64,6 +64,13 @@ def run_two(words_of, **options):
         return [finished(process) for process in both]
 
 
+def aiem_twice(words, devices=2):
+    return run_two(
+        lambda address, n: [*words, "--coordinator", address, "--processes", 2, "--process-id", n],
+        devices=devices,
+    )
+
+
 def logged(folder, key="step", name=logs.METRICS):
     return [row[key] for row in logs.read_rows(files.absolute(folder) / name)]
 

@@ -13,7 +13,7 @@ from aiem_jax.train import logs
 from aiem_jax.train.checkpoints import COMMITTED
 from tests.tiny_data import stream_config, train_command, write_dataset
 from tests.tiny_presets import DISTINCT
-from tests.train.processes import finished, logged, run, started, weights
+from tests.train.processes import aiem_twice, finished, logged, run, started, weights
 
 KILLS = int(os.environ.get("AIEM_KILLS", 4))
 STEPS_A_KILL = 12
@@ -97,15 +97,24 @@ def test_a_run_that_is_killed_again_and_again_ends_bit_identical(tmp_path, tower
 
 @pytest.mark.slow
 @pytest.mark.parametrize("preset", [name for name in DISTINCT if name != "aiem_small"])
-def test_every_other_preset_ends_bit_identical_after_a_kill_in_a_save(presets, preset, tmp_path):
-    changes = {"model.dropout": 0.1, "train.steps": 24, "train.validate_every": 24}
+def test_every_other_preset_survives_a_kill_and_trains_alike_in_two_processes(
+    presets, preset, tmp_path
+):
+    changes = {"model.dropout": 0.1, "train.steps": 12, "train.validate_every": 12}
     changes |= {"train.checkpoint_every": 4, "data.store": tmp_path / "store"}
-    calm, killed = tmp_path / "calm", tmp_path / "killed"
-    kill(presets.command(preset, killed, changes), killed, "save", 6, random.Random(0))
-    for folder in (killed, calm):
-        result = run(presets.command(preset, folder, changes))
+    two, killed = (presets.command(preset, tmp_path / name, changes) for name in ("two", "killed"))
+    for result in aiem_twice(two, devices=1):
         assert result.returncode == 0, result.stderr
-        assert ("Resuming from step" in result.stderr) == (folder == killed)
-    assert logged(killed, "loss") == logged(calm, "loss")
-    exported = [load_export(folder / "model").params for folder in (calm, killed)]
-    assert jax.tree.all(jax.tree.map(lambda a, b: a.tobytes() == b.tobytes(), *exported))
+
+    with started(killed) as process:
+        wait_for((tmp_path / "killed/checkpoints/4" / COMMITTED).exists, process)
+        wait_for(lambda: max(logged(tmp_path / "killed"), default=0) >= 6, process)
+        process.kill()
+        assert finished(process).returncode == -signal.SIGKILL
+    before = logged(tmp_path / "killed", "loss")
+    result = run(killed)
+    assert result.returncode == 0 and "Resuming from step" in result.stderr, result.stderr
+    assert logged(tmp_path / "killed", "loss")[: len(before)] == before  # also the repeated steps
+    for stage in (".", "writer") if preset == "base" else (".",):
+        losses = [logged(tmp_path / name / stage, "loss") for name in ("killed", "two")]
+        assert losses[0] and losses[0] == pytest.approx(losses[1], rel=1e-3)

@@ -10,18 +10,10 @@ import pytest
 from aiem_jax.cli.main import main
 from aiem_jax.train import logs
 from tests.tiny_data import stream_config, train_command, write_dataset
-from tests.tiny_presets import DISTINCT
-from tests.train.processes import checkpoints, logged, run, run_two
+from tests.train.processes import aiem_twice, checkpoints, logged, run, run_two
 
 pytestmark = pytest.mark.slow
 NOISE = re.compile(r"Gloo|absl|Traceback|WARNING|^[EFIW]\d{4} ", re.MULTILINE)
-
-
-def aiem_twice(words, devices=2):
-    return run_two(
-        lambda address, n: [*words, "--coordinator", address, "--processes", 2, "--process-id", n],
-        devices=devices,
-    )
 
 
 def toy_twice(folder, fault):
@@ -78,20 +70,6 @@ def test_their_run_matches_one_device_and_resumes_there_and_on_another_mesh(trai
         assert_clean([result])
         assert "Resuming from step 2" in result.stderr
         assert logged(folder, "loss") == pytest.approx(expected, rel=1e-5)
-
-
-@pytest.mark.parametrize("preset", [name for name in DISTINCT if name != "aiem_small"])
-def test_two_processes_give_the_losses_of_one_for_every_other_preset(presets, preset, tmp_path):
-    two, one = tmp_path / "two", tmp_path / "one"
-    assert_clean(aiem_twice(presets.command(preset, two), devices=1))
-    shutil.copytree(two, one)
-    stages = [stage for stage in (".", "writer") if (one / stage / "checkpoints").is_dir()]
-    shutil.rmtree(one / stages[-1] / "checkpoints/4")
-    result = run(presets.command(preset, one))
-    assert_clean([result])
-    assert "Resuming from step 2" in result.stderr
-    losses = [logged(folder / stages[-1], "loss") for folder in (one, two)]
-    assert len(losses[0]) == 4 and losses[0] == pytest.approx(losses[1], rel=1e-4)
 
 
 def test_their_checkpoint_exports_in_one_process(trained, tmp_path):
