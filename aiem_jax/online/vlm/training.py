@@ -37,6 +37,7 @@ from aiem_jax.systems import evaluation, registry
 from aiem_jax.train import logs, workdir
 from aiem_jax.train.model_folder import StoredAssets
 from aiem_jax.train.system import Checkpoint, Prepared, System
+from aiem_jax.train.verdict import by_label
 
 STAGE = workdir.SECOND_STAGE
 VALIDATED_WITH = "spans.json"  # names the span model's checkpoint that the stage's scores are of
@@ -171,7 +172,9 @@ class WriterTraining:
         point = {} if "writer.trust" in self.settings.explicit else self._calibrated(captions)
         predictions = captions(self.settings.fit(point).writer.trust)
         scores = evaluation.score_once(self.scorer, predictions, references, stop)
-        return None if scores is None else logs.Validation(scores, point)
+        if scores is None:
+            return None
+        return logs.Validation(scores, point, by_label(predictions, references))
 
     def _calibrated(
         self, captions: Callable[[float], Mapping[str, Sequence[Event]]]
@@ -199,7 +202,7 @@ def checkpoint(folder: epath.Path, assets: StoredAssets, step: str) -> Checkpoin
     if own is None or checksums.read_note(folder / STAGE / VALIDATED_WITH) != spans.name:
         own = logs.Validation({})
     validation = spans.validation and logs.Validation(
-        own.scores, {**spans.validation.calibrated, **own.calibrated}
+        own.scores, {**spans.validation.calibrated, **own.calibrated}, own.labels
     )
     writer = WriterAssets.of(assets).pretrained(assets.settings.writer.name)
     params = spans.params | adapters | {"writer": writer}

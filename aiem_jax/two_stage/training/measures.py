@@ -15,6 +15,7 @@ from aiem_jax.metrics.scorer import Scorer
 from aiem_jax.platform import hosts
 from aiem_jax.systems.evaluation import Captions, merge_captions, share_out
 from aiem_jax.train.logs import Validation
+from aiem_jax.train.verdict import by_label
 from aiem_jax.two_stage.assets import Switches
 from aiem_jax.two_stage.pipeline import Pipeline
 from aiem_jax.two_stage.training.corpus import Corpus, last_fifth, names_in
@@ -140,4 +141,4 @@ def whole_system(pipeline: Pipeline, corpus: Corpus, scorer: Scorer) -> Validati
         own = {f"{name}_fifth": held_out[name] for name in ("meteor", "cider") if name in held_out}
         return overall | own | {"proposals": _count(predictions)}
 
-    return Validation(hosts.from_first(score), point)
+    return Validation(hosts.from_first(score), point, by_label(predictions, corpus.references))

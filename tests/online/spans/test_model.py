@@ -60,6 +60,7 @@ def test_the_export_records_what_was_fitted_and_what_the_user_set(run):
     assert settings["decode"]["nms"] == 0.33
     assert settings["spans"]["delay_seconds"] == 3.5
     assert summary["blind"]["f1"] > 0
+    assert summary["by_label"] and all("light is shining" in name for name in summary["by_label"])
 
 
 def test_an_event_depends_on_nothing_after_the_declared_delay(captioner):
