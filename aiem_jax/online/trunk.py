@@ -152,12 +152,13 @@ class FrameTrunk(nn.Module):
         x += 0.4 * Dense(self.width, name="content")(self._content(frames) * valid)
         if frames.tokens is not None:
             tokens = self._dropped(jax.lax.collapse(standardize(frames.tokens), 2, 4))
-            x += 0.4 * Dense(self.width, name="tokens")(tokens * valid)
+            x += 0.1 * Dense(self.width, name="tokens")(tokens * valid)
         x = convolved(self, x, valid, self.convolutions, self.dropout)
         if self.segments is not None:
             y = Dense(self.segments.width, name="to_segments")(standardize(x))[:, :, None]
             y, _ = self.segments(y, Memory(jnp.zeros(len(x), int), None), valid=frames.valid)
-            x += dropout(self, Dense(self.width, name="from_segments")(y[:, :, 0]), self.dropout)
+            y = Dense(self.width, name="from_segments")(y[:, :, 0])
+            x += 0.3 * dropout(self, y, self.dropout)
         return Norm(name="norm")(x)
 
     @nn.nowrap
