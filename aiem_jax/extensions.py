@@ -4,6 +4,7 @@ A config, a run and an export hold only the names. The code is known once the us
 that registers it, so loading a model never runs anything that the model names.
 """
 
+import ast
 import dataclasses
 import hashlib
 import pkgutil
@@ -37,6 +38,13 @@ class MetricWriter(Protocol):
         """Called when training ends or stops."""
 
 
+def _digest(source: bytes) -> str:
+    """Of a file's code, without its comments and the functions that only choose keys' values."""
+    body = ast.parse(source).body
+    kept = [own for own in body if getattr(own, "name", "") not in ("get_config", "get_sweep")]
+    return hashlib.sha256("\n".join(map(ast.unparse, kept)).encode()).hexdigest()[:20]
+
+
 class _Named(Generic[T]):
     def __init__(self, key: str, built_in: Mapping[str, str] | None = None) -> None:
         """`built_in` says where the package's own are, so that each is imported only when used."""
@@ -50,8 +58,7 @@ class _Named(Generic[T]):
         def add(code: T) -> T:
             self.known[name] = code  # a file may be run again, as in a sweep
             file = Path(traceback.extract_stack(limit=2)[0].filename)  # a notebook's cell has none
-            source = file.read_bytes() if file.is_file() else b""
-            self.digests[name] = hashlib.sha256(source).hexdigest()[:20]
+            self.digests[name] = _digest(file.read_bytes() if file.is_file() else b"")
             return code
 
         return add

@@ -52,7 +52,7 @@ def get_config() -> ConfigDict:
     config.model.update(head="boundaries", width=32, mlp_width=64)
     config.spans.most_labels = 0  # or the toy set's few labels would be found frame by frame
     config.retrieval.fusion_k = 0  # so that nothing is downloaded
-    config.decoder.layers = 1
+    config.decoder.layers, config.data.features_per_second = 1, 2
     return config
 
 

@@ -157,6 +157,8 @@ def test_tfds_loads_the_benchmarks_from_a_manual_folder(tmp_path):
     (tmp_path / "manual/activitynet/val_2.json").write_text("{}")
     with pytest.raises(AiemError, match=r"val_2\.json has changed since TFDS prepared it"):
         tasks.builders.Activitynet().download_and_prepare()
+    with pytest.raises(AiemError, match="has changed"):
+        tfds.load("activitynet")
 
 
 def test_the_named_tasks_and_their_mixtures(tmp_path, towers, monkeypatch):

@@ -1,6 +1,6 @@
 """What a reader knows besides a file's text: its name, the user's options, and the videos."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
 
@@ -19,10 +19,13 @@ class VideoFacts(NamedTuple):
 
 
 class Videos:
-    """The user's video files. This base class stands for none."""
+    """The user's videos. This base class has no files, and knows at most their ids."""
+
+    def __init__(self, ids: Iterable[str] = ()) -> None:
+        self.ids = set(map(bare_id, ids))
 
     def has(self, id: str) -> bool:
-        return False
+        return bare_id(id) in self.ids
 
     def facts(self, id: str) -> VideoFacts | None:
         return None

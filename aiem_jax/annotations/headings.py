@@ -193,8 +193,9 @@ def _names_videos(
     overlap = sum(max(0, before[1] - after[0]) for before, after in pairs)
     in_order = all(before[0] <= after[0] for before, after in pairs)
     in_turn = in_order and 4 * overlap <= sum(end - start for start, end in spans)
-    first = int(cells[0]) if cells[0].isdecimal() and len(cells[0]) < 10 else 0
-    counts_rows = cells == [str(first + row) for row in range(len(cells))]
+    lowest = min(cells, key=lambda cell: (len(cell), cell))
+    first = int(lowest) if lowest.isdecimal() and len(lowest) < 10 else 0
+    counts_rows = set(cells) == {str(first + row) for row in range(len(cells))}  # in any order
     comes_back = len(list(itertools.groupby(cells))) > len(names)
     if in_turn and (counts_rows or comes_back):
         return False

@@ -14,6 +14,7 @@ from aiem_jax.errors import AiemError
 from aiem_jax.metrics.protocols import PROTOCOLS
 
 if TYPE_CHECKING:
+    from aiem_jax.events import Event
     from aiem_jax.metrics.breakdown import Breakdown
     from aiem_jax.metrics.comparison import Comparison
     from aiem_jax.metrics.labels import LabelScores
@@ -89,6 +90,7 @@ def add_report_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    from aiem_jax.data.predictions import read_predictions
     from aiem_jax.metrics.breakdown import breakdown
     from aiem_jax.metrics.scorer import Scorer
     from aiem_jax.metrics.side_by_side import side_by_side
@@ -96,9 +98,10 @@ def run(args: argparse.Namespace) -> int:
     reports = args.json or args.per_video or args.by_label or args.breakdown
     if args.show is not None and reports:
         raise AiemError("--show prints no scores, so it takes no option that adds to them")
-    references, durations = _references(args)
     paths = [args.predictions] if args.compare is None else [args.predictions, args.compare]
-    systems = [_predictions(path, args, references, durations) for path in paths]
+    read = [read_predictions(path, args.columns, args.videos) for path in paths]
+    references, durations = _references(args, list(read[0]))
+    systems = [_closed(*own, references, durations) for own in zip(paths, read, strict=True)]
     if args.show is not None:
         for path, system in zip(paths, systems, strict=True):
             print(f"{path}: {side_by_side(system, references, args.show)}\n")
@@ -159,13 +162,18 @@ def _print_comparison(
             print(f"\n{name}:\n" + "\n\n".join(texts))
 
 
-def _references(args: argparse.Namespace) -> tuple[list[Captions], dict[str, float]]:
+def _references(
+    args: argparse.Namespace, predicted: Sequence[str]
+) -> tuple[list[Captions], dict[str, float]]:
     """Each set of annotators, with open ends closed where a duration is known; and those."""
     from aiem_jax.annotations.activitynet import PREDICTIONS
     from aiem_jax.annotations.times import check_times
     from aiem_jax.data.annotations import read_contents
 
-    read = {path: read_contents(path, "val", args.columns, args.videos) for path in args.references}
+    read = {
+        path: read_contents(path, "val", args.columns, args.videos, predicted)
+        for path in args.references
+    }
     sets = [videos for path in args.references for videos in read[path].sets]
     durations = {id: v.duration for videos in sets for id, v in videos.items() if v.duration}
     if args.videos:
@@ -196,9 +204,9 @@ def _durations(folder: str, ids: set[str]) -> dict[str, float]:
     return durations
 
 
-def _predictions(
+def _closed(
     path: str,
-    args: argparse.Namespace,
+    predictions: dict[str, tuple[Event, ...]],
     references: Sequence[Captions],
     durations: Mapping[str, float],
 ) -> Captions:
@@ -206,9 +214,7 @@ def _predictions(
     from aiem_jax.annotations.ids import find_matches
     from aiem_jax.annotations.times import require_seconds
     from aiem_jax.data.annotations import AnnotatedVideo
-    from aiem_jax.data.predictions import read_predictions
 
-    predictions = read_predictions(path, args.columns, args.videos)
     known = find_matches(predictions, (id for videos in references for id in videos)).found
     timed = [(id, predictions[id], durations[own]) for id, own in known.items() if own in durations]
     require_seconds(path, timed)

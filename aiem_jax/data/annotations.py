@@ -2,7 +2,7 @@
 
 import gc
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from aiem_jax.annotations.context import Context, Videos
 from aiem_jax.annotations.folders import read_path
@@ -38,10 +38,17 @@ def read_annotations(
 
 
 def read_contents(
-    path: PathLike, split: Split, columns: Mapping[str, str] | None, videos: PathLike | None = None
+    path: PathLike,
+    split: Split,
+    columns: Mapping[str, str] | None,
+    videos: PathLike | None = None,
+    known_ids: Iterable[str] = (),
 ) -> Contents:
-    """`read_annotations`, with the name of the layout. It logs a line on what was read."""
-    folder = VideoFolder(videos) if videos else Videos()
+    """`read_annotations`, with the name of the layout. It logs a line on what was read.
+
+    Without `videos`, the `known_ids` of videos tell a column of videos from one of speakers.
+    """
+    folder = VideoFolder(videos) if videos else Videos(known_ids)
     context = Context(str(path), split=split, chosen=columns or {}, videos=folder)
     collecting = gc.isenabled()
     gc.disable()  # it would go over millions of new events again and again, and free none

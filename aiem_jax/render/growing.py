@@ -5,7 +5,7 @@ import logging
 import os
 import re
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 
 from aiem_jax.platform import files, outputs
 
@@ -35,16 +35,22 @@ class GrowingOutput:
             self._guard.remember(self.path, self._kind, self._hashed.hexdigest())
 
     def rewrite(self, parts: Iterable[str]) -> None:
-        content = outputs.encoded("".join(parts))
+        hashed = hashlib.sha256()
+
+        def content() -> Iterator[bytes]:  # in pieces, since a page holds a whole video
+            for piece in map(outputs.encoded, parts):
+                hashed.update(piece)
+                yield piece
+
         if self._stamp is not None:
             self._guard.give_up(self.path, self._hashed.hexdigest())
-        self.path = self._guard.write(self.path, self._kind, [content], self._lasting)
-        self._hashed, self._stamp = hashlib.sha256(content), _stamp(self.path)
+        self.path = self._guard.write(self.path, self._kind, content(), self._lasting)
+        self._hashed, self._stamp = hashed, _stamp(self.path)
 
 
 class RewrittenLog(GrowingOutput):
-    """A live log that cannot be added to: JSON, or an object in a bucket. It is written whole as
-    events come, so that a crash loses none, or of a large log only the latest."""
+    """A live log that cannot be added to, such as JSON or an object in a bucket. It is written
+    whole as events come, so that a crash loses none, or of a large log only the latest."""
 
     _due = 0.0
 

@@ -55,8 +55,8 @@ class Output:
     """One file, or standard output (None), which holds one video's captions or several's.
 
     A file is not touched until there is something to put in it. Text, JSON Lines, CSV and
-    subtitles grow an event at a time, and so does a live source's JSON. The rest is written when
-    the `with` block ends, by error or not.
+    subtitles grow an event at a time, and so does every file of a live source. The rest is
+    written when the `with` block ends, by error or not.
     """
 
     def __init__(self, options: Options, target: str | None, sources: Sequence[Source]) -> None:
@@ -72,9 +72,9 @@ class Output:
 
     def _growing_file(self, target: str) -> GrowingOutput | LiveLog | None:
         guard, format, lasting = self._options.guard, self._format, self._lasting
-        if outputs.is_stream(target) or format in ("chapters", "html"):
+        if outputs.is_stream(target):
             return None
-        if format == "json" or files.is_remote(target):
+        if format in ("json", "chapters", "html") or files.is_remote(target):
             return RewrittenLog(guard, target, self._kind, lasting) if lasting else None
         if lasting and (start := formats.LOG_STARTS.get(format)):
             return LiveLog(guard, target, self._kind, self._header, start)
@@ -149,7 +149,7 @@ class Output:
 
     def _add(self, text: str) -> None:
         if isinstance(self._file, GrowingOutput):
-            self._file.add(text, self._parts)
+            self._file.add(text, lambda: self._parts(has_ended=False))
         elif isinstance(self._file, LiveLog):
             self._file.add(text)
         else:
@@ -181,7 +181,7 @@ class Output:
             self._print(self._parts())
         return self._target
 
-    def _parts(self) -> Iterator[str]:
+    def _parts(self, has_ended: bool = True) -> Iterator[str]:
         first = self._videos[0]
         if self._format == "json":
             yield formats.to_json({video.source.id: video.events for video in self._videos})
@@ -195,7 +195,7 @@ class Output:
         elif self._format == "chapters":
             yield formats.to_chapters(first.events, first.seconds)
         elif first.preview:
-            webm = first.preview.finish(first.seconds)
+            webm = first.preview.finish(first.seconds) if has_ended else None
             title = os.path.basename(first.video.name) or first.video.name
             references = [video.events_within(first.seconds) for video in first.references]
             yield from page_parts(title, webm, first.seconds, first.events, references)

@@ -29,13 +29,13 @@ _SCRIPTS = "basics edits labelling labels table media editor timeline cards vide
 
 def page_parts(
     title: str,
-    webm: Path,
+    webm: Path | None,
     duration: float,
     events: Sequence[Event],
     references: Sequence[Sequence[Event]] = (),
 ) -> Iterator[str]:
     """The page in pieces, so that the video is never in memory. `references` has one list of
-    events for each annotator."""
+    events for each annotator. A live source has no `webm` until it ends."""
     draft = {
         "title": one_line(title),
         "duration": round(max(float(duration), 1e-3), 3),
@@ -46,10 +46,11 @@ def page_parts(
     pooled = [*events, *(event for own in references for event in own)]
     before, after = around_video(title, data_line("draft", named(draft, title)))
     yield before
-    yield json.dumps(_thumbnails(webm, pooled, duration)) + "\n"
-    with webm.open("rb") as file:
-        while block := file.read(3 << 18):  # a multiple of 3 needs no padding
-            yield base64.b64encode(block).decode()
+    yield json.dumps(_thumbnails(webm, pooled, duration) if webm else []) + "\n"
+    if webm:
+        with webm.open("rb") as file:
+            while block := file.read(3 << 18):  # a multiple of 3 needs no padding
+                yield base64.b64encode(block).decode()
     yield after
 
 

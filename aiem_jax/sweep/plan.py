@@ -1,7 +1,7 @@
 """From a sweep's rows and seeds to training runs. Runs that would be the same are one run.
 
-A run's folder is named by its settings, its data and the run that it starts from. So rows, seeds
-and whole sweeps in one folder share what they have in common.
+A run's folder is named by its settings, its data, the user's code and the run that it starts from.
+So rows, seeds and whole sweeps in one folder share what they have in common.
 """
 
 import dataclasses
@@ -14,7 +14,7 @@ from typing import Any
 
 from etils import epath
 
-from aiem_jax import config
+from aiem_jax import config, extensions
 from aiem_jax.annotations.folders import annotation_files
 from aiem_jax.annotations.ids import bare_id
 from aiem_jax.data.prepare import Dataset, Images
@@ -282,6 +282,8 @@ class Plan:
         keys = settings.described()
         if unfitted := [name for name in settings.explicit if name in keys and keys[name].fitted]:
             identity["not fitted"] = unfitted
+        if code := extensions.code_digests(settings):
+            identity["code"] = code
         origin = earlier.folder.name if earlier else _start_identity(settings.start.model)
         if isinstance(data, Images):
             kind = settings.pretrain.stage

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from aiem_jax.cli.main import main
 from aiem_jax.data.annotations import read_annotations
 from aiem_jax.errors import AiemError
 from aiem_jax.events import Event
@@ -13,13 +14,28 @@ from tests.annotations.rice import RICE, film, read, rows, saved
 
 @pytest.mark.parametrize(
     ("heading", "cells"),
-    [("id", "123"), ("id", "012"), ("name", ["Ann", "Bo", "Ann"]), ("speaker", "aaa")],
+    [
+        ("id", "123"),
+        ("id", "012"),
+        ("id", "312"),
+        ("name", ["Ann", "Bo", "Ann"]),
+        ("speaker", "aaa"),
+    ],
 )
 def test_a_rows_number_or_speaker_is_not_the_video(tmp_path, heading, cells):
     text = f"{heading},start,end,text\n" + rows("?,{0},{1},{2}")
     for cell in cells:
         text = text.replace("?", cell, 1)
     assert read(saved(tmp_path / "pot.csv", text)) == {"pot": RICE}
+
+
+def test_the_predictions_show_that_one_speaker_is_not_the_video(tmp_path, capsys):
+    predictions = saved(tmp_path / "said.csv", "video,start,end,text\n" + rows("pot,{0},{1},{2}"))
+    references = saved(tmp_path / "pot.csv", "name,start,end,text\n" + rows("Ann,{0},{1},{2}"))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("aiem_jax.metrics.scorer.has_java", lambda: False)
+        assert main(["score", str(predictions), str(references), "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["f1"] == pytest.approx(100)
 
 
 def test_a_weak_heading_still_names_videos(tmp_path):

@@ -190,3 +190,12 @@ def test_a_camera_that_is_cut_ten_times_is_logged_until_ctrl_c(aiem, monkeypatch
 @pytest.mark.skipif(not os.path.exists("/dev/full"), reason="only Linux has /dev/full")
 def test_a_full_device_is_named(run):
     assert "/dev/full" in run(["one"], "a.mp4", "-o", "/dev/full", "--format", "srt")[2]
+
+
+@pytest.mark.parametrize("out", ["door.html", "door.chapters.txt"])
+def test_a_live_page_and_live_chapters_hold_each_event_at_once(run, out):
+    seen = []
+    script = ["one kettle", lambda: seen.append(Path(out).read_text())]
+    assert run(script, "-", "-o", out)[0] == 0
+    assert "one kettle" in seen[0].lower() and "one kettle" in Path(out).read_text().lower()
+    assert [path.name for path in Path().glob("door*")] == [out]

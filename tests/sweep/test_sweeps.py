@@ -249,3 +249,19 @@ def test_results_are_not_reported_once_their_data_has_changed(tmp_path, version)
     os.utime(tmp_path / "data/features/val_0.npy", (later, later))
     assert not sweep_runs.result_of(run())
     assert "input files have changed" in sweep_runs.state(run())
+
+
+def test_other_code_is_another_run_and_another_row_is_not(plan, tmp_path):
+    def first_run(factor, seeds):
+        (tmp_path / "mine.py").write_text(
+            "import aiem_jax as aiem\nfrom ml_collections import ConfigDict\nCONFIG = __file__\n"
+            f"aiem.register_loss('mine')(lambda *_: {factor})\n"
+            "def get_config():\n    config = aiem.toy_config()\n"
+            "    config.train.loss = 'mine'\n    return config\n"
+            "def get_sweep(config):\n"
+            f"    rows = [dict(name=str(n), values=dict(seed=n)) for n in range({seeds})]\n"
+            "    return ConfigDict(dict(rows=rows))\n"
+        )
+        return plan(tmp_path / "mine.py", images=False).runs[0].folder
+
+    assert first_run(1, 1) == first_run(1, 2) != first_run(2, 1)

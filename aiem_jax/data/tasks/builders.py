@@ -139,8 +139,15 @@ class Benchmark(TimedSentences, skip_registration=True):  # type: ignore[call-ar
         }
 
     def download_and_prepare(self, **options: Any) -> None:
-        """TFDS would go on with what it prepared, however the files have changed since."""
         super().download_and_prepare(**options)
+        self._require_unchanged()
+
+    def _as_dataset(self, *arguments: Any, **options: Any) -> Any:
+        self._require_unchanged()
+        return super()._as_dataset(*arguments, **options)
+
+    def _require_unchanged(self) -> None:
+        """TFDS would go on with what it prepared, however the files have changed since."""
         prepared = self.info.metadata.get("digests", {})
         for name, digest in self._digests().items():
             if prepared.get(name, digest) != digest:
