@@ -150,7 +150,7 @@ class FrameTrunk(nn.Module):
         x = Dense(self.width, name="changes")(self._changes(frames))
         # A network memorises its training videos by their content, so that starts out faint.
         x += 0.4 * Dense(self.width, name="content")(self._content(frames) * valid)
-        if frames.tokens is not None:
+        if frames.tokens is not None:  # which learn, and so are memorised sooner still
             tokens = self._dropped(jax.lax.collapse(standardize(frames.tokens), 2, 4))
             x += 0.1 * Dense(self.width, name="tokens")(tokens * valid)
         x = convolved(self, x, valid, self.convolutions, self.dropout)

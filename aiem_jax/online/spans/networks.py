@@ -71,7 +71,7 @@ class Networks:
             # Together, the layers reach back over the longest span.
             window=1 + math.ceil(self.settings.time.window_frames / model.segment_layers),
             relative=True,
-            dropout=model.dropout,
+            dropout=self.settings.spans.dropout,
             runtime=self.runtime,
         )
 
