@@ -51,7 +51,8 @@ def why_unused(settings: Settings, name: str) -> str:
     """It is empty if these settings read the key."""
     if (key := settings.described().get(name)) is None:
         return f"{name} is not a key of system={settings.system}"
-    if key.needs in settings.unmet_needs():
+    # Pretraining has the paper's model, whatever the preset has.
+    if key.needs in settings.unmet_needs() & settings.for_stage().unmet_needs():
         return f"{name} would change nothing here: it needs {key.needs}"
     return ""
 

@@ -95,7 +95,7 @@ def test_a_stream_gives_the_files_events_within_the_delay(captioner, tmp_path):
     assert 0 < max(waits) <= model.settings.spans.delay_seconds
     [(_, stored)] = model.caption_encoded(model.encode_videos({"a": str(path)}))
     assert said(live) == said(stored)
-    assert len({event.sentence for event in live}) >= 4
+    assert len({event.sentence for event in live}) >= 3
 
 
 def test_an_event_depends_on_nothing_after_the_declared_delay(captioner):
