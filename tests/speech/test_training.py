@@ -35,9 +35,11 @@ def aiem(*words):
         return main(list(map(str, words)))
 
 
-def train(data, name, keys, *inputs):
+def train(data, name, keys, *inputs, preset="small"):
     splits = ["--train", data / "train.json", "--val", data / "val.json"]
-    return aiem("train", "--config=small", "--workdir", data / name, *splits, *inputs, *flags(keys))
+    return aiem(
+        "train", "--config", preset, "--workdir", data / name, *splits, *inputs, *flags(keys)
+    )
 
 
 def timed(events, until=np.inf):
@@ -69,11 +71,13 @@ def alone(data, towers):
 
 
 @pytest.fixture(scope="module")
-def joined(data, towers):
+def joined(data, towers, presets):
+    """Patch tokens, motion, feature files and speech, with a language model as the decoder."""
     inputs = [
         word for name in ("videos", "features", "speech") for word in (f"--{name}", data / name)
     ]
-    assert train(data, "joined", keys_of(towers), *inputs) == 0
+    keys = presets.values("large") | {"speech.embedder": towers["bert"], "speech.tokens": 16}
+    assert train(data, "joined", keys, *inputs, preset="large") == 0
     return data / "joined/model", inputs
 
 
