@@ -50,7 +50,7 @@ def test_the_papers_three_stages_chain(tmp_path, towers):
     assert (
         pretrain("simulated_pretrain", shards, second, tiny | frames | {"start.model": first}) == 0
     )
-    assert "new: start.parts is decoder" in (second / "started_from.txt").read_text()
+    assert "new: only the decoder is taken" in (second / "started_from.txt").read_text()
 
     # With no learning, the last stage exports just what it started from.
     still = tiny | {"start.model": second / "model", "train.learning_rate": 0}
