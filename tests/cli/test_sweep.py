@@ -1,5 +1,7 @@
 import csv
 import json
+import re
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -18,6 +20,7 @@ from aiem_jax.sweep.plan import Plan, Sources
 from aiem_jax.train.mesh import make_mesh, place_batch
 from aiem_jax.train.step import TrainStep
 from aiem_jax.train.stopping import StopRequest
+from tests.sweep.files import write_sweep
 from tests.tiny_data import flags, paper_config, stream_config, write_dataset
 from tests.tiny_images import write_folder
 
@@ -119,3 +122,39 @@ def test_each_distinct_variant_takes_a_step(tmp_path, data, towers):
         batch, votes = place_batch(rows, mesh, 2), StopRequest(mesh).votes()
         metrics = stepper.step(state, job.frozen(mesh), batch, votes)[1]
         assert 0 < metrics.loss < np.inf and 0 < metrics.grad_norm < np.inf, label
+
+
+def test_folds_score_as_evaluate_does(tmp_path, data, towers, capsys, monkeypatch):
+    monkeypatch.setattr("aiem_jax.metrics.scorer.has_java", lambda: False)
+    values = {"vision.name": towers["dinov2"], "retrieval.embedder": towers["bert"]}
+    values |= {"vision.frame_size": 16, "model.width": 16, "spans.width": 16, "spans.layers": 2}
+    values |= {"train.steps": 30, "train.learning_rate": 0.01, "train.warmup_steps": 2}
+    values |= {"model.mlp_width": 16, "spans.span_width": 8, "decoder.layers": 1}
+    videos, files = ["--videos", data / "videos"], [data / "train.json", data / "val.json"]
+
+    def aiem(*words):
+        assert main(list(map(str, words))) == 0
+        return capsys.readouterr()
+
+    words = ["sweep", write_sweep(tmp_path, [{"name": "a"}]), "--config", "small", *flags(values)]
+    words += ["--workdir", tmp_path, *videos, "--train", files[0], "--val", files[1]]
+    table, messages = aiem(*words, "--folds", 2)
+    assert "on 11 videos" in table and "| Blind baseline |" in table
+    held_out = re.findall(r"for validation: (.*)", messages)
+    with open(tmp_path / "results/mine/runs.csv") as file:
+        folds = list(csv.DictReader(file))
+    said = [json.loads(Path(fold["predictions"]).read_text())["results"] for fold in folds]
+    for own, names in zip(said, held_out, strict=True):
+        assert own.keys().isdisjoint(names.split(", "))
+
+    annotated = json.loads(files[0].read_text()) | json.loads(files[1].read_text())
+    (every := tmp_path / "every.json").write_text(json.dumps(annotated))
+    (joined := tmp_path / "joined.json").write_text(json.dumps({"results": said[0] | said[1]}))
+    (first := tmp_path / "first.json").write_text(json.dumps({n: annotated[n] for n in said[0]}))
+    with open(tmp_path / "results/mine/table.csv") as file:
+        [row] = csv.DictReader(file)
+    model = Path(folds[0]["folder"], "model")
+    scored = json.loads(aiem("score", joined, every, "--json").out)
+    evaluated = json.loads(aiem("evaluate", model, *videos, "--references", first, "--json").out)
+    assert 0 < float(row["f1_mean"]) == pytest.approx(scored["f1"], abs=0.01)
+    assert 0 < float(folds[0]["f1"]) == pytest.approx(evaluated["f1"], abs=0.01)
