@@ -1,5 +1,7 @@
 """Llama language models, such as SmolLM2, which can be a span's decoder."""
 
+from typing import Any
+
 import flax.linen as nn
 import numpy as np
 
@@ -44,10 +46,11 @@ def stack_spec(backbone: Backbone, config: Config) -> LlamaStackSpec:
         or text.get("mlp_bias")
     ):
         raise AiemError("its decoder must be a Llama with no biases and no scaled positions")
+    rotary_base: Any = rotary.get("rope_theta", text.get("rope_theta", 10_000))
     return LlamaStackSpec(
         **vars(stack),
         key_heads=text.get("num_key_value_heads") or stack.heads,
-        rotary_base=float(rotary.get("rope_theta", text.get("rope_theta", 10_000))),
+        rotary_base=float(rotary_base),
     )
 
 

@@ -76,6 +76,6 @@ def csv_text(rows: Iterable[Sequence[Any]]) -> str:
     text = io.StringIO()
     for row in rows:
         splits = any(isinstance(value, str) and re.search("[;\t]", value) for value in row)
-        quoting = csv.QUOTE_NONNUMERIC if splits else csv.QUOTE_MINIMAL
-        csv.writer(text, quoting=quoting).writerow(map(cell, row))
+        writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC) if splits else csv.writer(text)
+        writer.writerow(map(cell, row))
     return text.getvalue()

@@ -93,6 +93,7 @@ def test_each_distinct_variant_takes_a_step(tmp_path, data, towers):
     tiny = paper_config(towers) | {"vision.grid": 1, "time.frames_per_segment": 1}
     tiny |= {"time.segments": 16, "retrieval.fusion_k": 10, "train.batch_size": 2}
     tiny |= {"vision.frame_size": 12}  # so that a tile of the grid has 8 pixels
+    embedder = {"retrieval.embedder": tiny.pop("retrieval.embedder")}  # not all sweeps read it
     dataset = Dataset(Inputs(str(data / "videos")), [str(data / "train.json")])
     scored = Dataset(dataset.inputs, dataset.train, [str(data / "val.json")])
     (tmp_path / "list.txt").write_text("shining light\nglowing\n")
@@ -106,7 +107,7 @@ def test_each_distinct_variant_takes_a_step(tmp_path, data, towers):
         plan = Plan(load_sweep(name, None, tiny), Sources(scored, None, "tables"), folder)
         for run in plan.runs:
             own = {"retrieval.table": str(table) if run.settings.retrieval.table else ""}
-            variants[run.settings.override(own)] = f"{name}: {run.label}"
+            variants[run.settings.override(own | embedder)] = f"{name}: {run.label}"
     assert len(variants) == 22
 
     mesh = make_mesh((1, 1, 1))

@@ -98,4 +98,5 @@ def _joined(chances: np.ndarray, appearance: float) -> np.ndarray:
     others = chances.shape[-2] - 1
     shares = [appearance, *[(1 - appearance) / others] * others] if others else [1]
     joined = np.prod((chances + 1e-9) ** np.array(shares)[:, None], -2)
-    return joined / joined.sum(-1, keepdims=True) * chances.any((-2, -1))[..., None]
+    inside = np.asarray(chances.any((-2, -1)))
+    return joined / joined.sum(-1, keepdims=True) * inside[..., None]
