@@ -83,14 +83,11 @@ class TinyPresets:
         files = [str(self.data / "train.json")], [str(self.data / "val.json")]
         return Dataset(Inputs(str(self.data / "videos")), *files)
 
-    def command(self, preset, workdir, changes=None):
+    def command(self, preset, workdir, changes=None, val=True):
         """The words after `aiem`."""
         values = self.values(preset) | (changes or {})
         if not pretrains(preset):
-            # Other tests validate the paper's model, whose search is slow to compile.
-            validates = load_settings(preset).scores_spans
-            values["data.hold_out"] = 0
-            return train_command(self.data, workdir, values, preset, val=validates)
+            return train_command(self.data, workdir, values | {"data.hold_out": 0}, preset, val=val)
         places = f"--workdir={workdir}", f"--images={self.data / 'photos'}"
         return ["train", f"--config={preset}", *places, *flags(values)]
 

@@ -70,7 +70,7 @@ def trained(presets, tmp_path_factory):
     @functools.cache
     def train(preset):
         folder = tmp_path_factory.mktemp(preset)
-        words = presets.command(preset, folder, {"data.store": presets.folder / "store"})
+        words = presets.command(preset, folder, {"data.store": presets.folder / "store"}, val=False)
         if presets.settings(preset).scores_spans:
             words.remove("--config.train.batch_size=8")
         assert main(words) == 0

@@ -102,7 +102,9 @@ def test_every_other_preset_survives_a_kill_and_trains_alike_in_two_processes(
 ):
     changes = {"model.dropout": 0.1, "train.steps": 12, "train.validate_every": 12}
     changes |= {"train.checkpoint_every": 4, "data.store": tmp_path / "store"}
-    two, killed = (presets.command(preset, tmp_path / name, changes) for name in ("two", "killed"))
+    # A search is slow to compile, so only one of these presets also validates in two processes.
+    two = presets.command(preset, tmp_path / "two", changes, val=preset == "small")
+    killed = presets.command(preset, tmp_path / "killed", changes, val=False)
     for result in aiem_twice(two, devices=1):
         assert result.returncode == 0, result.stderr
 
