@@ -50,7 +50,7 @@ nav:
       - Python API: api.md
       - Pretrained backbones: backbones.md
       - The store: store.md
-      - How small and base work: spans.md
+      - The span model: spans.md
       - Architecture: architecture.md
   - Results:
       - Benchmarks: benchmarks.md
