@@ -14,11 +14,11 @@ from aiem_jax.online.spans.head import span_lengths
 SMALL = load_settings("small")
 
 
-def fit(seconds, settings=SMALL, videos=20, row_seconds=0):
+def fit(seconds, settings=SMALL, videos=20, row_seconds=0, files=("a.mp4",)):
     events = tuple(Event(0, seconds * share, "a") for share in (0.5, 1, 1, 3))
     rows = (round(10 * seconds / row_seconds),) if row_seconds else ()
     items = [
-        Item(str(n), Entry((), str(n), 10 * seconds, rows=rows), events) for n in range(videos)
+        Item(str(n), Entry(files, str(n), 10 * seconds, rows=rows), events) for n in range(videos)
     ]
     return settings.fit(fitted(settings, items))
 
@@ -26,6 +26,10 @@ def fit(seconds, settings=SMALL, videos=20, row_seconds=0):
 @pytest.mark.parametrize(("seconds", "step"), [(1, 0.25), (5, 0.5), (30, 2), (80, 2), (600, 16)])
 def test_the_frame_rate_follows_the_events(seconds, step):
     assert fit(seconds).time.frame_seconds == step
+
+
+def test_speech_alone_gets_longer_frames():
+    assert fit(5, files=()).time.frame_seconds == 1
 
 
 @given(st.floats(0.2, 10_000))
