@@ -81,9 +81,10 @@ def test_an_event_depends_on_nothing_after_the_declared_delay(captioner):
         def before(events, seconds):
             return [(e.start, e.end, e.sentence) for e in events if e.end <= seconds]
 
-        assert before(changed, settled) == before(whole, settled) != []
+        assert before(changed, settled) == before(whole, settled)
         noticed += before(changed, count * step) != before(whole, count * step)
         assert changed != whole
+    assert before(whole, settled)
     # The frames within the delay do count, though seldom enough to change a frame's label.
     assert noticed or model.settings.decode.naming
 
