@@ -5,13 +5,14 @@ import resource
 import shutil
 import signal
 import subprocess
+import sys
 
 import pytest
 
 from aiem_jax.errors import AiemError, Stopped
 from aiem_jax.train import logs
 from aiem_jax.train.checkpoints import COMMITTED
-from tests.train.processes import checkpoints, logged, weights
+from tests.train.processes import ROOT, checkpoints, logged, weights
 from tests.train.toy_job import NEVER_DUE, send, train
 
 
@@ -85,20 +86,24 @@ def test_a_loss_that_is_not_finite_keeps_the_last_good_checkpoint(
     assert_resumes(tmp_path, undisturbed)
 
 
-def test_a_file_size_limit_loses_nothing_saved(tmp_path, undisturbed):
-    before = resource.getrlimit(resource.RLIMIT_FSIZE)
-
+def train_into_a_file_size_limit(folder):
     def limit(step):
         if step == 7:  # the save of step 6 may still be under way
-            while 6 not in checkpoints(tmp_path).steps():
+            while 6 not in checkpoints(folder).steps():
                 pass
-            resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, before[1]))
+            most = resource.getrlimit(resource.RLIMIT_FSIZE)[1]
+            resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, most))
 
-    try:
-        with pytest.raises(AiemError, match=r"/9: File too large\. Earlier ones are kept"):
-            train(tmp_path, at_step=limit, keep_checkpoints=1)
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, before)
+    train(folder, at_step=limit, keep_checkpoints=1)
+
+
+def test_a_file_size_limit_loses_nothing_saved(tmp_path, undisturbed):
+    """In a process of its own, because the limit holds for every file that a process has open."""
+    code = "import pathlib, sys; from tests.train.test_faults import train_into_a_file_size_limit; "
+    code += "train_into_a_file_size_limit(pathlib.Path(sys.argv[1]))"
+    command = [sys.executable, "-c", code, tmp_path]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=300)
+    assert "/9: File too large. Earlier ones are kept" in done.stderr, done.stderr
     assert checkpoints(tmp_path).steps() == [6]
     assert_resumes(tmp_path, undisturbed)
 
