@@ -51,6 +51,12 @@ def edges_of(item: Item, data: Gathered) -> np.ndarray:
     return frame_edges(count, item.entry.duration, step, data.reads.features)
 
 
+def middles_of(item: Item, data: Gathered) -> np.ndarray:
+    """[frames]: the time in the middle of each."""
+    edges = edges_of(item, data)
+    return (edges[1:] + edges[:-1]) / 2
+
+
 def frames_of_events(item: Item, data: Gathered) -> np.ndarray:
     """As `Labelled.frames`."""
     if not data.tokens.images(item.entry):
@@ -129,8 +135,7 @@ class Examples:
         waits = random.integers(settings.lookahead * 3 // 2 + 1, size=len(frames), dtype=np.int32)
         targets = Targets(events, frames >= 0, np.minimum(waits, settings.lookahead))
         if self.labels:
-            edges = edges_of(item, self.data)
-            named = self.labels.of_frames(item.events, (edges[1:] + edges[:-1]) / 2)
+            named = self.labels.of_frames(item.events, middles_of(item, self.data))
             targets = targets._replace(labels=np.where(frames >= 0, named[frames], -1))
         return Drawn(frames, targets, chosen, retrieves, random.random(NOISE, np.float32))
 

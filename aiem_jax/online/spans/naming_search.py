@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from aiem_jax.decode.calibration import timing
@@ -31,12 +30,10 @@ class _Naming:
 
     def __call__(self, weights: Any, reduced: Any, valid: jax.Array) -> jax.Array:
         """Chances [B, count, waits, streams, C] as of the last frames, or 0 outside the video."""
-        (params, frozen), namer, (rows, length) = weights, self.networks.namer, valid.shape
+        (params, frozen), namer, length = weights, self.networks.namer, valid.shape[1]
         assert namer is not None
-        frames = self.networks.frames(frozen, reduced.pooled, valid, jnp.full(rows, -1))
-        logits: Any = namer.apply(
-            {"params": params["namer"]}, frames._replace(tokens=reduced.tokens)
-        )
+        frames = self.networks.reduced_frames(frozen, reduced, valid)
+        logits: Any = namer.apply({"params": params["namer"]}, frames)
         named = np.arange(length)[-self.count :, None] - np.arange(namer.waits)
         return jax.nn.softmax(logits[:, -self.count :]) * valid[:, named, None, None]
 

@@ -101,6 +101,11 @@ class Networks:
         frames = frames_of(frozen, pooled, valid, folds, window, sharpness)
         return frames._replace(further=self.further_features)
 
+    def reduced_frames(self, frozen: Frozen, reduced: Any, valid: jax.Array) -> Frames:
+        """For captioning: from reduced `VisualTokens`, with the topics of all training videos."""
+        frames = self.frames(frozen, reduced.pooled, valid, jnp.full(len(valid), -1))
+        return frames._replace(tokens=reduced.tokens)
+
     def reduce(
         self, params: Params, features: jax.Array, patches: jax.Array | None, **rngs: jax.Array
     ) -> Any:

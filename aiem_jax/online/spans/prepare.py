@@ -24,6 +24,7 @@ from aiem_jax.online.spans.examples import (
     Labelled,
     edges_of,
     frames_of_events,
+    middles_of,
     most_events,
 )
 from aiem_jax.online.spans.frames import summary
@@ -109,8 +110,7 @@ def prepare(
 def _labels(settings: OnlineSettings, data: Gathered, items: Sequence[Item]) -> Labels | None:
     if not settings.may_name_frames:
         return None
-    edges = (edges_of(item, data) for item in items)
-    middles = ((own[1:] + own[:-1]) / 2 for own in edges)
+    middles = (middles_of(item, data) for item in items)
     return Labels.fit(items, middles, settings.spans.most_labels)
 
 

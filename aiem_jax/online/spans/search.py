@@ -43,11 +43,11 @@ class SpanScoring:
     def __call__(self, weights: Any, reduced: Any, valid: jax.Array) -> jax.Array:
         """[B, count, lookahead + 1, K]: see `SpanChooser.add`. They are as of the last frames."""
         (params, frozen), finder, (rows, length) = weights, self.networks.finder, valid.shape
-        frames = self.networks.frames(frozen, reduced.pooled, valid, jnp.full(rows, -1))
+        frames = self.networks.reduced_frames(frozen, reduced, valid)
         waits, ends = np.arange(finder.lookahead + 1), self.count + finder.lookahead
         seen = jnp.broadcast_to(waits, (rows, ends, len(waits)))
         variables = {"params": params["finder"]}
-        outputs: Any = finder.apply(variables, frames._replace(tokens=reduced.tokens), seen)
+        outputs: Any = finder.apply(variables, frames, seen)
         last = np.arange(length)[-ends:, None]
         first = last + 1 - span_lengths(finder.lengths, finder.longest)
         scores = jax.nn.sigmoid(outputs[0]) * (valid[:, last] & valid[:, first])[:, :, None]
