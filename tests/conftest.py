@@ -1,14 +1,21 @@
 import logging
 import os
 import signal
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
-# Set before JAX is imported: devices to shard over, and quick compiling for tiny models.
+# Tiny models spend their time compiling. An unknown flag is fatal, so the last needs a version.
+QUICK_COMPILING = ["--xla_backend_optimization_level=0", "--xla_llvm_disable_expensive_passes"]
+if version("jaxlib").startswith("0.10."):
+    QUICK_COMPILING.append("--xla_cpu_use_fusion_emitters=false")
+
+# These must be set before JAX is imported.
 os.environ.setdefault("JAX_NUM_CPU_DEVICES", "8")
-os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+os.environ.setdefault("XLA_FLAGS", " ".join(QUICK_COMPILING))
+os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")
 os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(Path(".pytest_cache/compiled").resolve()))
 
 os.environ["EPATH_USE_TF"] = "false"  # TensorFlow would look for a test's bucket at Google
