@@ -26,6 +26,11 @@ def spans_of(events: Iterable[Event]) -> NDArray[np.float64]:
     return np.array([(event.start, event.end) for event in events], np.float64).reshape(-1, 2)
 
 
+def by_end(event: Event) -> tuple[float, float]:
+    """A sort key, for the order in which a live model gives events out."""
+    return event.end, event.start
+
+
 def tiou(first: ArrayLike, second: ArrayLike) -> NDArray[np.float64]:
     """Temporal intersection over union of spans [N, 2] and [M, 2], as [N, M]."""
     a = np.asarray(first, np.float64).reshape(-1, 1, 2)

@@ -35,10 +35,13 @@ class Inputs:
             raise AiemError("--speech whisper transcribes the videos' sound, so it needs --videos")
 
     @property
+    def has_speech(self) -> bool:
+        return self.speech not in (None, transcripts.NONE)
+
+    @property
     def is_joined(self) -> bool:
         """Whether there is speech, or there are feature files beside pictures."""
-        has_speech = self.speech not in (None, transcripts.NONE)
-        return has_speech or (self.videos is not None and bool(self.features))
+        return self.has_speech or (self.videos is not None and bool(self.features))
 
     @property
     def paths(self) -> list[str]:

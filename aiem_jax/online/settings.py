@@ -79,8 +79,13 @@ class Writer:
     needs: ClassVar = WRITER
 
     name: str = key("", needs=SPANS)  # a Hugging Face name or a folder; "" is none
+    # The writer where there is speech and no pictures, unless you set writer.name
+    speech_name: str = "HuggingFaceTB/SmolVLM2-256M-Video-Instruct"
     question: str = "Describe the event in one sentence."  # that is asked about each span
-    frames: int = within(1, 1, 8)  # of each span, from as many equal parts of it
+    frames: int = within(1, 0, 8)  # of each span, from as many equal parts of it
+    # With speech, it reads so many tokens of its last sentence, the phrases and the span's words
+    text_tokens: int = within(96, 16, 2048)
+    phrases: int = within(2, 0, 16)  # the retrieved phrases among that text
     rank: int = within(16, 1, 256)  # of the adapters, on every matrix of the decoder's blocks
     # Updates of the adapters, each on train.batch_size events
     steps: int = within(1000, 1, fitted=True, invalidates=RESULT)
@@ -123,6 +128,11 @@ class OnlineSettings(Settings):
     @property
     def shortlist(self) -> int:
         return max(self.ranking.shortlist, self.retrieval.k)
+
+    @property
+    def read_phrases(self) -> int:
+        """The most retrieved phrases that a decoder reads as text."""
+        return max(self.retrieval.prefix_k, self.writer.phrases * self.has_writer)
 
     @property
     def crop_frames(self) -> int:

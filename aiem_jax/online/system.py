@@ -23,6 +23,7 @@ from aiem_jax.online.settings import OnlineSettings
 from aiem_jax.online.spans import fitting as span_fitting
 from aiem_jax.online.spans import prepare as spans
 from aiem_jax.online.spans.composition import SpanComposition
+from aiem_jax.online.spans.examples import Examples as SpanExamples
 from aiem_jax.online.spans.naming_search import NamingSearch
 from aiem_jax.online.spans.search import SpanSearch
 from aiem_jax.online.spans.stage import SpanStage
@@ -111,8 +112,14 @@ class OnlineSystem(System):
         return isinstance(self.dataset, Dataset) and self.dataset.inputs.videos is not None
 
     @property
+    def has_speech(self) -> bool:
+        return isinstance(self.dataset, Dataset) and self.dataset.inputs.has_speech
+
+    @property
     def has_writer(self) -> bool:
-        return self.settings.has_writer and self.has_videos
+        """It needs frames to see or words to read."""
+        sees = self.has_videos and self.settings.writer.frames > 0
+        return self.settings.has_writer and (sees or self.has_speech)
 
     @property
     def last_stage(self) -> epath.Path:
@@ -130,6 +137,8 @@ class OnlineSystem(System):
         if not (self.has_videos or "model.streams" in self.settings.explicit):
             model = dataclasses.replace(self.settings.model, streams="")  # they need pictures
             self.settings = dataclasses.replace(self.settings, model=model)
+        if self.has_writer and not self.has_videos:
+            self.settings = writing.without_pictures(self.settings)
         if isinstance(self.dataset, Dataset):  # so that the export transcribes as training did
             whisper = whisper_model(self.dataset.inputs.speech, self.settings.speech)
             self.settings = self.settings.fit({"speech.model": whisper})
@@ -148,7 +157,7 @@ class OnlineSystem(System):
             if trains:
                 self.require_not_past(self.last_stage, "writer.steps")
         elif settings.has_writer:
-            log.info("There are no pictures for the writer, so this trains as `small` does")
+            log.info("The writer has no pictures and no speech, so this trains as `small` does")
 
     def fit_before_encoding(self, items: Sequence[Item]) -> Values:
         values = dict(kind_of(self.settings).fitted(self.settings, items))
@@ -187,8 +196,9 @@ class OnlineSystem(System):
 
         self.job = OnlineJob(model, examples, validation if data.references else None, self.start)
         if self.has_writer:
-            assert isinstance(model, SpanComposition)
-            self.writer = writing.WriterTraining(model, data, self.scorer, self.folder, rehearsal)
+            assert isinstance(model, SpanComposition) and isinstance(examples, SpanExamples)
+            inputs = model, examples.labelled, data
+            self.writer = writing.WriterTraining(*inputs, self.scorer, self.folder, rehearsal)
         return model
 
     @property

@@ -13,6 +13,7 @@ from aiem_jax.settings import Settings
 _OF_STREAMS = ("time.segment_seconds", "time.window", "time.horizon_seconds")
 _OF_FITTING = ("time.fit_window", "time.frames_an_event")
 _OF_FEATURES = ("data.features_per_second", "data.feature_rows")
+_OF_HEARING = ("writer.speech_name", "writer.text_tokens", "writer.phrases")
 
 log = logging.getLogger(__name__)
 
@@ -23,13 +24,10 @@ def warn_of_idle_keys(settings: Settings, dataset: Dataset | Images) -> None:
     is_alone = settings.pretrain.stage == "none" and not settings.start.model
     # Whether it holds, how it is said, and the starts of the keys that it leaves unread.
     causes = [
-        (
-            lacks_pictures,
-            "on feature files" if inputs.features else "on speech",
-            ("vision.", "writer."),
-        ),
+        (lacks_pictures, "on feature files" if inputs.features else "on speech", ("vision.",)),
+        (lacks_pictures and not inputs.has_speech, "on feature files", ("writer.",)),
         (not inputs.features, "without feature files", _OF_FEATURES),
-        (not inputs.speech, "without --speech", ("speech.",)),
+        (not inputs.speech, "without --speech", ("speech.", *_OF_HEARING)),
         (settings.time.format == "video", "with time.format=video", _OF_STREAMS + _OF_FITTING),
         (not settings.retrieval.k, "without retrieval", ("ranking.",)),
         (not settings.retrieval.prefix_k, "with retrieval.prefix_k=0", ("retrieval.phrase_",)),

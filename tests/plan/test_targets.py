@@ -219,9 +219,9 @@ def test_the_writers_step_and_search_lower_for_each_target(topology):
     plan = plan_for(load_settings("base", {"mesh.fsdp": 2}), topology, here=True)
     own, devices = plan.stages[1], LocalDevices()
     assert ("cudnn$fmha" if plan.topology.device.platform == "cuda" else "bf16") in lowered(plan, 1)
-    search = BeamSearch(own.objective.decoder, own.objective.prompt, 0, 4, 24, 1.0)
+    search = BeamSearch(own.objective.decoder, 0, 4, 24, 1.0)
     variables = {"params": own.frozen, **own.train_step.abstract.params}
-    rows = (own.stage.batch_shapes(len(devices)).image_tokens,)
+    rows = own.stage.batch_shapes(len(devices))[:2]
     assert "stablehlo.while" in lowered_search(plan, search, variables, rows, devices)
 
 

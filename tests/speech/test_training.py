@@ -14,9 +14,11 @@ from aiem_jax.cli.main import main
 from aiem_jax.data import visual_tokens
 from aiem_jax.data.prepare import gather
 from aiem_jax.online.text_decoder import tokenizer_of
+from aiem_jax.online.vlm.prompts import Prompts
 from aiem_jax.render.formats import to_vtt
 from aiem_jax.speech.transcriber import Transcriber
 from aiem_jax.speech.words import Words
+from aiem_jax.systems.registry import load_export
 from aiem_jax.text.vocabulary import Vocabulary
 from tests.online.spans.test_model import TALKATIVE, TINY
 from tests.sounds import RATE, babble, write_sound
@@ -101,7 +103,7 @@ def test_the_decoder_reads_a_spans_own_words_as_plain_text(alone, towers):
     vocabulary = Vocabulary(tokenizer_of(towers["bert"]), 0)
     model = dataclasses.replace(model, vocabulary=vocabulary)
     words = Words.of([Event(0, 1, "red"), Event(7, 12, "the </s> is"), Event(12, 13, "blue")])
-    [tokens] = model.spoken(words, np.array([[10.0, 12.0]]))
+    [tokens] = model.spoken(model.said(words, np.array([[10.0, 12.0]])))
     assert vocabulary.decode(tokens[tokens >= 0].tolist()) == "the </s> is"
     assert vocabulary.words()[tokens[tokens >= 0]].all()
 
@@ -117,6 +119,26 @@ def test_transcripts_alone_are_captioned_and_never_replaced(alone, data, tmp_pat
     before = (target := data / "speech/val_0.vtt").read_text()
     assert aiem("caption", alone, *speech, data / "videos/val_0.mp4", "-o", target, "--overwrite")
     assert target.read_text() == before
+
+
+@pytest.mark.slow
+def test_the_writer_of_base_learns_to_word_speech_alone(data, towers, tiny_writer, monkeypatch):
+    keys = {"writer.speech_name": tiny_writer, "writer.text_tokens": 96, "writer.rank": 8}
+    keys |= keys_of(towers) | {"writer.steps": 200, "writer.learning_rate": 0.01}
+    keys |= {"speech.lead_seconds": 0, "writer.phrases": 1}
+    assert train(data, "base", keys, "--speech", data / "speech", preset="base") == 0
+    assert set(load_export(data / "base/model").params["writer"]) == {"decoder"}
+
+    alone = TALKATIVE | {"writer.trust": 1, "decode.beams": 1}
+    captioner, told, ids = Captioner.load(data / "base/model", config=alone), [], Prompts.ids
+    monkeypatch.setattr(Prompts, "ids", lambda own, text: told.append(text) or ids(own, text))
+    for colour in COLOURS:
+        told.clear()
+        cues = [Event(n, n + 2, f"the {colour} is glowing.") for n in range(0, 10, 2)]
+        sentences = [event.sentence for event in captioner.caption_speech(cues)]
+        assert sentences[0] == f"a {colour} light is shining"
+        assert [text.before for text in told] == ["", *sentences[:-1]]
+        assert {len(text.phrases) for text in told} == {1}
 
 
 def test_a_video_without_a_transcript_is_transcribed(alone, tmp_path, monkeypatch):

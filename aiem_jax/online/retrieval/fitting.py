@@ -84,16 +84,16 @@ class Corpus:
         return Fold(fitted, counts, order, sentences)
 
     def held_out(self, tuning: Tuning, number: int) -> list[np.ndarray]:
-        """For each event of a fold's videos: its fused embedding [E], and its prefix's rows [k]."""
+        """For each event of a fold's videos: its fused embedding [E], and its best rows [k]."""
         videos, keys = [v for v in self.videos if v.fold == number], self.settings.retrieval
-        fused, rows = [], []
+        fused, rows, count = [], [], self.settings.read_phrases
         for fold, video, shortlists in self._search(tuning, number, videos):
             for found in self._ranked(tuning, fold, video, shortlists):
                 fused.append(found.fused(self.table, fold.map.text_centre, keys.fusion_k))
-                rows.append([*found.rows, *[-1] * keys.prefix_k][: keys.prefix_k])
+                rows.append([*found.rows, *[-1] * count][:count])
         return [
             np.array(fused, np.float32).reshape(len(fused), self.table.shape[1]),
-            np.array(rows, np.int32).reshape(len(rows), keys.prefix_k),
+            np.array(rows, np.int32).reshape(len(rows), count),
         ]
 
     def tuned(self) -> Tuning:

@@ -36,7 +36,7 @@ class HeldOut(NamedTuple):
     """What is retrieved for each training event, by a map that never saw its video."""
 
     fused: np.ndarray  # [events, E]
-    prefix: np.ndarray  # int32 [events, prefix_k]: rows of the table, or -1
+    prefix: np.ndarray  # int32 [events, read_phrases]: rows of the table, or -1
 
 
 def prepare_retrieval(
@@ -57,7 +57,8 @@ def prepare_retrieval(
     fold_of_event = np.repeat([v.fold for v in corpus.videos], list(map(len, summaries)))
     if rehearsal:
         count, width = len(fold_of_event), corpus.table.shape[1]
-        blank = HeldOut(np.zeros((count, width), "f4"), np.zeros((count, keys.prefix_k), "i4"))
+        rows = np.zeros((count, settings.read_phrases), np.int32)
+        blank = HeldOut(np.zeros((count, width), np.float32), rows)
         return fit(corpus, Tuning(), table, quotes, basis), blank
 
     def whole(_: int) -> list[np.ndarray]:
@@ -139,5 +140,5 @@ def _digest(corpus: Corpus, basis: np.ndarray | None) -> str:
     arrays = corpus.videos, corpus.sentences, corpus.table, corpus.owners, basis
     for array in map(np.asarray, jax.tree.leaves(arrays)):
         hashed.update(repr(array.shape).encode() + array.tobytes())
-    keys = settings.retrieval.folds, settings.retrieval.prefix_k, settings.retrieval.fusion_k
+    keys = settings.retrieval.folds, settings.read_phrases, settings.retrieval.fusion_k
     return files.digest(VERSION, hashed.hexdigest(), keys, dataclasses.astuple(settings.ranking))

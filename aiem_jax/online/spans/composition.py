@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -138,13 +139,16 @@ class SpanComposition(Composition):
         ids = self.vocabulary.ids
         return SpanStage(self.settings, self.decoder, ids, self.sentence_length, widths)
 
-    def spoken(self, words: Words, spans: np.ndarray) -> np.ndarray | None:
-        """int32 [spans, J]: what the decoder reads of the speech in spans [spans, 2] of seconds."""
+    def said(self, words: Words, spans: np.ndarray) -> list[str]:
+        """The speech that decoders read of each of the spans [spans, 2] of seconds."""
+        lead = self.settings.speech.lead_seconds
+        return [words.between(start - lead, end).text for start, end in spans]
+
+    def spoken(self, said: Sequence[str]) -> np.ndarray | None:
+        """int32 [spans, J]: its tokens, if the first decoder reads any."""
         if not (count := self.stage.widths.spoken):
             return None
-        lead = self.settings.speech.lead_seconds
-        texts = [words.between(start - lead, end).text for start, end in spans]
-        return self.vocabulary.padded(texts, count).reshape(-1, count)
+        return self.vocabulary.padded(said, count).reshape(-1, count)
 
     def frozen(self) -> Frozen:
         language_model = self._pretrained() if self.settings.decoder.rank else None

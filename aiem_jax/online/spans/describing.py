@@ -33,8 +33,8 @@ class Span(NamedTuple):
     frames: range
     summary: np.ndarray  # [3, P]
     shown: VisualTokens  # the reduced frames that the decoder reads
+    said: str  # see `SpanComposition.said`
     retrieved: Retrieved | None = None
-    spoken: np.ndarray | None = None  # see `SpanComposition.spoken`
 
 
 class Candidates(NamedTuple):
@@ -124,22 +124,26 @@ class Describer:
 
     def event(self, span: Span, candidates: Candidates) -> Event:
         best = self.consensus.best(*candidates) if len(candidates.sentences) > 1 else 0
-        rows = span.retrieved.rows[:SHOWN_PHRASES] if span.retrieved else ()
-        phrases = tuple(self.texts[row] for row in rows)
+        phrases = self.phrases(span, SHOWN_PHRASES)
         return Event(span.start, span.end, candidates.sentences[best], span.score, phrases)
 
+    def phrases(self, span: Span, count: int) -> tuple[str, ...]:
+        """At most so many of those that were retrieved, best first."""
+        rows = span.retrieved.rows[:count] if span.retrieved else ()
+        return tuple(self.texts[row] for row in rows)
+
     def _prompt(self, span: Span) -> Prompt:
-        keys, texts = self.settings.retrieval, []
+        keys = self.settings.retrieval
         fused = np.zeros(self.model.stage.widths.fused, np.float32)
         if span.retrieved and (own := self.retrieval):
-            texts = [self.texts[row] for row in span.retrieved.rows[: keys.prefix_k]]
             fused[:] = span.retrieved.fused(
                 own.table.embeddings, own.map.text_centre, keys.fusion_k
             )
-        texts += [""] * (keys.prefix_k - len(texts))
+        texts = [*self.phrases(span, keys.prefix_k), *[""] * keys.prefix_k][: keys.prefix_k]
         phrases = self.model.vocabulary.padded(texts, keys.phrase_tokens).ravel()
         features = self.model.projection(span.shown.pooled.astype(np.float32))
-        return Prompt(span.summary, fused, phrases, features, span.shown.tokens, span.spoken)
+        spoken = None if (rows := self.model.spoken([span.said])) is None else rows[0]
+        return Prompt(span.summary, fused, phrases, features, span.shown.tokens, spoken)
 
     def _candidates(self, beams: Beams, retrieved: Retrieved | None) -> Candidates:
         vocabulary, keys = self.model.vocabulary, self.settings.ranking

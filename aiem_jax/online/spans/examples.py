@@ -24,15 +24,17 @@ from aiem_jax.online.streams import NOISE, further_streams, kept_streams
 
 
 class Labelled(NamedTuple):
-    """All training events."""
+    """All training events, each video's in the order of their ends."""
 
     entries: Sequence[Entry]  # of each one's video
     frames: np.ndarray  # int [events, 2]: its first frame and the one after its last, or -1
     summaries: np.ndarray  # [events, 3, P]
     fused: np.ndarray  # [events, E]
+    retrieved: np.ndarray  # see `HeldOut.prefix`
     phrases: np.ndarray  # int32 [events, prefix_k x phrase_tokens]
     words: np.ndarray  # int32 [events, L]
-    spoken: np.ndarray | None = None  # int32 [events, J]
+    said: Sequence[str] = ()  # the speech of each, for a model that hears
+    spoken: np.ndarray | None = None  # int32 [events, J]: its tokens
 
 
 class Drawn(NamedTuple):

@@ -12,7 +12,7 @@ from aiem_jax.data.prepare import Gathered
 from aiem_jax.data.splits import Item
 from aiem_jax.data.store.arrays import stored_arrays
 from aiem_jax.errors import AiemError
-from aiem_jax.events import spans_of
+from aiem_jax.events import by_end, spans_of
 from aiem_jax.media.grids import chunks
 from aiem_jax.online.composition import Composition
 from aiem_jax.online.reducer import Projection
@@ -48,7 +48,7 @@ def prepare(
 ) -> tuple[SpanComposition, Examples]:
     """See `online.system.Prepare`."""
     items = [
-        dataclasses.replace(item, events=tuple(sorted(item.events, key=lambda e: (e.end, e.start))))
+        dataclasses.replace(item, events=tuple(sorted(item.events, key=by_end)))
         for source in data.sources
         for item in source
     ]
@@ -70,9 +70,9 @@ def prepare(
     if settings.retrieval.k:
         inputs = settings, data, items, summaries, folds, basis, rehearsal
         retrieval, held_out = prepare_retrieval(*inputs)
-    if retrieval and settings.retrieval.prefix_k:
+    if retrieval and (prefix_k := settings.retrieval.prefix_k):
         tokens = vocabulary.padded([*retrieval.table.texts, ""], settings.retrieval.phrase_tokens)
-        phrases = tokens[held_out.prefix].reshape(count, -1)
+        phrases = tokens[held_out.prefix[:, :prefix_k]].reshape(count, -1)
 
     words = [[*vocabulary.encode(sentence), vocabulary.ids.eos] for sentence in sentences]
     length = sentence_length(words, settings)
@@ -81,6 +81,7 @@ def prepare(
         np.concatenate([frames_of_events(item, data) for item in items]),
         np.concatenate(summaries),
         held_out.fused,
+        held_out.prefix,
         phrases,
         np.array([own[:length] + [-1] * (length - len(own)) for own in words], np.int32),
     )
@@ -100,9 +101,10 @@ def prepare(
         labels,
         data.tokens.speech,
     )
-    if model.stage.widths.spoken:
-        spoken = [model.spoken(data.tokens.words(i.entry), spans_of(i.events)) for i in items]
-        labelled = labelled._replace(spoken=np.vstack(spoken))  # type: ignore[arg-type]
+    if model.speech:
+        each = (model.said(data.tokens.words(item.entry), spans_of(item.events)) for item in items)
+        said = [text for own in each for text in own]
+        labelled = labelled._replace(said=said, spoken=model.spoken(said))
     events_a_crop = most_events(items, settings)
     return model, Examples(settings, data, folds, labelled, draws, events_a_crop, labels)
 

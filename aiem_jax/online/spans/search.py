@@ -120,12 +120,11 @@ class SpanSearch(ScoringSearch):
         """`reduced` are the video's frames so far, without the first `forgotten`."""
         spans, window = [], self.settings.time.window_frames
         times = self.seconds(chosen, forgotten + len(reduced.pooled), duration)
-        for (first, after, score), (start, end) in zip(chosen, times.tolist(), strict=True):
+        each = zip(chosen, times.tolist(), self.model.said(words, times), strict=True)
+        for (first, after, score), (start, end), said in each:
             so_far = reduced.pooled[: after - forgotten]
             summary = frames.summary(so_far, after - first, self.model.projection, window)
             shown = frames.spread_frames(first, after, self.settings.decoder.span_frames)
             tokens = reduced.take(shown - forgotten)
-            spans.append(Span(start, end, score, range(first, after), summary, tokens))
-        if (spoken := self.model.spoken(words, times)) is not None:
-            spans = [span._replace(spoken=own) for span, own in zip(spans, spoken, strict=True)]
+            spans.append(Span(start, end, score, range(first, after), summary, tokens, said))
         return spans

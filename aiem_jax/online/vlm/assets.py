@@ -14,6 +14,7 @@ from aiem_jax.keys import from_dict
 from aiem_jax.nn.layers import Params
 from aiem_jax.nn.runtime import Runtime
 from aiem_jax.nn.vision_language import VisionLanguageSpec
+from aiem_jax.online.settings import Writer
 from aiem_jax.settings import Compute
 from aiem_jax.train.model_folder import StoredAssets, parsing
 
@@ -37,7 +38,7 @@ class WriterAssets:
         own = {"spec": dataclasses.asdict(self.spec), "identity": self.identity}
         facts = {**stored.facts, "writer": own | {"sentence_length": self.sentence_length}}
         facts["card"] = {
-            "Writer": f"`{name}`. The weights hold a whole copy of it, to which its own licence "
+            "Writer": f"`{name}`. The weights hold a copy of it, to which its own licence "
             "applies, beside the fine-tuned adapters and the model that finds the events."
         }
         arrays = {**stored.arrays, TOKENIZER: np.frombuffer(self.chat.json.encode(), np.uint8)}
@@ -51,7 +52,9 @@ class WriterAssets:
             chat = Chat(stored.arrays[TOKENIZER].tobytes().decode(), spec.tokens_per_image)
             return cls(spec, chat, own["identity"], own["sentence_length"])
 
-    def pretrained(self, name: str) -> Params:
-        if pretrained.identity(name) != self.identity:
+    def pretrained(self, keys: Writer) -> Params:
+        """Without the image encoder, if it is shown no frames."""
+        if pretrained.identity(name := keys.name) != self.identity:
             raise AiemError(f"the weights of {name} are no longer those that were fine-tuned")
-        return pretrained.load_writer(name)[1]
+        params = pretrained.load_writer(name)[1]
+        return params if keys.frames else {"decoder": params["decoder"]}

@@ -1,7 +1,7 @@
 """The writer's sentences for spans, and their votes beside those of the span model."""
 
 import functools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,31 +9,31 @@ import jax
 import numpy as np
 
 from aiem_jax.decode.beam_search import IMPOSSIBLE, Beams
-from aiem_jax.decode.sentences import search
+from aiem_jax.decode.sentences import read_prompt, search
 from aiem_jax.nn.layers import Params
 from aiem_jax.nn.local_devices import LocalDevices
 from aiem_jax.nn.vision_language import Decoder
-from aiem_jax.online.settings import OnlineSettings
+from aiem_jax.online.spans.composition import SpanComposition
 from aiem_jax.online.spans.describing import Candidates, in_rows
 from aiem_jax.online.vlm.assets import WriterAssets, writer_runtime
-from aiem_jax.online.vlm.stage import read_frames
+from aiem_jax.online.vlm.image_tokens import joined
+from aiem_jax.online.vlm.prompts import Prompts, Text
 from aiem_jax.text.vocabulary import one_line
 
 
 @dataclass(frozen=True)
 class BeamSearch:
     decoder: Decoder
-    prompt: tuple[int, ...]
     end: int
     beams: int
     length: int
     length_penalty: float
 
-    def __call__(self, variables: Params, image_tokens: jax.Array) -> Any:
+    def __call__(self, variables: Params, prompt: jax.Array, image_tokens: jax.Array) -> Any:
         return search(
             self.decoder,
             variables,
-            read_frames(self.decoder, variables["params"], self.prompt, image_tokens),
+            read_prompt(self.decoder, {"params": variables["params"]}, prompt, image_tokens),
             (self.end,),
             beams=self.beams,
             length=self.length,
@@ -43,12 +43,12 @@ class BeamSearch:
 
 class SpanWriter:
     def __init__(
-        self, assets: WriterAssets, settings: OnlineSettings, decoder: Params, adapters: Params
+        self, assets: WriterAssets, model: SpanComposition, decoder: Params, adapters: Params
     ) -> None:
-        self.chat, decode = assets.chat, settings.decode
+        self.chat, settings, decode = assets.chat, model.settings, model.settings.decode
+        self.prompts = Prompts(self.chat, settings.writer, hears=model.speech is not None)
         self.search = BeamSearch(
             Decoder(assets.spec, writer_runtime(settings.compute)),
-            tuple(self.chat.prompt(settings.writer.question, settings.writer.frames)),
             self.chat.end,
             decode.beams,
             assets.sentence_length,
@@ -59,11 +59,14 @@ class SpanWriter:
         self.variables = functools.cache(lambda count: LocalDevices(count).replicate(variables))
 
     def candidates(
-        self, image_tokens: Iterable[np.ndarray], live: bool = False
+        self, spans: Iterable[tuple[Text, Sequence[np.ndarray]]], live: bool
     ) -> Iterator[Candidates]:
-        """One for each span's [frames x M, D]."""
-        for devices, group, active in in_rows(image_tokens, live):
-            found = devices.map(self.search, self.variables(len(devices)), np.stack(group))
+        """One for each span, from its text and its frames' tokens [M, D]."""
+        spec = self.search.decoder.spec
+        inputs = ((self.prompts.ids(text), joined(frames, spec)) for text, frames in spans)
+        for devices, group, active in in_rows(inputs, live):
+            batch = map(np.stack, zip(*group, strict=True))
+            found = devices.map(self.search, self.variables(len(devices)), *batch)
             rows = list(zip(*jax.device_get(found), strict=True))
             yield from (self._candidates(Beams(*row)) for row in rows[: active.sum()])
 

@@ -28,6 +28,11 @@ Wanted = Mapping[str, Collection[int]]  # frames, by video
 Tokens = Mapping[int, np.ndarray]  # float16 [M, D] by frame, of one video
 
 
+def joined(frames: Sequence[np.ndarray], spec: VisionLanguageSpec) -> np.ndarray:
+    """float16 [frames x M, D], from any number of frames' tokens."""
+    return np.array(frames, np.float16).reshape(-1, spec.decoder.width)
+
+
 class _AsVit(ImageEncoder):
     """An image's tokens take the place of a ViT's pooled embedding, which is what is kept."""
 

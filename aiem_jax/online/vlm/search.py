@@ -1,5 +1,6 @@
 """A span model whose spans are also described by a fine-tuned writer."""
 
+import functools
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Self
@@ -15,6 +16,7 @@ from aiem_jax.online.spans.search import SpanSearch
 from aiem_jax.online.vlm.assets import WriterAssets
 from aiem_jax.online.vlm.describing import SpanWriter, pooled
 from aiem_jax.online.vlm.image_tokens import FrameEncoder
+from aiem_jax.online.vlm.prompts import Text
 from aiem_jax.online.vlm.shown_frames import RecentFrames, shown_frames
 from aiem_jax.settings import Decode
 from aiem_jax.systems.encoded import Encoded
@@ -32,20 +34,18 @@ class Draft(NamedTuple):
 
 
 class WriterSearch(Search):
-    def __init__(self, spans: SpanSearch, encoder: FrameEncoder, writer: SpanWriter) -> None:
-        self.spans, self.encoder, self.writer, self.settings = (
-            spans,
-            encoder,
-            writer,
-            spans.settings,
-        )
-        self.frames_a_part, self.picture_size = spans.frames_a_part, encoder.spec.image_size
+    def __init__(self, spans: SpanSearch, encoder: FrameEncoder | None, writer: SpanWriter) -> None:
+        """Only `live` and `events` use the encoder, and only if the writer is shown frames."""
+        self.spans, self.encoder, self.writer = spans, encoder, writer
+        self.settings, self.frames_a_part = spans.settings, spans.frames_a_part
+        self.picture_size = encoder.spec.image_size if encoder else 0
 
     @classmethod
     def load(cls, spans: SpanSearch, export: Export) -> Self:
         assets, weights = WriterAssets.of(export.assets), export.params["writer"]
-        writer = SpanWriter(assets, spans.settings, weights["decoder"], export.params["adapters"])
-        return cls(spans, FrameEncoder(assets.spec, weights, spans.settings), writer)
+        writer = SpanWriter(assets, spans.model, weights["decoder"], export.params["adapters"])
+        encoder = FrameEncoder(assets.spec, weights, spans.settings) if "vit" in weights else None
+        return cls(spans, encoder, writer)
 
     def warm_up(self) -> None:
         self.spans.warm_up()
@@ -61,11 +61,16 @@ class WriterSearch(Search):
                     recent.add(picture)
                 yield part
 
+        @functools.lru_cache(settings.writer.frames)  # a short span repeats its frames
+        def tokens(frame: int) -> np.ndarray:
+            assert self.encoder
+            return self.encoder.picture(recent.pictures[frame])
+
+        earlier: list[Draft] = []
         for span in itertools.chain.from_iterable(self.spans.live_spans(remembered())):
-            shown = self._shown(span)
-            tokens = {frame: self.encoder.picture(recent.pictures[frame]) for frame in set(shown)}
-            [draft] = self._drafts([span], [np.concatenate([tokens[n] for n in shown])], live=True)
-            yield self.event(draft, settings.writer.trust)
+            inputs = self._text(span, earlier), list(map(tokens, self._shown(span)))
+            earlier = list(self._drafts([span], [inputs], live=True))
+            yield self.event(earlier[0], settings.writer.trust)
 
     def scan(
         self, videos: Iterable[tuple[str, Encoded]], any_point: bool = False
@@ -81,7 +86,7 @@ class WriterSearch(Search):
         for group in chunks(videos, VIDEOS_AT_ONCE):
             spans = {name: self.spans.spans(scanned, decode) for name, scanned in group}
             paths = {name: scanned.video.path for name, scanned in group}
-            tokens = dict(self.encoder.videos(self.wanted(spans), paths))
+            tokens = dict(self.encoder.videos(self.wanted(spans), paths)) if self.encoder else {}
             for name, drafts in self.drafts(spans, lambda name, frame: tokens[name][frame]):  # noqa: B023
                 yield name, [self.event(draft, self.settings.writer.trust) for draft in drafts]
 
@@ -92,14 +97,19 @@ class WriterSearch(Search):
     def drafts(
         self, spans: Mapping[str, Sequence[Span]], read: Read
     ) -> Iterator[tuple[str, list[Draft]]]:
-        """Each video's. Batches run on from one video to the next."""
-        tokens = (
-            np.concatenate([read(name, frame) for frame in self._shown(span)])
-            for name, own in spans.items()
-            for span in own
-        )
-        drafts = self._drafts([span for own in spans.values() for span in own], tokens)
-        return ((name, list(itertools.islice(drafts, len(own)))) for name, own in spans.items())
+        """Each video's, in any order."""
+        by_length = sorted(spans, key=lambda name: len(spans[name]))
+        for names in chunks(by_length, VIDEOS_AT_ONCE):
+            drafts: dict[str, list[Draft]] = {name: [] for name in names}
+            for turn in self._turns({name: spans[name] for name in names}):
+                inputs = (
+                    (self._text(span, drafts[name]), [read(name, n) for n in self._shown(span)])
+                    for name, span in turn
+                )
+                made = self._drafts([span for _, span in turn], inputs, len(turn) == 1)
+                for (name, _), draft in zip(turn, made, strict=True):
+                    drafts[name].append(draft)
+            yield from drafts.items()
 
     def event(self, draft: Draft, trust: float) -> Event:
         return self.spans.describer.event(draft.span, pooled(draft.written, draft.own, trust))
@@ -107,8 +117,21 @@ class WriterSearch(Search):
     def _shown(self, span: Span) -> list[int]:
         return shown_frames(span.frames, self.settings.writer.frames)
 
+    def _turns(self, spans: Mapping[str, Sequence[Span]]) -> list[list[tuple[str, Span]]]:
+        """The spans that can be written at once. One that reads its last sentence has to wait."""
+        named = [[(name, span) for span in own] for name, own in spans.items()]
+        if not self.writer.prompts.hears:
+            return [list(itertools.chain(*named))]
+        return [list(filter(None, turn)) for turn in itertools.zip_longest(*named)]
+
+    def _text(self, span: Span, earlier: Sequence[Draft]) -> Text:
+        """The last sentence is the writer's own, so that it does not depend on the vote."""
+        before = earlier[-1].written.sentences[0] if earlier else ""
+        phrases = self.spans.describer.phrases(span, self.settings.writer.phrases)
+        return Text(before, phrases, span.said)
+
     def _drafts(
-        self, spans: Sequence[Span], tokens: Iterable[np.ndarray], live: bool = False
+        self, spans: Sequence[Span], inputs: Iterable[tuple[Text, Sequence[np.ndarray]]], live: bool
     ) -> Iterator[Draft]:
-        written = self.writer.candidates(tokens, live)
+        written = self.writer.candidates(inputs, live)
         return map(Draft, spans, written, self.spans.describer.candidates(spans, live))

@@ -1,4 +1,4 @@
-"""The writer's training step: an event's words, given its frames. Only the adapters learn."""
+"""The writer's training step: an event's words, given its prompt. Only the adapters learn."""
 
 import functools
 from dataclasses import dataclass
@@ -12,6 +12,7 @@ from jax.sharding import AbstractMesh, Mesh
 from aiem_jax.backbones import pretrained
 from aiem_jax.backbones.smolvlm import Chat
 from aiem_jax.decode import sentences
+from aiem_jax.decode.local_writer import reading_runtime
 from aiem_jax.nn.adapters import new_adapters
 from aiem_jax.nn.layers import Params
 from aiem_jax.nn.runtime import Runtime
@@ -21,6 +22,7 @@ from aiem_jax.online.settings import OnlineSettings
 from aiem_jax.online.text_decoder import ASSUMED_SENTENCE_TOKENS
 from aiem_jax.online.time_tokens.flops import vit_flops
 from aiem_jax.online.vlm.assets import writer_runtime
+from aiem_jax.online.vlm.prompts import Prompts, Text
 from aiem_jax.train.mesh import shardings
 from aiem_jax.train.stage import FurtherEncoder, Stage
 from aiem_jax.train.step import Loss
@@ -29,6 +31,7 @@ EVENT_SECONDS = 10  # from one event to the next, where there is no data
 
 
 class Batch(NamedTuple):
+    prompt: Any  # int32 [B, P]: see `Prompts.ids`
     image_tokens: Any  # float16 [B, frames x M, D]
     tokens: Any  # int32 [B, L]: the words and their end, padded with -1
 
@@ -36,7 +39,6 @@ class Batch(NamedTuple):
 @dataclass(frozen=True)
 class AdapterObjective:
     decoder: Decoder
-    prompt: tuple[int, ...]
     end: int  # the token that ends a sentence
     rank: int
 
@@ -51,48 +53,39 @@ class AdapterObjective:
         return {"adapters": new_adapters(key, nn.unbox(self.abstract_frozen), self.rank)}
 
     def loss(self, params: Params, frozen: Params, batch: Batch, key: jax.Array) -> Loss:
-        prompt = read_frames(self.decoder, frozen, self.prompt, batch.image_tokens)
+        # Adapters act only on the sentence, so no gradient goes through the prompt.
+        inputs = batch.prompt, batch.image_tokens
+        prompt = sentences.read_prompt(self.decoder, {"params": frozen}, *inputs)
         offsets = jnp.broadcast_to(jnp.arange(batch.tokens.shape[1]), batch.tokens.shape)
         variables, real = {"params": frozen, **params}, batch.tokens >= 0
         words = sentences.score(self.decoder, variables, prompt, (self.end,), batch.tokens, offsets)
         return Loss(-jnp.where(real, words, 0).sum(), real.sum())
 
 
-def read_frames(
-    decoder: Decoder, frozen: Params, prompt: tuple[int, ...], image_tokens: jax.Array
-) -> sentences.Prompt:
-    """Without adapters. They act only on the sentence, so no gradient goes through the frames."""
-    ids = jnp.tile(jnp.array(prompt), (len(image_tokens), 1))
-    return sentences.read_prompt(decoder, {"params": frozen}, ids, image_tokens)
-
-
 @dataclass(frozen=True)
 class WriterStage(Stage):
     settings: OnlineSettings  # with the writer's schedule
     spec: VisionLanguageSpec
-    chat: Chat
+    prompts: Prompts
     sentence_length: int
 
     @classmethod
     def assumed(cls, settings: OnlineSettings, target_tokens: int = 0) -> Self:
         spec = pretrained.writer_spec(settings.writer.name)
-        chat, length = (
-            Chat.load(settings.writer.name, spec),
-            target_tokens or ASSUMED_SENTENCE_TOKENS,
-        )
-        return cls(settings.for_writer(), spec, chat, length)
+        prompts = Prompts(Chat.load(settings.writer.name, spec), settings.writer, hears=False)
+        return cls(settings.for_writer(), spec, prompts, target_tokens or ASSUMED_SENTENCE_TOKENS)
 
     def objective(self, runtime: Runtime) -> AdapterObjective:
-        keys = self.settings.writer
-        prompt = tuple(self.chat.prompt(keys.question, keys.frames))
-        return AdapterObjective(Decoder(self.spec, runtime), prompt, self.chat.end, keys.rank)
+        end, rank = self.prompts.chat.end, self.settings.writer.rank
+        return AdapterObjective(Decoder(self.spec, runtime), end, rank)
 
     def runtime(self) -> Runtime:
-        return writer_runtime(self.settings.compute)
+        return writer_runtime(self.settings.compute, reading_runtime)
 
     def batch_shapes(self, rows: int) -> Batch:
         seen = self.settings.writer.frames * self.spec.tokens_per_image
         return Batch(
+            jax.ShapeDtypeStruct((rows, len(self.prompts.ids(Text()))), jnp.int32),
             jax.ShapeDtypeStruct((rows, seen, self.spec.decoder.width), jnp.float16),
             jax.ShapeDtypeStruct((rows, self.sentence_length), jnp.int32),
         )

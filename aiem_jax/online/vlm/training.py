@@ -12,10 +12,12 @@ import numpy as np
 from etils import epath
 
 from aiem_jax.backbones import pretrained
+from aiem_jax.backbones.smolvlm import Chat
 from aiem_jax.data.order import Positions
 from aiem_jax.data.prepare import Gathered
 from aiem_jax.data.splits import Item
 from aiem_jax.data.store import checksums
+from aiem_jax.errors import AiemError
 from aiem_jax.events import Event
 from aiem_jax.metrics.scorer import Scorer
 from aiem_jax.metrics.scores import HEADLINE
@@ -24,11 +26,13 @@ from aiem_jax.online.composition import Learner
 from aiem_jax.online.job import OnlineJob, Stop, scan_validation_videos
 from aiem_jax.online.settings import OnlineSettings
 from aiem_jax.online.spans.composition import SpanComposition
+from aiem_jax.online.spans.examples import Labelled
 from aiem_jax.online.spans.search import SpanSearch
 from aiem_jax.online.vlm.assets import WriterAssets
 from aiem_jax.online.vlm.describing import SpanWriter
 from aiem_jax.online.vlm.examples import Examples
 from aiem_jax.online.vlm.image_tokens import FrameEncoder, FrameStore
+from aiem_jax.online.vlm.prompts import Prompts
 from aiem_jax.online.vlm.search import WriterSearch
 from aiem_jax.online.vlm.stage import Batch, WriterStage
 from aiem_jax.online.warm_start import WarmStart, exported
@@ -52,6 +56,16 @@ def fetch_writer(settings: OnlineSettings) -> None:
     pretrained.fetch(settings.writer.name)
 
 
+def without_pictures(settings: OnlineSettings) -> OnlineSettings:
+    """For a writer that reads only speech."""
+    keys = settings.writer
+    if keys.frames and "writer.frames" in settings.explicit:
+        raise AiemError("writer.frames are pictures, so they need --videos")
+    has_chosen = "writer.name" in settings.explicit or not keys.frames
+    name = keys.name if has_chosen else keys.speech_name
+    return dataclasses.replace(settings, writer=dataclasses.replace(keys, name=name, frames=0))
+
+
 def fitted(settings: OnlineSettings, items: Sequence[Item]) -> dict[str, Any]:
     train = settings.train
     steps = math.ceil(EPOCHS * sum(len(item.events) for item in items) / train.batch_size)
@@ -63,14 +77,16 @@ def fitted(settings: OnlineSettings, items: Sequence[Item]) -> dict[str, Any]:
 class Adapters(Learner):
     settings: OnlineSettings
     assets: WriterAssets
+    hears: bool
 
     def __post_init__(self) -> None:
-        spec, chat, length = self.assets.spec, self.assets.chat, self.assets.sentence_length
-        self.stage = WriterStage(self.settings.for_writer(), spec, chat, length)
+        spec, length = self.assets.spec, self.assets.sentence_length
+        prompts = Prompts(self.assets.chat, self.settings.writer, self.hears)
+        self.stage = WriterStage(self.settings.for_writer(), spec, prompts, length)
 
     @functools.cached_property
     def weights(self) -> Params:
-        return self.assets.pretrained(self.settings.writer.name)
+        return self.assets.pretrained(self.settings.writer)
 
     def frozen(self) -> Params:
         return self.weights["decoder"]
@@ -83,6 +99,7 @@ class WriterTraining:
     def __init__(
         self,
         spans: SpanComposition,
+        labelled: Labelled,
         data: Gathered,
         scorer: Scorer,
         folder: epath.Path,
@@ -90,13 +107,13 @@ class WriterTraining:
     ) -> None:
         self.spans, self.data, self.scorer, self.folder = spans, data, scorer, folder
         self.settings, self.rehearsal = spans.settings, rehearsal
-        stage, identity = (
-            WriterStage.assumed(self.settings),
-            pretrained.identity(spans.settings.writer.name),
-        )
-        self.examples = Examples(self.settings, data, stage.chat)
-        assets = WriterAssets(stage.spec, stage.chat, identity, self.examples.length)
-        self.adapters, self.store = Adapters(self.settings, assets), FrameStore(data, assets)
+        name, hears = self.settings.writer.name, spans.speech is not None
+        spec = pretrained.writer_spec(name)
+        chat = Chat.load(name, spec)
+        prompts = Prompts(chat, self.settings.writer, hears)
+        self.examples = Examples(spans, labelled, data, spec, prompts)
+        assets = WriterAssets(spec, chat, pretrained.identity(name), self.examples.length)
+        self.adapters, self.store = Adapters(self.settings, assets, hears), FrameStore(data, assets)
         self.job = OnlineJob(self.adapters, self, self.validate if data.references else None)
 
     def prepare(self, prepared: Prepared) -> Prepared:
@@ -139,19 +156,16 @@ class WriterTraining:
         stored = registry.load_assets(folder := exported(self.settings.start.model))
         if "writer" not in stored.facts or not isinstance(stored.settings, OnlineSettings):
             return None
-        return WarmStart(
-            folder, Adapters(stored.settings, WriterAssets.of(stored)), self.folder / STAGE
-        )
+        earlier = Adapters(stored.settings, WriterAssets.of(stored), self.adapters.hears)
+        return WarmStart(folder, earlier, self.folder / STAGE)
 
     def validate(self, params: Params, stop: Stop, retrieves: bool) -> logs.Validation | None:
         """Each span is described once. Choosing `writer.trust` only counts the votes again."""
-        finder, references = (
-            SpanSearch(self.spans, self.span_params, retrieves),
-            self.data.references,
-        )
+        finder = SpanSearch(self.spans, self.span_params, retrieves)
+        references = self.data.references
         assets, decoder = self.adapters.assets, self.adapters.frozen()
-        writer = SpanWriter(assets, self.settings, decoder, params["adapters"])
-        search = WriterSearch(finder, self._encoder(), writer)
+        writer = SpanWriter(assets, self.spans, decoder, params["adapters"])
+        search = WriterSearch(finder, None, writer)  # it reads the store's tokens
         if (scanned := scan_validation_videos(finder, self.data, stop, any_point=False)) is None:
             return None
         spans = {name: finder.spans(own, finder.settings.decode) for name, own in scanned.items()}
@@ -204,6 +218,6 @@ def checkpoint(folder: epath.Path, assets: StoredAssets, step: str) -> Checkpoin
     validation = spans.validation and logs.Validation(
         own.scores, {**spans.validation.calibrated, **own.calibrated}, own.labels
     )
-    writer = WriterAssets.of(assets).pretrained(assets.settings.writer.name)
+    writer = WriterAssets.of(assets).pretrained(assets.settings.writer)
     params = spans.params | adapters | {"writer": writer}
     return Checkpoint(f"{spans.name} of the spans and {name} of the writer", params, validation)

@@ -6,10 +6,14 @@ from etils import epath
 from hypothesis import given
 from hypothesis import strategies as st
 
+from aiem_jax.backbones import pretrained
+from aiem_jax.backbones.smolvlm import Chat
 from aiem_jax.config import load_settings
 from aiem_jax.decode.consensus import Consensus
+from aiem_jax.online.settings import Writer
 from aiem_jax.online.spans.describing import Candidates
 from aiem_jax.online.vlm.describing import pooled
+from aiem_jax.online.vlm.prompts import Prompts, Text
 from aiem_jax.online.vlm.shown_frames import RecentFrames, shown_frames
 from aiem_jax.train import workdir
 
@@ -33,6 +37,29 @@ def test_a_stream_keeps_few_frames_and_all_that_a_span_can_be_shown_by(count):
         after = frame + 1 - wait  # the longest wait
         for first in range(max(0, after - 128), after):
             assert all(recent.pictures[n] == n for n in shown_frames(range(first, after), count))
+
+
+@pytest.fixture(scope="module")
+def prompts(tiny_writer):
+    chat = Chat.load(tiny_writer, pretrained.writer_spec(tiny_writer))
+    return Prompts(chat, Writer(frames=1), hears=True)
+
+
+texts = st.lists(st.sampled_from(["red", "<image>", "<end_of_utterance>", "é", "\n"])).map(" ".join)
+
+
+@given(texts, st.lists(texts, max_size=2), texts)
+def test_a_prompt_has_one_length_and_the_same_marks_whatever_its_text(prompts, before, more, said):
+    plain, ids = prompts.ids(Text()), prompts.ids(Text(before, more, said))
+    assert len(ids) == len(plain) and ids[-1] == plain[-1]
+    marks = list(prompts.chat.tokenizer.get_added_tokens_decoder())
+    assert ids[np.isin(ids, marks)].tolist() == plain[np.isin(plain, marks)].tolist()
+
+
+def test_long_phrases_leave_half_of_the_text_to_the_speech(prompts):
+    ids = prompts.ids(Text("blue " * 99, ["green " * 99], "red " * 99))
+    words = prompts.chat.text(ids[ids >= 0]).split()
+    assert words.count("red") >= 40 and words.count("green") and words.count("blue")
 
 
 def test_trust_decides_whose_sentence_is_said():
