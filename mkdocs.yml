@@ -55,6 +55,7 @@ nav:
   - Results:
       - Benchmarks: benchmarks.md
       - Scores: results.md
+      - Scores on a task of your own: own-task.md
       - Two-stage scores: two-stage-results.md
       - Speed: speed.md
       - Time of commands: commands.md
