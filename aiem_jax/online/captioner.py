@@ -11,6 +11,7 @@ from aiem_jax.data.beside import NOTHING, Beside
 from aiem_jax.data.streams import StreamReader
 from aiem_jax.data.transcripts import Transcript
 from aiem_jax.data.visual_tokens import VisualTokens
+from aiem_jax.decode.confidence import rescored
 from aiem_jax.errors import AiemError
 from aiem_jax.events import Event
 from aiem_jax.media import video
@@ -57,13 +58,16 @@ class OnlineCaptioner(ReadsVideos):
         """Each event, as soon as the frames that make it final have come."""
         self.require_encoder()
         duration = math.inf if self.settings.time.format == "stream" else _duration(source)
-        yield from self.search.live(self._parts(source, duration, beside), duration)
+        for event in self.search.live(self._parts(source, duration, beside), duration):
+            yield rescored(event, self.settings.decode)
 
     def caption_encoded(
         self, videos: Iterable[tuple[str, Encoded]]
     ) -> Iterator[tuple[str, list[Event]]]:
         """The events that `events` gives, on all of this host's devices."""
-        return self.search.events(self.search.scan(videos), self.settings.decode)
+        decode = self.settings.decode
+        for name, events in self.search.events(self.search.scan(videos), decode):
+            yield name, [rescored(event, decode) for event in events]
 
     def _parts(self, source: video.Video, duration: float, beside: Beside) -> Iterator[Part]:
         time, vision, size = self.settings.time, self.settings.vision, self.search.frames_a_part

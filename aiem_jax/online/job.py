@@ -10,6 +10,7 @@ from jax.sharding import Mesh
 from aiem_jax.data.order import Positions
 from aiem_jax.data.prepare import Gathered
 from aiem_jax.decode.calibration import calibrate
+from aiem_jax.decode.confidence import fit_scores
 from aiem_jax.metrics.scorer import Scorer
 from aiem_jax.nn.layers import Params
 from aiem_jax.online.composition import Examples, Learner, Search
@@ -102,4 +103,5 @@ def validate(
     predictions = evaluation.merge_captions(events)
     if (scores := evaluation.score_once(scorer, predictions, data.references, stop)) is None:
         return None
+    point |= fit_scores(settings, predictions, data.references)
     return Validation(scores, point, by_label(predictions, data.references))

@@ -1,6 +1,7 @@
 """A barely trained model, whose many events show what each one depends on."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -55,12 +56,26 @@ def captioner(run, request):
 def test_the_export_records_what_was_fitted_and_what_the_user_set(run):
     settings = json.loads((run / "model/model.json").read_text())["settings"]
     summary = json.loads((run / "summary.json").read_text())
-    calibrated = {f"decode.{name}": settings["decode"][name] for name in ("silence", "prior")}
+    fitted = "silence", "prior", "score_slope", "score_shift"
+    calibrated = {f"decode.{name}": settings["decode"][name] for name in fitted}
     assert summary["calibrated"] == calibrated
     assert settings["decode"]["nms"] == 0.33
     assert settings["spans"]["delay_seconds"] == 3.5
     assert summary["blind"]["f1"] > 0
     assert summary["by_label"] and all("light is shining" in name for name in summary["by_label"])
+
+
+def test_the_fitted_keys_change_scores_and_nothing_else(run):
+    video = run.parent / "videos/val_0.mp4"
+    plain, doubled = (
+        Captioner.load(run / "model", config=NAMING | keys).caption(video)
+        for keys in (
+            {"decode.score_slope": 1, "decode.score_shift": 0},
+            {"decode.score_slope": 1, "decode.score_shift": np.log(2)},
+        )
+    )
+    assert plain and [replace(e, score=1) for e in plain] == [replace(e, score=1) for e in doubled]
+    assert [e.score for e in doubled] == pytest.approx([2 * e.score / (1 + e.score) for e in plain])
 
 
 def test_an_event_depends_on_nothing_after_the_declared_delay(captioner):

@@ -74,6 +74,8 @@ def test_evaluating_the_export_gives_the_runs_own_validation(run, capsys):
         "decode.silence",
         "decode.prior",
         "decode.nms",
+        "decode.score_slope",
+        "decode.score_shift",
         "writer.trust",
     }
     assert summary["calibrated"]["writer.trust"] > 0
