@@ -7,6 +7,7 @@ import numpy as np
 from aiem_jax.data import feature_rows
 from aiem_jax.media import features
 from aiem_jax.settings import Settings
+from aiem_jax.speech.live import LiveSpeech
 from aiem_jax.speech.stream import SpeechStream
 from aiem_jax.speech.words import NO_WORDS, Words
 
@@ -17,6 +18,7 @@ class Beside(NamedTuple):
     streams: feature_rows.Streams | None = None
     speech: SpeechStream | None = None
     words: Words = NO_WORDS
+    live: LiveSpeech | None = None  # which gives the words as they come
 
     def of_frames(self, first: int, count: int, settings: Settings) -> np.ndarray:
         """float16 [count, columns], for the pictures that come after the `first` so many."""

@@ -17,9 +17,11 @@ from aiem_jax.data.store import checksums
 from aiem_jax.errors import AiemError, some_of
 from aiem_jax.events import Event
 from aiem_jax.media import contents
+from aiem_jax.media.samples import SoundTap
 from aiem_jax.media.sound import NoSoundError, Sound
 from aiem_jax.platform import files
 from aiem_jax.settings import Speech
+from aiem_jax.speech.live import LiveSpeech
 from aiem_jax.speech.words import Words
 
 if TYPE_CHECKING:
@@ -111,7 +113,7 @@ def report_lacking(names: Collection[str], total: int, transcribes: bool = False
 
 
 class Whisper:
-    """Transcribes video files. The model is loaded once a video with sound needs it."""
+    """Transcribes videos. The model is loaded once a video with sound needs it."""
 
     def __init__(self, speech: str | None, keys: Speech, store: epath.Path | None = None) -> None:
         """Transcripts are kept in the `store`, by their videos' content."""
@@ -145,6 +147,11 @@ class Whisper:
             cues = self._stored(sound, file) if self.store else self._heard(sound)
             return Transcript([Event(*cue) for cue in cues], f"the sound of {file}")
         return None
+
+    def live(self, sound: SoundTap) -> LiveSpeech:
+        from aiem_jax.speech.transcriber import overhear
+
+        return overhear(self._transcriber, sound)
 
     def _heard(self, sound: Sound) -> list[tuple[float, float, str]]:
         cues = self._transcriber.events(sound, reconnect=False)

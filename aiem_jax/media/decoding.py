@@ -13,18 +13,28 @@ from av.container import InputContainer
 from av.stream import Discard
 
 from aiem_jax.errors import AiemError
+from aiem_jax.media.clocks import (
+    CLOCK_RESET_SECONDS,
+    LEAST_LEAD_SECONDS,
+    MAX_FILE_HOURS,
+    MAX_GAP_HOURS,
+)
 from aiem_jax.media.filters import is_hdr
 from aiem_jax.media.pictures import Display
+from aiem_jax.media.samples import Samples, SoundTap, main_track
 from aiem_jax.media.skipping import Step, Wanted, needed_steps
-from aiem_jax.media.sources import MAX_PIXELS, Opener, check_size, main_stream, naming_errors
+from aiem_jax.media.sources import (
+    MAX_PIXELS,
+    Opener,
+    check_size,
+    is_path,
+    main_stream,
+    naming_errors,
+)
 
 log = logging.getLogger(__name__)
 
-MAX_FILE_HOURS = 100
-MAX_GAP_HOURS = 1  # between two frames; more is a broken timestamp, and hours of futile work
-CLOCK_RESET_SECONDS = 60  # in broadcast formats, a longer jump is a new clock and not a pause
 _LONE_FRAME_SECONDS = 0.04
-LEAST_LEAD_SECONDS = 0.2  # encoders start sound a little early, and nobody sees that
 # Codecs that never write long runs of zeros, as uncompressed and constant-rate ones do.
 DENSE = re.compile("h26[34]|hevc|vp[89]|libdav1d|mpeg4|wm[av]|theora|flv|aac|mp3|opus|vorbis|e?ac3")
 _UNCOMPRESSED = ("rawvideo", "r210", "r10k", "avrp", "yuv4", "v210")  # black may be all zeros
@@ -92,13 +102,20 @@ class FrameDecoder:
         self._slots: deque[int] = deque()  # if unordered: the times not yet given to a frame
         self._spanned = 0.0  # seconds
         self._damaged = False
+        # A file's sound is read by opening the file again.
+        track = main_track(container) if live or not is_path(opener.source) else None
+        self.sound = SoundTap(Samples(container, track, stream, name, live)) if track else None
         for other in container.streams:
-            if other is not stream:
+            if other is not stream and other is not track:
                 other.discard = Discard.all
         self._rate = stream.guessed_rate
         self._pixel_shape = float(stream.sample_aspect_ratio or 1)
         # From here on, another thread may be using the container.
-        self._packets = self._stamped(fetch(opener.packets(container, stream)))
+        if tap := self.sound:
+            both = opener.packets(container, stream, tap.samples.track)
+            self._packets = self._stamped(tap.heard(fetch(tap.pictures(both))))
+        else:
+            self._packets = self._stamped(fetch(opener.packets(container, stream)))
 
     @property
     def end(self) -> float:

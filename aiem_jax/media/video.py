@@ -17,6 +17,7 @@ from aiem_jax.media.frame_folders import FrameFolder
 from aiem_jax.media.pictures import Display
 from aiem_jax.media.rates import checked, split_rate, with_rate
 from aiem_jax.media.repeats import Repeats
+from aiem_jax.media.samples import SoundTap
 from aiem_jax.media.skipping import Wanted
 from aiem_jax.media.sources import (
     Opener,
@@ -130,6 +131,11 @@ class Video:
     def is_file(self) -> bool:
         """Whether it has a path to a container, which may hold sound too."""
         return is_path(self.source) and isinstance(self._reader, FrameDecoder)
+
+    @property
+    def sound(self) -> SoundTap | None:
+        """Its sound track, if it has one and is no file."""
+        return self._reader.sound if isinstance(self._reader, FrameDecoder) else None
 
     def close(self) -> None:
         self._used = True

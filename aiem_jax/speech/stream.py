@@ -61,14 +61,12 @@ class SpeechStream:
         """The seconds for which a word counts, at a frame every `step` seconds."""
         return REMEMBERED * max(HALF_LIFE_SECONDS, step)
 
-    def rows(
-        self, words: Words, times: np.ndarray, step: float, began: float | None = None
-    ) -> np.ndarray:
+    def rows(self, words: Words, times: np.ndarray, step: float) -> np.ndarray:
         """float16 [times, width], for frames that are `step` seconds apart.
 
-        They are zeros until speech `began`, which is with the first of the words by default.
+        They are zeros until the first word.
         """
-        began = words.times.min(initial=math.inf) if began is None else began
+        began = words.times.min(initial=math.inf)
         rows = np.zeros((len(times), self.width), np.float16)
         for first in range(np.searchsorted(times, began), len(times), _FRAMES_AT_ONCE):
             own = times[first : first + _FRAMES_AT_ONCE]

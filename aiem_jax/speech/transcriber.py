@@ -3,7 +3,7 @@
 import itertools
 import re
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from aiem_jax.backbones.whisper import WhisperTokens, whisper_params, whisper_sp
 from aiem_jax.errors import AiemError
 from aiem_jax.events import Event
 from aiem_jax.media.cameras import timed_events
+from aiem_jax.media.samples import SoundTap
 from aiem_jax.media.sound import Sound
 from aiem_jax.media.sources import Source
 from aiem_jax.nn.local_devices import LocalDevices
@@ -19,10 +20,10 @@ from aiem_jax.nn.runtime import Runtime, for_inference
 from aiem_jax.nn.whisper import SAMPLE_RATE
 from aiem_jax.settings import WHISPER
 from aiem_jax.speech.cues import cues_of, words_of
+from aiem_jax.speech.live import LIVE_WINDOW_SECONDS, LiveSpeech
 from aiem_jax.speech.recognizer import Heard, Recognizer, Written
-from aiem_jax.speech.windows import FRAME_RATE, Window, halves, windows
+from aiem_jax.speech.windows import FRAME_RATE, Cutter, Window, halves, windows
 
-LIVE_WINDOW_SECONDS = 10  # so long a live cue may wait, if the speaker makes no pause
 LEAST_CERTAINTY = 0.12
 MANY_TOKENS = 20
 SURE_OF_LANGUAGE = 0.9
@@ -73,17 +74,27 @@ class Transcriber:
 
         If they are not `live`, it reads minutes ahead to fill a batch, which is faster.
         """
-        most_frames, size = self._recognizer.spec.states, self._recognizer.batch_size
-        if live:
-            most_frames, size = min(most_frames, LIVE_WINDOW_SECONDS * FRAME_RATE), 1
-        votes = np.zeros(len(self._tokens.languages))
+        size, cues_in = 1 if live else self._recognizer.batch_size, self._listener()
         failure: list[AiemError] = []
-        coming = windows(_until_error(samples, failure), most_frames)
+        coming = windows(_until_error(samples, failure), self._most_frames(live))
         while batch := list(itertools.islice(coming, size)):
-            heard = self._recognizer.listen(batch)
-            yield from self._cues(heard, [self._language_of(one, votes) for one in heard])
+            yield from cues_in(batch)
         if failure:
             raise failure[0]
+
+    def _most_frames(self, live: bool) -> int:
+        states = self._recognizer.spec.states
+        return min(states, LIVE_WINDOW_SECONDS * FRAME_RATE) if live else states
+
+    def _listener(self) -> Callable[[Sequence[Window]], list[Event]]:
+        """For the windows of one source, whose language it remembers."""
+        votes = np.zeros(len(self._tokens.languages))
+
+        def cues_in(batch: Sequence[Window]) -> list[Event]:
+            heard = self._recognizer.listen(batch)
+            return self._cues(heard, [self._language_of(one, votes) for one in heard])
+
+        return cues_in
 
     def _language_of(self, heard: Heard, votes: np.ndarray) -> str:
         """The window's own if that is clear, else the source's so far. This adds to the votes."""
@@ -122,6 +133,11 @@ class Transcriber:
         starts = [*(cue.start for cue in cues), window.start + window.seconds]
         gaps = [window.between(end, start) for end, start in zip(ends, starts, strict=True)]
         return cues, [gap for gap in gaps if gap.seconds > SHORTEST_RETRY_SECONDS]
+
+
+def overhear(transcriber: Transcriber, sound: SoundTap) -> LiveSpeech:
+    """Transcribes a live video's sound while a captioning model reads its pictures."""
+    return LiveSpeech(sound, Cutter(transcriber._most_frames(live=True)), transcriber._listener())
 
 
 def _is_speech(heard: Heard, written: Written) -> bool:

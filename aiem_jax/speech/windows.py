@@ -36,19 +36,44 @@ class Window(NamedTuple):
         return self.part(*(round((seconds - self.start) * FRAME_RATE) for seconds in (start, end)))
 
 
-def windows(sound: Iterable[np.ndarray], most_frames: int) -> Iterator[Window]:
-    """All of the sound but its pauses. A window is given out as soon as its end is known."""
-    held, levels = Window(0.0, np.zeros((0, FRAME_SAMPLES), np.float32)), np.zeros(0)
-    for block in _blocks(sound):
-        held = Window(held.start, np.concatenate([held.frames, block]))
-        levels = np.concatenate([levels, _levels(block)])
-        while cut := _next_cut(levels, most_frames):
+class Cutter:
+    """Takes sound in pieces, and gives out all but its pauses."""
+
+    def __init__(self, most_frames: int) -> None:
+        self.most_frames = most_frames
+        self.held = Window(0.0, np.zeros((0, FRAME_SAMPLES), np.float32))  # not yet given out
+        self._levels = np.zeros(0)
+        self._rest = np.zeros(0, np.float32)  # blocks have one size, whatever the pieces have
+
+    def add(self, piece: np.ndarray) -> Iterator[Window]:
+        """The windows whose end is now known."""
+        self._rest = np.concatenate([self._rest, piece], dtype=np.float32)
+        while len(self._rest) >= _BLOCK_SAMPLES:
+            block, self._rest = np.split(self._rest, [_BLOCK_SAMPLES])
+            yield from self._cut(block)
+
+    def finish(self) -> Iterator[Window]:
+        yield from self._cut(self._rest[: len(self._rest) - len(self._rest) % FRAME_SAMPLES])
+        if len(self._levels) and np.ptp(self._levels) >= STEADY_DECIBELS:
+            yield self.held
+
+    def _cut(self, block: np.ndarray) -> Iterator[Window]:
+        frames = block.reshape(-1, FRAME_SAMPLES)
+        self.held = Window(self.held.start, np.concatenate([self.held.frames, frames]))
+        self._levels = np.concatenate([self._levels, _levels(frames)])
+        while cut := _next_cut(self._levels, self.most_frames):
             frame, is_pause = cut
             if not is_pause:
-                yield held.part(0, frame)
-            held, levels = held.part(frame), levels[frame:]
-    if len(levels) and np.ptp(levels) >= STEADY_DECIBELS:
-        yield held
+                yield self.held.part(0, frame)
+            self.held, self._levels = self.held.part(frame), self._levels[frame:]
+
+
+def windows(sound: Iterable[np.ndarray], most_frames: int) -> Iterator[Window]:
+    """All of the sound but its pauses. A window is given out as soon as its end is known."""
+    cutter = Cutter(most_frames)
+    for piece in sound:
+        yield from cutter.add(piece)
+    yield from cutter.finish()
 
 
 def _next_cut(levels: np.ndarray, most_frames: int) -> tuple[int, bool] | None:
@@ -84,14 +109,3 @@ def _levels(frames: np.ndarray) -> np.ndarray:
     """Decibels below full scale. Taking differences keeps a rumble from hiding speech."""
     power = np.square(np.diff(frames)).mean(1)
     return 10 * np.log10(np.maximum(power, 10 ** (SILENT_DECIBELS / 10)))
-
-
-def _blocks(sound: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
-    """Frames [N, FRAME_SAMPLES] in blocks of one size, whatever the sizes of the pieces."""
-    held = np.zeros(0, np.float32)
-    for piece in sound:
-        held = np.concatenate([held, piece], dtype=np.float32)
-        while len(held) >= _BLOCK_SAMPLES:
-            block, held = np.split(held, [_BLOCK_SAMPLES])
-            yield block.reshape(-1, FRAME_SAMPLES)
-    yield held[: len(held) - len(held) % FRAME_SAMPLES].reshape(-1, FRAME_SAMPLES)

@@ -61,18 +61,26 @@ class Joining:
     ) -> Callable[[video.Video], Iterator[Event]]:
         """The function that captions an open video."""
         path = os.fspath(source.source) if is_path(source.source) and not source.live else None  # type: ignore[arg-type]
-        if path is None and (self.reads.features or features):
+        if path is None and (self.reads.stream_widths or features):
             raise AiemError(f"{source.name} is no file, and this model needs a video's duration")
-        if path is None and self.reads.speech_width and not has_cues(speech):
-            if speech != transcripts.NONE:
-                log.warning("Only files are transcribed, so %s has no speech", source.name)
-            speech = transcripts.NONE
         duration = video.duration(path) if path else math.inf
         beside, _ = self._beside(path, speech, features, duration)
-        if not self.reads.features:
+        if path is None and self.reads.speech_width and not has_cues(speech):
+            return lambda own: self.model.events(own, self._hearing(own, beside, speech))
+        if path is None or not self.reads.features:
             return lambda own: self.model.events(own, beside)
         source.end = duration
         return lambda _: iter(self._caption(self.model.joined(None, beside, duration)))
+
+    def _hearing(self, source: video.Video, beside: Beside, speech: Spoken) -> Beside:
+        """For one connection to a source that can be read only once."""
+        if speech == transcripts.NONE:
+            return beside
+        if source.sound is None:
+            log.info("%s has no sound, so it is captioned without speech", source.name)
+            return beside
+        whisper = self._whisper(str(speech or transcripts.WHISPER))
+        return beside._replace(live=whisper.live(source.sound))
 
     def without_pictures(
         self, speech: Spoken, features: Sequence[str], duration: float | None

@@ -1,6 +1,7 @@
 """Models that read speech, alone and beside pictures and feature files."""
 
 import dataclasses
+import io
 import json
 import logging
 import shutil
@@ -13,15 +14,18 @@ from aiem_jax import AiemError, Captioner, Dataset, Event, Inputs, load_settings
 from aiem_jax.cli.main import main
 from aiem_jax.data import visual_tokens
 from aiem_jax.data.prepare import gather
+from aiem_jax.media.video import Video
 from aiem_jax.online.text_decoder import tokenizer_of
 from aiem_jax.online.vlm.prompts import Prompts
 from aiem_jax.render.formats import to_vtt
+from aiem_jax.speech.live import MOST_WAIT_SECONDS
 from aiem_jax.speech.transcriber import Transcriber
 from aiem_jax.speech.words import Words
 from aiem_jax.systems.registry import load_export
 from aiem_jax.text.vocabulary import Vocabulary
 from tests.online.spans.test_model import TALKATIVE, TINY
 from tests.sounds import RATE, babble, write_sound
+from tests.speech.test_transcriber import Scripted
 from tests.speech.test_whisper import REAL, said
 from tests.tiny_data import COLOURS, flags, write_dataset
 
@@ -154,6 +158,28 @@ def test_a_video_without_a_transcript_is_transcribed(alone, tmp_path, monkeypatc
     assert not loaded
     assert captioner.caption(video) == captioner.caption(video, speech=cues)
     assert loaded == [("openai/whisper-small", "en")]
+
+
+class Unseekable:
+    def __init__(self, path):
+        self.read = io.BytesIO(path.read_bytes()).read
+
+
+def test_a_live_source_is_transcribed_while_it_is_captioned(alone, tmp_path, monkeypatch):
+    monkeypatch.setattr(Transcriber, "load", lambda *_: Transcriber(Scripted()))
+    talk = {start: babble(2) for start in (1, 7, 12, 40, 47)}  # no packets come from 14 to 40 s
+    path = write_sound(tmp_path / "a.mkv", talk, "flac", pictures=np.arange(0, 59, 0.5))
+    captioner, waits, live = Captioner.load(alone, config=TALKATIVE), [], []
+    with Video(Unseekable(path)) as video:
+        for event in captioner.stream(video):
+            live.append(event)
+            waits.append(video.position - event.end)
+    cues = Transcriber(Scripted()).transcribe(path)
+    assert len(cues) == len(talk)
+    assert timed(live) == timed(captioner.caption(Unseekable(path), speech=cues))
+    assert timed(live) != timed(captioner.caption(Unseekable(path), speech="none"))
+    assert max(waits) <= captioner.model.settings.spans.delay_seconds + MOST_WAIT_SECONDS + 1
+    assert timed(live, 40) == timed(captioner.caption_speech(cues, 58), 40)
 
 
 @pytest.mark.slow

@@ -68,7 +68,9 @@ def edge_seconds(
     interval, so an edge lies halfway between two frames. A stream that goes on has no end yet, and
     its `duration` is infinite.
     """
-    inner = edges * duration / count if from_features else (edges + 0.5) * step
+    inner = (edges + 0.5) * step
+    if from_features:
+        inner = edges * duration / count if duration < np.inf else edges * step
     return np.where((edges == count) & (duration < np.inf), duration, inner * (edges > 0))
 
 
