@@ -19,6 +19,8 @@ class Event:
     phrases: tuple[str, ...] = field(default=(), compare=False, repr=False)  # retrieved, best first
     # For a live source: the date and time of `start`, with this machine's time zone.
     wall_clock: datetime | None = field(default=None, compare=False, repr=False)
+    # The second of the video that a live model had reached when it gave the event out.
+    given_at: float | None = field(default=None, compare=False, repr=False)
 
 
 def spans_of(events: Iterable[Event]) -> NDArray[np.float64]:

@@ -311,6 +311,8 @@ class Decode:
     start_quantile: float = within(1.0, 0, 1, fitted=True, needs=TIME_TOKENS)
     # Higher says more: an event needs a probability or score above 1 minus this
     silence: float = within(0.5, 0, 1, fitted=True, needs=ONLINE)
+    # Above 0, events come at most so many seconds after their end, which is sooner than in training
+    delay_seconds: float = within(0.0, 0, 86400, needs=SPANS)
     # The share of a span's score that comes from how usual its place and length are in training
     prior: float = within(0.0, 0, 1, fitted=True, needs=SPANS)
     # Events are the runs of frames that are given the same label, in place of the scored spans

@@ -1,5 +1,6 @@
 """JSON and its fields, with errors that name the place."""
 
+import dataclasses
 import json
 import math
 import re
@@ -90,6 +91,13 @@ def event_of(times: Any, sentence: Any, place: str) -> Event:
     return Event(*span(times, place), expect(sentence, str, f"{place}: the sentence").strip())
 
 
+def with_given_at(event: Event, record: Mapping[str, Any], place: str) -> Event:
+    """Predictions may say when each event was given out."""
+    if (given_at := record.get("given_at")) is None:
+        return event
+    return dataclasses.replace(event, given_at=number(given_at, f'{place}: "given_at"'))
+
+
 def events_of(times: list[Any], sentences: list[Any], place: str) -> list[Event]:
     """From a list of spans, and a list of their sentences."""
     if len(times) != len(sentences):
@@ -113,7 +121,7 @@ def listed_events(
             own = field(record, times, at)
         else:
             own = [field(record, key, at) for key in times]
-        events.append(event_of(own, field(record, text, at), at))
+        events.append(with_given_at(event_of(own, field(record, text, at), at), record, at))
     return events
 
 

@@ -24,6 +24,7 @@ from aiem_jax.annotations.json_fields import (
     is_json_lines,
     json_lines,
     listed_events,
+    with_given_at,
     listed_records,
     parse_json,
     span,
@@ -188,8 +189,9 @@ def _flat_layout(first: Mapping[str, Any], context: Context) -> Layout:
 
     def events(record: Mapping[str, Any], place: str) -> list[Event]:
         start, end, sentence = (field(record, key, place) for key in keys[1:])
-        is_empty = start is None and end is None and not sentence
-        return [] if is_empty else [event_of([start, end], sentence, place)]
+        if start is None and end is None and not sentence:
+            return []
+        return [with_given_at(event_of([start, end], sentence, place), record, place)]
 
     return Layout(f"{_FLAT} ({', '.join(keys)})", keys, keys[0], events)
 

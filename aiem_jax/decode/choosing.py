@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from aiem_jax.events import Event, suppress
+from aiem_jax.events import Event, by_end, suppress
 from aiem_jax.settings import Decode
 
 QUANTILES = np.arange(1, 10) / 10
@@ -55,7 +55,7 @@ class Chooser:
         candidates = [event for beam in beams for event in self._events(beam, segment)]
         kept = suppress(candidates, self.decode.nms, self.given_out)
         self.given_out += kept
-        return sorted(kept, key=lambda event: (event.end, event.start))
+        return [dataclasses.replace(own, given_at=segment.end) for own in sorted(kept, key=by_end)]
 
     def _events(self, beam: Hypothesis, segment: Segment) -> list[Event]:
         """Where a start is vague, its likeliest time is a late one, so it may be moved earlier."""

@@ -66,6 +66,7 @@ def timed_events(
                     event,
                     start=start + event.start,
                     end=start + event.end,
+                    given_at=None if event.given_at is None else start + event.given_at,
                     wall_clock=part.clock.at(event.start) if is_live else None,
                 )
 

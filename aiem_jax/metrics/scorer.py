@@ -103,6 +103,7 @@ class Scorer:
             if 1 in map(len, pools):
                 one_pair.append(video.id)
         measures = {name: 100 * np.array([row[name] for row in rows]) for name in rows[0]}
+        measures |= _delays(lineup)
         notes = [*lineup.notes, *self._notes(lineup, protocol, one_pair)]
         return Scores(protocol.name, [v.id for v in lineup.videos], measures, lineup.counts, notes)
 
@@ -124,6 +125,19 @@ class Scorer:
             )
         if self._lacks_java:
             yield f"METEOR and SODA_c are left out. To get them, {HOW_TO_INSTALL}."
+
+
+def _delays(lineup: Lineup) -> dict[str, np.ndarray]:
+    """Each video's mean and longest [videos, 1], in seconds, if all predictions tell theirs."""
+    rows = []
+    for video in lineup.videos:
+        events = video.predictions or ()
+        delays = [event.given_at - event.end for event in events if event.given_at is not None]
+        if len(delays) < len(events):
+            return {}
+        rows.append([np.mean(delays), max(delays)] if delays else [math.nan, math.nan])
+    means, longest = np.array(rows).T[..., None]
+    return {} if np.isnan(means).all() else {"delay": means, "longest_delay": longest}
 
 
 def _in_ascii(lineup: Lineup) -> Lineup:

@@ -24,12 +24,13 @@ HEADLINE = {
 }
 DIVERSITY = {"self_bleu": "Self-BLEU", "re": "RE"}
 LABELS = HEADLINE | DIVERSITY
+_DELAYS = "Events came {delay:.1f} s after their end on average, and at most {longest_delay:.1f} s."
 BY_THRESHOLD = ("cider", "meteor", "bleu4", "precision", "recall")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Scores:
-    """Every figure is x100. SODA_c and METEOR are absent without Java."""
+    """Every figure but the delays is x100. SODA_c and METEOR are absent without Java."""
 
     protocol: str
     ids: Sequence[str]
@@ -56,6 +57,17 @@ class Scores:
     def diversity(self) -> dict[str, float]:
         """Self-BLEU, if any video has two sentences, and RE, if any has one."""
         return _row(self.averages(), 0, DIVERSITY)
+
+    @cached_property
+    def delays(self) -> dict[str, float]:
+        """The mean and the longest time from an event's end until it was given out, in seconds.
+
+        It is empty unless the predictions have `Event.given_at`.
+        """
+        if "delay" not in self.measures:
+            return {}
+        mean, longest = self.averages()["delay"][0], np.nanmax(self.measures["longest_delay"])
+        return {"delay": float(mean), "longest_delay": float(longest)}
 
     @cached_property
     def per_threshold(self) -> dict[float, dict[str, float]]:
@@ -90,6 +102,7 @@ class Scores:
         return {
             **self.overall,
             **self.diversity,
+            **self.delays,
             "protocol": self.protocol,
             "videos": dict(self.counts),
             "notes": list(self.notes),
@@ -107,7 +120,8 @@ class Scores:
             [label, *(f"{row[name]:.2f}" if name in row else "" for name in names)]
             for label, row in rows
         ]
-        return f"{self.heading()}\n\n" + table([["", *(LABELS[n] for n in names)], *cells])
+        text = f"{self.heading()}\n\n" + table([["", *(LABELS[n] for n in names)], *cells])
+        return text + ("\n\n" + _DELAYS.format(**self.delays) if self.delays else "")
 
     def heading(self) -> str:
         videos = f"{len(self.ids):,} video{'s' * (len(self.ids) != 1)}"

@@ -121,8 +121,21 @@ class OnlineSettings(Settings):
 
     @property
     def lookahead(self) -> int:
+        """The most frames after a span that the networks can read."""
+        return self._frames_within(self.spans.delay_seconds)
+
+    @property
+    def wait(self) -> int:
         """The frames after a span that are seen before it is given out or dropped."""
-        frames = math.floor(self.spans.delay_seconds / self.time.frame_seconds + 1e-6)
+        return self._frames_within(self.decode.delay_seconds or self.spans.delay_seconds)
+
+    @property
+    def shortest_delay(self) -> float:
+        """In seconds. It lets a model see one frame after an event."""
+        return self.time.segment_seconds
+
+    def _frames_within(self, delay_seconds: float) -> int:
+        frames = math.floor(delay_seconds / self.time.frame_seconds + 1e-6)
         return frames - (self.time.frames_per_segment - 1)
 
     @property
@@ -185,6 +198,15 @@ class OnlineSettings(Settings):
             (
                 spans and self.lookahead < 0,
                 "spans.delay_seconds must be at least time.segment_seconds less one frame",
+            ),
+            (
+                spans and self.decode.delay_seconds > self.spans.delay_seconds,
+                "decode.delay_seconds can only shorten the delay of training, which is "
+                f"{self.spans.delay_seconds:g} s (spans.delay_seconds)",
+            ),
+            (
+                spans and 0 < self.decode.delay_seconds < self.shortest_delay,
+                f"decode.delay_seconds must be at least {self.shortest_delay:g} for this model",
             ),
             (
                 spans and self.decoder.rank > 0 and not self.decoder.name,

@@ -7,6 +7,7 @@ import json
 import logging
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 from aiem_jax.annotations.spreadsheet import NO_TEXT
 from aiem_jax.annotations.tables import as_text_cell
@@ -68,6 +69,8 @@ def jsonl_line(video_id: str, event: Event) -> str:
         "score": round(float(event.score), 4),
         "phrases": list(event.phrases),
     }
+    if event.given_at is not None:
+        fields["given_at"] = round(float(event.given_at), 3)
     if event.wall_clock:
         fields["wall_clock"] = _wall_clock(event)
     return json.dumps(fields) + "\n"
@@ -109,7 +112,8 @@ def to_json(predictions: Mapping[str, Sequence[Event]]) -> str:
     layout = submission(ordered)
     for video_id, events in ordered.items():
         for event, fields in zip(events, layout["results"][video_id], strict=True):
-            more = {"phrases": list(event.phrases), "wall_clock": _wall_clock(event)}
+            more: dict[str, Any] = {"phrases": list(event.phrases), "wall_clock": _wall_clock(event)}
+            more["given_at"] = event.given_at
             fields.update((key, value) for key, value in more.items() if value)
     return json.dumps(layout, indent=1, ensure_ascii=False) + "\n"
 

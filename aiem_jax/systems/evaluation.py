@@ -3,7 +3,7 @@
 import collections
 import dataclasses
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from aiem_jax.errors import AiemError
 from aiem_jax.events import Event
@@ -40,8 +40,13 @@ def share_out(
 
 def merge_captions(mine: Captions) -> dict[str, list[Event]]:
     """All hosts' events, on every host."""
-    rows = {name: [dataclasses.astuple(e)[:4] for e in events] for name, events in mine.items()}
-    return {name: [Event(*row) for row in rows] for name, rows in hosts.merge(rows).items()}
+    rows = {name: list(map(dataclasses.astuple, events)) for name, events in mine.items()}
+
+    def event(row: Sequence[Any]) -> Event:
+        sent = Event(*row)
+        return dataclasses.replace(sent, phrases=tuple(sent.phrases))  # JSON made it a list
+
+    return {name: list(map(event, own)) for name, own in hosts.merge(rows).items()}
 
 
 def one_at_a_time(function: Callable[[str], T]) -> Work[T]:

@@ -29,6 +29,7 @@ SHOWN_PHRASES = 5
 class Span(NamedTuple):
     start: float
     end: float
+    given_at: float
     score: float
     frames: range
     summary: np.ndarray  # [3, P]
@@ -124,8 +125,8 @@ class Describer:
 
     def event(self, span: Span, candidates: Candidates) -> Event:
         best = self.consensus.best(*candidates) if len(candidates.sentences) > 1 else 0
-        phrases = self.phrases(span, SHOWN_PHRASES)
-        return Event(span.start, span.end, candidates.sentences[best], span.score, phrases)
+        sentence, phrases = candidates.sentences[best], self.phrases(span, SHOWN_PHRASES)
+        return Event(span.start, span.end, sentence, span.score, phrases, given_at=span.given_at)
 
     def phrases(self, span: Span, count: int) -> tuple[str, ...]:
         """At most so many of those that were retrieved, best first."""

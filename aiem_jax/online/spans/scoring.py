@@ -157,7 +157,7 @@ class ScoringSearch(Search):
             forgotten = first - len(recent.pooled)
             recent = jax.tree.map(lambda *both: np.r_[both], recent, *scorer.reduced([new], size))
             # At the video's end, the last events wait for frames that never come.
-            due = first + len(new.pooled) + (self.settings.lookahead if end < math.inf else 0)
+            due = first + len(new.pooled) + (self.settings.wait if end < math.inf else 0)
             while now < due:
                 [scores] = np.asarray(scorer.start(recent, now - forgotten, size))
                 now += size
@@ -168,6 +168,13 @@ class ScoringSearch(Search):
         edges = np.array([span[:2] for span in spans], int).reshape(-1, 2)
         step, from_features = self.settings.time.frame_seconds, self.model.reads.features
         return edge_seconds(edges, max(1, count), duration, step, from_features).round(6)
+
+    def given_at(self, after: int, count: int, duration: float) -> float:
+        """The second at which an event that ends before frame `after` is final. See `seconds`."""
+        seen = math.ceil((after + self.settings.wait) / self.frames_a_part) * self.frames_a_part
+        has_shares = self.model.reads.features and duration < math.inf
+        step = duration / max(1, count) if has_shares else self.settings.time.frame_seconds
+        return round(min(seen * step, duration), 6)
 
     def blank(self, count: int) -> VisualTokens:
         """So many reduced frames of zeros."""

@@ -107,24 +107,25 @@ class SpanSearch(ScoringSearch):
 
     def _chooser(self, decode: Decode) -> SpanChooser:
         lengths = span_lengths(self.settings.spans.lengths, self.settings.time.window_frames)
-        return SpanChooser(lengths, self.settings.lookahead, 1 - decode.silence, decode.nms)
+        return SpanChooser(lengths, self.settings.wait, 1 - decode.silence, decode.nms)
 
     def _choose(self, chooser: SpanChooser, scores: np.ndarray, decode: Decode) -> Chosen:
         if decode.prior and self.model.prior is not None:
             scores = with_prior(scores, chooser.now, self.model.prior, decode.prior)
-        return chooser.add(scores)
+        return chooser.add(scores[:, : chooser.lookahead + 1])
 
     def _spans(
         self, chosen: Chosen, reduced: VisualTokens, forgotten: int, duration: float, words: Words
     ) -> list[Span]:
         """`reduced` are the video's frames so far, without the first `forgotten`."""
-        spans, window = [], self.settings.time.window_frames
-        times = self.seconds(chosen, forgotten + len(reduced.pooled), duration)
+        spans, window, count = [], self.settings.time.window_frames, forgotten + len(reduced.pooled)
+        times = self.seconds(chosen, count, duration)
         each = zip(chosen, times.tolist(), self.model.said(words, times), strict=True)
         for (first, after, score), (start, end), said in each:
             so_far = reduced.pooled[: after - forgotten]
             summary = frames.summary(so_far, after - first, self.model.projection, window)
             shown = frames.spread_frames(first, after, self.settings.decoder.span_frames)
             tokens = reduced.take(shown - forgotten)
-            spans.append(Span(start, end, score, range(first, after), summary, tokens, said))
+            given_at, own = self.given_at(after, count, duration), range(first, after)
+            spans.append(Span(start, end, given_at, score, own, summary, tokens, said))
         return spans
