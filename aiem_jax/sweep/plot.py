@@ -1,39 +1,22 @@
 """A sweep's plot: a panel for each score, with a bar for each row."""
 
-import io
 import textwrap
-import warnings
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from aiem_jax.metrics.comparison import CONFIDENCE
+from aiem_jax.render.figures import DARK, GREY, LIGHT, METADATA, new_figure, saved
 from aiem_jax.render.formats import one_line
 from aiem_jax.sweep.summary import Summary
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-# With no dates, equal results give equal files.
-METADATA: dict[str, Any] = {"png": {}, "svg": {"Date": None}, "pdf": {"CreationDate": None}}
-STYLE: Any = {
-    "text.parse_math": False,  # a row's name may hold dollar signs
-    "text.usetex": False,
-    "svg.fonttype": "none",  # text stays text, which can be searched and edited
-    "svg.hashsalt": "aiem",
-    "pdf.fonttype": 42,  # publishers refuse Type 3 fonts
-}
-LIGHT, DARK, GREY = "#a6c8e4", "#17456b", "#777777"
-
 
 def plots(summary: Summary) -> dict[str, bytes]:
     """By format."""
-    import matplotlib
-    from matplotlib.figure import Figure
-
-    rows, metrics, pictures = summary.rows, summary.metrics, {}
-    with matplotlib.rc_context(STYLE), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph")  # the tables and the SVG still show such a name
-        size = (3 + 2.1 * len(metrics), min(1.6 + 0.45 * len(rows), 100))
-        figure = Figure(size, dpi=150, layout="constrained")
+    rows, metrics = summary.rows, summary.metrics
+    width = 3 + 2.1 * len(metrics)
+    with new_figure(width, min(1.6 + 0.45 * len(rows), 100)) as figure:
         panels = figure.subplots(1, len(metrics), sharey=True, squeeze=False)[0]
         for panel, metric in zip(panels, metrics, strict=True):
             _draw(panel, summary, metric)
@@ -45,12 +28,8 @@ def plots(summary: Summary) -> dict[str, bytes]:
             key += " The dashed line is the blind baseline."
         if summary.plan.sweep.measure:
             key += " The models were tuned on the scored videos."
-        figure.supxlabel(textwrap.fill(key, int(15 * size[0])), fontsize="small")
-        for format, metadata in METADATA.items():
-            figure.savefig(picture := io.BytesIO(), format=format, metadata=metadata)
-            figure.set_layout_engine("none")  # laying out takes longer than drawing
-            pictures[format] = picture.getvalue()
-    return pictures
+        figure.supxlabel(textwrap.fill(key, int(15 * width)), fontsize="small")
+        return {format: saved(figure, format) for format in METADATA}
 
 
 def _draw(panel: "Axes", summary: Summary, metric: str) -> None:

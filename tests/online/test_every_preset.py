@@ -117,6 +117,7 @@ def test_an_event_that_was_given_out_depends_on_no_later_picture(trained, preset
     (early, late), (other_early, other_late) = given_out(0), given_out(1)
     assert early == other_early != []
     assert late != other_late
+    assert max(e.given_at for e in early) <= cut + 1 and min(e.given_at for e in late) > cut
     if spans:
         delay = captioner.model.settings.spans.delay_seconds
         assert min(event.end for event in late) >= cut - delay

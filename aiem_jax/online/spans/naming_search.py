@@ -52,7 +52,7 @@ class NamingSearch(ScoringSearch):
         decode = self.settings.decode
         chooser = RunChooser(self.labels.transitions, decode.silence)
         for scores, recent, forgotten, end, _ in self.live_scores(parts):
-            runs = chooser.add(_joined(scores, decode.appearance))
+            runs = chooser.add(_joined(scores[:, : self.settings.wait], decode.appearance))
             yield from self._events(runs, forgotten + len(recent.pooled), end)
 
     def times(self, scanned: Scanned, decode: Decode) -> np.ndarray:
@@ -77,7 +77,7 @@ class NamingSearch(ScoringSearch):
 
     def _runs(self, scanned: Scanned, decode: Decode) -> list[Run]:
         chooser = RunChooser(self.labels.transitions, decode.silence)
-        return chooser.add(_joined(scanned.scores, decode.appearance))
+        return chooser.add(_joined(scanned.scores[:, : self.settings.wait], decode.appearance))
 
     def _events(self, runs: Sequence[Run], count: int, duration: float) -> list[Event]:
         events, sentences = [], self.labels.sentences
@@ -86,7 +86,8 @@ class NamingSearch(ScoringSearch):
         ):
             likely = np.argsort(-run.chances[1:], kind="stable")[:SHOWN_PHRASES]
             phrases, score = tuple(sentences[n] for n in likely), float(run.chances[run.label])
-            events.append(Event(start, end, sentences[run.label - 1], score, phrases))
+            sentence, given_at = sentences[run.label - 1], self.given_at(run.after, count, duration)
+            events.append(Event(start, end, sentence, score, phrases, given_at=given_at))
         return events
 
 

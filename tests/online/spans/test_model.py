@@ -1,17 +1,21 @@
 """A barely trained model, whose many events show what each one depends on."""
 
 import json
+import shutil
 from dataclasses import replace
 
 import numpy as np
 import pytest
 
-from aiem_jax import Captioner
+from aiem_jax import AiemError, Captioner
 from aiem_jax.cli.main import main
+from aiem_jax.data.annotations import read_annotations
 from aiem_jax.data.visual_tokens import VisualTokens
+from aiem_jax.events import spans_of
 from aiem_jax.media.video import Video
+from aiem_jax.online.captioner import OnlineCaptioner
 from aiem_jax.systems.encoded import Encoded
-from tests.tiny_data import COLOURS, FPS, train_command, write_dataset
+from tests.tiny_data import COLOURS, FPS, flags, train_command, write_dataset
 from tests.videos import write_video
 
 TINY = {
@@ -128,6 +132,50 @@ def test_a_stream_gives_the_files_events_within_the_delay(captioner, tmp_path):
     ]
     assert [e.score for e in live] == pytest.approx([e.score for e in stored], abs=2e-3)
     assert all("light is shining" in event.phrases[0] for event in live)
+    assert [e.given_at for e in stored] == pytest.approx([e.given_at for e in live])
+    assert [e.given_at - e.end for e in live] == pytest.approx(waits, abs=0.5)
+
+
+@pytest.mark.parametrize("keys", [SPANS, NAMING], ids=["spans", "naming"])
+def test_the_delay_can_be_shortened_when_a_model_is_loaded(run, keys):
+    hasty = Captioner.load(run / "model", config=keys | {"decode.delay_seconds": 2})
+    with Video(run.parent / "videos/val_0.mp4") as video:
+        waits = [video.position - event.end for event in hasty.stream(video)]
+    assert 0 < max(waits) <= 2
+    for seconds, cause in (4, "can only shorten"), (0.1, "at least 2"):
+        with pytest.raises(AiemError, match=cause):
+            Captioner.load(run / "model", config=keys | {"decode.delay_seconds": seconds})
+
+
+def test_evaluate_reports_the_delay_and_plots_scores_against_it(run, tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr("aiem_jax.metrics.scorer.has_java", lambda: False)
+    data, saved, plot = run.parent, tmp_path / "p.jsonl", tmp_path / "delay.svg"
+    scored = ["--references", data / "val.json", "--json"]
+    words = ["evaluate", run / "model", "--videos", data / "videos", *scored, *flags(SPANS)]
+    words += ["--predictions", saved, "--show-phrases", "--plot-delay", plot]
+    assert main(list(map(str, words))) == 0
+    scores = json.loads(capsys.readouterr().out)
+    assert 0 < scores["delay"] <= scores["longest_delay"] <= 3.5
+    shortest, *_, longest = scores["by_delay"]
+    assert shortest["longest_delay"] <= 2 < longest["longest_delay"] == scores["longest_delay"]
+    assert "CIDEr" in plot.read_text() and json.loads(saved.read_text().split("\n")[0])["phrases"]
+
+    assert main(list(map(str, ["score", saved, *scored]))) == 0
+    assert json.loads(capsys.readouterr().out)["delay"] == pytest.approx(scores["delay"], abs=1e-2)
+
+
+@pytest.mark.parametrize("out", ["all.jsonl", "each/"])
+def test_many_files_are_captioned_in_batches_as_they_are_alone(run, tmp_path, monkeypatch, out):
+    videos = shutil.copytree(run.parent / "videos", tmp_path / "videos")
+    (videos / "broken.mp4").write_text("no video")
+    alone = Captioner.load(run / "model", config=SPANS).caption(videos / "val_1.mp4")
+    monkeypatch.delattr(OnlineCaptioner, "events")
+    words = ["caption", run / "model", videos, "--format=jsonl", "-o", f"{tmp_path}/{out}"]
+    assert main([*map(str, words), *flags(SPANS)]) == 1
+    [written] = read_annotations(tmp_path / out, "val")
+    assert len(written) == len(list(videos.iterdir())) - 1
+    assert [e.sentence for e in written["val_1"].events] == [e.sentence for e in alone]
+    np.testing.assert_allclose(spans_of(written["val_1"].events), spans_of(alone), atol=1e-3)
 
 
 def test_it_runs_with_other_phrases_and_with_none(run, tmp_path):
