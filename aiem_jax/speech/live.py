@@ -35,9 +35,10 @@ class LiveSpeech:
         waiting: collections.deque[tuple[T, float]] = collections.deque()
         for part, now in parts:
             waiting.append((part, now))
-            if now == math.inf:
-                self._transcribe(self.cutter.finish())
-            while waiting and waiting[0][1] <= max(self.cutter.held.start, now - MOST_WAIT_SECONDS):
+            overdue = now - MOST_WAIT_SECONDS
+            if overdue > self.cutter.held.start:
+                self._transcribe(self.cutter.flush())
+            while waiting and waiting[0][1] <= max(self.cutter.held.start, overdue):
                 oldest, time = waiting.popleft()
                 yield oldest, self.words
                 self._forget(time - memory)

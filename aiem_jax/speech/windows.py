@@ -52,10 +52,14 @@ class Cutter:
             block, self._rest = np.split(self._rest, [_BLOCK_SAMPLES])
             yield from self._cut(block)
 
-    def finish(self) -> Iterator[Window]:
-        yield from self._cut(self._rest[: len(self._rest) - len(self._rest) % FRAME_SAMPLES])
+    def flush(self) -> Iterator[Window]:
+        """What is held, when the sound has ended or stopped for now."""
+        whole = len(self._rest) - len(self._rest) % FRAME_SAMPLES
+        block, self._rest = np.split(self._rest, [whole])
+        yield from self._cut(block)
         if len(self._levels) and np.ptp(self._levels) >= STEADY_DECIBELS:
             yield self.held
+        self.held, self._levels = self.held.part(len(self._levels)), np.zeros(0)
 
     def _cut(self, block: np.ndarray) -> Iterator[Window]:
         frames = block.reshape(-1, FRAME_SAMPLES)
@@ -73,7 +77,7 @@ def windows(sound: Iterable[np.ndarray], most_frames: int) -> Iterator[Window]:
     cutter = Cutter(most_frames)
     for piece in sound:
         yield from cutter.add(piece)
-    yield from cutter.finish()
+    yield from cutter.flush()
 
 
 def _next_cut(levels: np.ndarray, most_frames: int) -> tuple[int, bool] | None:
