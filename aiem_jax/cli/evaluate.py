@@ -2,9 +2,20 @@
 
 import argparse
 import dataclasses
+import math
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
 from aiem_jax.cli import arguments
-from aiem_jax.cli.score import add_report_arguments, labels_if_asked, print_scores
+from aiem_jax.cli.score import Details, add_report_arguments, labels_if_asked, print_scores
+from aiem_jax.errors import AiemError
+
+if TYPE_CHECKING:
+    from aiem_jax import Captioner
+    from aiem_jax.annotated import Evaluation
+    from aiem_jax.platform.outputs import Guard
+
+MOST_SHORTER_DELAYS = 4  # that --plot-delay scores; each captions all videos again
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -29,6 +40,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--predictions", metavar="FILE", help="also write the captions: .json, .jsonl, .csv or .txt"
     )
+    parser.add_argument(
+        "--plot-delay", metavar="FILE", help="also score shorter delays: .svg, .pdf or .png"
+    )
     arguments.add_show_phrases(parser)
     arguments.add_overwrite(parser)
     arguments.add_columns(parser)
@@ -43,44 +57,92 @@ def run(args: argparse.Namespace) -> int:
     from aiem_jax.annotated import caption_annotated
     from aiem_jax.config import parse_overrides
     from aiem_jax.data.transcripts import path_of
-    from aiem_jax.metrics.breakdown import breakdown
-    from aiem_jax.metrics.scorer import Scorer
     from aiem_jax.platform import hosts, outputs, runtime
-    from aiem_jax.render import destinations, formats
 
     config, given = parse_overrides(args.overrides), arguments.inputs_of(args)
     inputs = [args.model, args.phrases, args.writer, args.code]
     inputs += arguments.annotation_inputs([*args.references, path_of(args.speech)])
-    guard = outputs.Guard("evaluate", inputs, args.overwrite)
-    format = destinations.predictions_format(args.predictions or "")
-    kind = destinations.SUFFIXES[format]
+    guard, targets = outputs.Guard("evaluate", inputs, args.overwrite), _kinds_of_outputs(args)
+
+    def load(more: Mapping[str, float]) -> Captioner:
+        keys, options = {**config, **more}, arguments.writer_options(args)
+        return Captioner.load(args.model, args.phrases, not args.no_retrieval, keys, **options)
+
+    def evaluate(captioner: Captioner) -> "Evaluation":
+        return caption_annotated(captioner, given, args.references, args.columns)
+
     with runtime.joined(args.coordinator, args.processes, args.process_id):
-        if args.predictions:
-            hosts.on_first(lambda: guard.check(args.predictions, kind))
-        captioner = Captioner.load(
-            args.model,
-            args.phrases,
-            not args.no_retrieval,
-            config,
-            **arguments.writer_options(args),
-        )
-        predictions, references, skipped = caption_annotated(
-            captioner, given, args.references, args.columns
-        )
-
-        def report() -> None:
-            if args.predictions:  # first, so that a failure in scoring does not lose them
-                bare = {
-                    name: [dataclasses.replace(event, phrases=()) for event in events]
-                    for name, events in predictions.items()
-                }
-                shown = predictions if args.show_phrases else bare
-                guard.write_text(args.predictions, kind, formats.to_predictions(format, shown))
-            with Scorer() as scorer:
-                scores = scorer.score(predictions, references, args.protocol)
-                parts = breakdown(scorer, predictions, references, args.protocol)
-            labels = labels_if_asked(args, predictions, references)
-            print_scores(scores.with_skipped(skipped), args, parts, labels)
-
-        hosts.on_first(report)
+        hosts.on_first(lambda: [guard.check(*target) for target in targets.items()])
+        captioner = load({})
+        *shorter, usual = _delays(captioner) if args.plot_delay else [0.0]
+        whole = evaluate(captioner)
+        hosts.on_first(lambda: _write_predictions(args, guard, whole))  # before anything can fail
+        by_delay = {own: evaluate(load({"decode.delay_seconds": own})) for own in shorter}
+        hosts.on_first(lambda: _report(args, guard, whole, by_delay | {usual: whole}))
     return 0
+
+
+def _kinds_of_outputs(args: argparse.Namespace) -> dict[str, str]:
+    """See `Guard`. A name that suits no format is refused."""
+    from aiem_jax.render import delays, destinations
+
+    kinds = {}
+    if args.predictions:
+        format = destinations.predictions_format(args.predictions)
+        kinds[args.predictions] = destinations.SUFFIXES[format]
+    if args.plot_delay:
+        kinds[args.plot_delay] = f".{delays.plot_format(args.plot_delay)}"
+    return kinds
+
+
+def _delays(captioner: "Captioner") -> list[float]:
+    """Those to score, in seconds. The last is the model's own."""
+    from aiem_jax.online.settings import OnlineSettings
+
+    settings = getattr(captioner.model, "settings", None)
+    if not (captioner.reads and isinstance(settings, OnlineSettings) and settings.scores_spans):
+        raise AiemError("--plot-delay needs a model that scores spans, such as `small`")
+    usual = settings.decode.delay_seconds or settings.spans.delay_seconds
+    step = settings.time.frame_seconds
+    shorter = [usual - frames * step for frames in range(settings.wait - 1, 0, -1)]
+    return [*shorter[:: math.ceil(len(shorter) / MOST_SHORTER_DELAYS) or 1], usual]
+
+
+def _write_predictions(args: argparse.Namespace, guard: "Guard", evaluation: "Evaluation") -> None:
+    from aiem_jax.render import destinations, formats
+
+    if not args.predictions:
+        return
+    predictions, _, _ = evaluation
+    if not args.show_phrases:
+        predictions = {
+            name: [dataclasses.replace(event, phrases=()) for event in events]
+            for name, events in predictions.items()
+        }
+    format = destinations.predictions_format(args.predictions)
+    text = formats.to_predictions(format, predictions)
+    guard.write_text(args.predictions, destinations.SUFFIXES[format], text)
+
+
+def _report(
+    args: argparse.Namespace,
+    guard: "Guard",
+    evaluation: "Evaluation",
+    by_delay: Mapping[float, "Evaluation"],
+) -> None:
+    from aiem_jax.metrics.breakdown import breakdown
+    from aiem_jax.metrics.scorer import Scorer
+    from aiem_jax.render import delays
+
+    (predictions, references, skipped), rows = evaluation, []
+    with Scorer() as scorer:
+        scores = scorer.score(predictions, references, args.protocol)
+        parts = breakdown(scorer, predictions, references, args.protocol)
+        for seconds, (said, true, _) in by_delay.items() if args.plot_delay else ():
+            own = scorer.score(said, true, args.protocol)
+            rows.append({"delay_seconds": seconds, **own.delays, **own.overall})
+    details = Details(parts, labels_if_asked(args, predictions, references), rows)
+    print_scores(scores.with_skipped(skipped), args, details)
+    if args.plot_delay:
+        format = delays.plot_format(args.plot_delay)
+        guard.write(args.plot_delay, f".{format}", [delays.to_plot(rows, format)])

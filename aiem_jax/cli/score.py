@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from aiem_jax.metrics.labels import LabelScores
     from aiem_jax.metrics.scores import Scores
     from aiem_jax.metrics.videos import Captions
+    from aiem_jax.render import delays
 
 log = logging.getLogger(__name__)
 
@@ -29,13 +30,18 @@ class Details(NamedTuple):
 
     breakdown: Breakdown | None
     labels: LabelScores | None
+    by_delay: delays.Rows = ()
 
     def to_json(self) -> dict[str, Any]:
-        report = {"breakdown": self.breakdown.to_json()} if self.breakdown else {}
+        report: dict[str, Any] = {"breakdown": self.breakdown.to_json()} if self.breakdown else {}
+        report |= {"by_delay": self.by_delay} if self.by_delay else {}
         return report | (self.labels.to_json() if self.labels else {})
 
     def to_texts(self, scores: Scores) -> list[str]:
+        from aiem_jax.render import delays
+
         texts = [self.breakdown.to_text(scores)] if self.breakdown else []
+        texts += [delays.to_text(self.by_delay)] if self.by_delay else []
         return texts + ([self.labels.to_text()] if self.labels else [])
 
 
@@ -114,7 +120,7 @@ def run(args: argparse.Namespace) -> int:
 
         if args.compare is None:
             scores = scorer.score(systems[0], references, args.protocol)
-            print_scores(scores, args, *details(systems[0]))
+            print_scores(scores, args, details(systems[0]))
         else:
             comparison = scorer.compare(systems[0], systems[1], references, args.protocol)
             _print_comparison(comparison, args, details(systems[0]), details(systems[1]))
@@ -129,13 +135,10 @@ def labels_if_asked(
     return label_scores(predictions, references) if args.by_label else None
 
 
-def print_scores(
-    scores: Scores, args: argparse.Namespace, parts: Breakdown | None, labels: LabelScores | None
-) -> None:
+def print_scores(scores: Scores, args: argparse.Namespace, details: Details) -> None:
     """Notes go to stderr, and the scores to stdout as `add_report_arguments` asks."""
     for note in scores.notes:
         log.warning("%s", note)
-    details = Details(parts, labels)
     if args.json:
         print(json.dumps(scores.to_json() | details.to_json(), indent=1))
     else:

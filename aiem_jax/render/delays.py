@@ -30,7 +30,9 @@ def to_plot(rows: Rows, format: str) -> bytes:
     names, rows = [name for name in SHOWN if name in rows[0]], [r for r in rows if "delay" in r]
     with new_figure(3 * len(names), 3) as figure:
         for panel, name in zip(figure.subplots(1, len(names)), names, strict=True):
-            panel.plot([row["delay"] for row in rows], [row[name] for row in rows], "o-", color=DARK)
+            panel.plot(
+                [row["delay"] for row in rows], [row[name] for row in rows], "o-", color=DARK
+            )
             panel.update_datalim([(0, 0)])
             panel.autoscale()
             panel.set(title=HEADLINE[name], xlim=0, ylim=0)

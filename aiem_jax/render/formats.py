@@ -112,7 +112,10 @@ def to_json(predictions: Mapping[str, Sequence[Event]]) -> str:
     layout = submission(ordered)
     for video_id, events in ordered.items():
         for event, fields in zip(events, layout["results"][video_id], strict=True):
-            more: dict[str, Any] = {"phrases": list(event.phrases), "wall_clock": _wall_clock(event)}
+            more: dict[str, Any] = {
+                "phrases": list(event.phrases),
+                "wall_clock": _wall_clock(event),
+            }
             more["given_at"] = event.given_at
             fields.update((key, value) for key, value in more.items() if value)
     return json.dumps(layout, indent=1, ensure_ascii=False) + "\n"
