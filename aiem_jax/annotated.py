@@ -1,30 +1,20 @@
 """Captions the videos of reference files, so that they can be scored."""
 
-import functools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
+from aiem_jax.batches import Batches, Given
 from aiem_jax.captioner import ZERO_SHOT, Captioner
 from aiem_jax.data import splits
 from aiem_jax.data.input_spec import InputSpec
 from aiem_jax.data.splits import AnnotationFile, Inputs
 from aiem_jax.data.transcripts import NONE, path_of, report_lacking
 from aiem_jax.errors import AiemError
-from aiem_jax.events import Event
-from aiem_jax.media.video import Video, duration
-from aiem_jax.platform import hosts
-from aiem_jax.systems.encoded import CaptionsInBatches, Encoded
-from aiem_jax.systems.evaluation import (
-    Captions,
-    Work,
-    in_batches,
-    merge_captions,
-    one_at_a_time,
-    share_out,
-)
-from aiem_jax.systems.joining import Joining, JoinsInputs, require_read
+from aiem_jax.media.video import duration
+from aiem_jax.systems.evaluation import Captions
+from aiem_jax.systems.joining import require_read
 
 
 class Evaluation(NamedTuple):
@@ -47,76 +37,38 @@ def caption_annotated(
     _require_fitting(captioner, inputs, found.streams)
     if inputs.videos is not None:
         splits.require_seconds(annotations, found)
-    ends: dict[str, float] = {}
-
-    def caption(name: str) -> list[Event]:
-        if inputs.videos is None:
-            return captioner.caption_features(found.files[name], annotated[name])
-        with Video(found.files[name][0]) as video:
-            events = captioner.caption(video)
-            ends[name] = video.end or video.position
-        return events
-
-    def encode(names: Sequence[str]) -> Iterator[tuple[str, Encoded | AiemError]]:
-        assert isinstance(model, CaptionsInBatches)
-        if inputs.videos is None:
-            read = model.encode_features
-            yield from one_at_a_time(lambda name: read(found.files[name], annotated[name]))(names)
-            return
-        for name, encoded in model.encode_videos({name: found.files[name][0] for name in names}):
-            if isinstance(encoded, Encoded):
-                ends[name] = encoded.duration
-            yield name, encoded
-
-    model, work = captioner.model, one_at_a_time(caption)
-    if captioner.reads and captioner.reads.is_joined:
-        joining = Joining(cast(JoinsInputs, model))
-        joined = _joined(joining, inputs, found.files, annotated, ends)
-        work = in_batches(joined, joining.model.caption_encoded)
-    elif isinstance(model, CaptionsInBatches):
-        work = in_batches(encode, model.caption_encoded)
-    done, problems, _ = share_out(sorted(found.files), work)
-    predictions = merge_captions(done)
+    given = _given(captioner, inputs, found.files, annotated)
+    predictions, problems, ends = Batches(captioner, given).caption(sorted(given))
     splits.require_most(annotations, found.problems | problems, inputs)
     splits.report_left_out(found.problems | problems, len(annotated))
-    known = {name: annotated[name] or float("inf") for name in predictions} | hosts.merge(ends)
+    known = {name: annotated[name] or math.inf for name in predictions} | ends
     skipped = sorted(found.problems | problems)
     return Evaluation(predictions, splits.references(annotations, known), skipped)
 
 
-def _joined(
-    joining: Joining,
+def _given(
+    captioner: Captioner,
     inputs: Inputs,
     found: Mapping[str, Sequence[str]],
     annotated: Mapping[str, float | None],
-    ends: dict[str, float],
-) -> Work[Encoded]:
-    """For a model that reads speech, or several inputs. It notes the video files' `ends`."""
+) -> dict[str, Given]:
+    """Each video's inputs. A transcript that cannot be its video's is refused before any work."""
     spoken = inputs.read_transcripts(list(annotated))
     videos = {name: own[0] for name, own in found.items() if inputs.videos is not None}
-    if joining.reads.speech_width and inputs.speech != NONE:
+    if captioner.reads and captioner.reads.speech_width and inputs.speech != NONE:
         report_lacking(found.keys() - spoken.keys(), len(found), transcribes=bool(videos))
-    for name in found.keys() & spoken.keys():  # so that a wrong one stops it before any work
+    for name in found.keys() & spoken.keys():
+        seconds = annotated[name] or math.inf
         with suppress(AiemError):  # an unreadable video is reported when its turn comes
-            ends |= {name: duration(videos[name])} if videos else {}
-        spoken[name].words(ends.get(name) or annotated[name] or math.inf)
+            seconds = duration(videos[name]) if videos else seconds
+        spoken[name].words(seconds)
     otherwise = None if path_of(inputs.speech) else inputs.speech
-
-    def join(name: str, pictures: Encoded | None = None) -> Encoded:
-        if name in videos:
-            ends[name] = pictures.duration if pictures else duration(videos[name])
-        speech, features = spoken.get(name, otherwise), found[name][bool(videos) :]
-        seconds = ends.get(name) or annotated[name]
-        return joining.encoded(videos.get(name), pictures, speech, features, seconds)
-
-    def encode(names: Sequence[str]) -> Iterator[tuple[str, Encoded | AiemError]]:
-        for name, pictures in joining.model.encode_videos({name: videos[name] for name in names}):
-            if isinstance(pictures, AiemError):
-                yield name, pictures
-            else:
-                yield from one_at_a_time(functools.partial(join, pictures=pictures))([name])
-
-    return one_at_a_time(join) if joining.reads.features else encode
+    return {
+        name: Given(
+            videos.get(name), own[bool(videos) :], spoken.get(name, otherwise), annotated[name]
+        )
+        for name, own in found.items()
+    }
 
 
 def _require_fitting(captioner: Captioner, inputs: Inputs, streams: tuple[str, ...]) -> None:

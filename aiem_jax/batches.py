@@ -14,7 +14,7 @@ from aiem_jax.media.video import Video, duration
 from aiem_jax.platform import hosts
 from aiem_jax.systems.encoded import CaptionsInBatches, Encoded
 from aiem_jax.systems.evaluation import in_batches, merge_captions, one_at_a_time, share_out
-from aiem_jax.systems.joining import Joining, JoinsInputs, Spoken
+from aiem_jax.systems.joining import Joining, JoinsInputs, Spoken, require_read
 
 VIDEOS_A_ROUND = 64  # of each host, whose events are then written
 
@@ -69,10 +69,11 @@ class Batches:
         self, model: CaptionsInBatches, names: Sequence[str]
     ) -> Iterator[tuple[str, Encoded | AiemError]]:
         join = functools.partial(self._joined, model)
-        if self.captioner.reads and self.captioner.reads.features:
+        paths = {name: path for name in names if (path := self.given[name].video)}
+        if not paths or (self.captioner.reads and self.captioner.reads.features):
             yield from one_at_a_time(join)(names)
             return
-        for name, pictures in model.encode_videos({n: self.given[n].video or "" for n in names}):
+        for name, pictures in model.encode_videos(paths):
             if isinstance(pictures, AiemError):
                 yield name, pictures
             else:
@@ -81,7 +82,13 @@ class Batches:
     def _joined(
         self, model: CaptionsInBatches, name: str, pictures: Encoded | None = None
     ) -> Encoded:
-        path, features, speech, seconds = self.given[name]
+        (path, features, speech, seconds), reads = self.given[name], self.captioner.reads
+        assert reads
+        require_read(reads, speech, bool(features))
+        if path is not None and reads.features and not reads.is_joined:
+            raise AiemError("this model was trained on feature files, and cannot read videos")
+        if path is None and not reads.features:
+            raise AiemError("this model was trained on videos, and needs one")
         if path is not None:
             seconds = self._ends[name] = pictures.duration if pictures else duration(path)
         if self._joining:

@@ -176,8 +176,9 @@ def _for_inference(settings: Settings, config: Mapping[str, Any] | None) -> Sett
         return settings
     keys = settings.described()
     if fixed := [name for name in config if name in keys and keys[name].invalidates > SCORES]:
+        hint = ". decode.delay_seconds shortens the delay" * ("delay" in fixed[0])
         raise AiemError(
             f"{fixed[0]} was fixed by training. Only keys that decode or compute, "
-            "such as decode.* and compute.*, can be set when it is loaded"
+            f"such as decode.* and compute.*, can be set when it is loaded{hint}"
         )
     return with_values(settings, config)

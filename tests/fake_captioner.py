@@ -13,6 +13,8 @@ from tests.videos import number_of
 class FakeCaptioner:
     """Names the frame at each whole second. The event that ends at 3 s starts before the rest."""
 
+    reads = None
+
     @classmethod
     def load(cls, model, phrases=None, retrieve=True, config=None, **writer):
         if model != "fake":

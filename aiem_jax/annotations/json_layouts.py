@@ -24,11 +24,11 @@ from aiem_jax.annotations.json_fields import (
     is_json_lines,
     json_lines,
     listed_events,
-    with_given_at,
     listed_records,
     parse_json,
     span,
     typed_field,
+    with_given_at,
 )
 from aiem_jax.annotations.records import Contents, Entry, by_file_name, contents, divided
 from aiem_jax.annotations.tables import UnknownLayoutError

@@ -2,7 +2,7 @@
 
 import argparse
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from aiem_jax.cli import arguments
@@ -10,7 +10,6 @@ from aiem_jax.errors import AiemError
 
 if TYPE_CHECKING:
     from aiem_jax.data.annotations import AnnotatedVideo
-    from aiem_jax.events import Event
     from aiem_jax.platform.outputs import Guard
     from aiem_jax.render.destinations import Source
     from aiem_jax.systems.joining import Spoken
@@ -36,6 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--no-retrieval", action="store_true", help="caption without phrases")
     arguments.add_show_phrases(parser)
+    arguments.add_processes(parser)
     arguments.add_writer(parser)
     arguments.add_model_config(parser)
 
@@ -66,8 +66,6 @@ def add_sources_and_outputs(parser: argparse.ArgumentParser) -> argparse.Action:
 def run(args: argparse.Namespace) -> int:
     from aiem_jax.config import parse_overrides
     from aiem_jax.data.transcripts import path_of
-    from aiem_jax.media.unseen import Unseen
-    from aiem_jax.media.video import Video
     from aiem_jax.platform import outputs
     from aiem_jax.render.batch import Job, caption_all
     from aiem_jax.render.output import Options
@@ -81,29 +79,27 @@ def run(args: argparse.Namespace) -> int:
     format, targets = plan_outputs(args, sources, guard)
     if format == "html" and not args.videos:
         raise AiemError("a page shows its video: name the video, or choose another format")
+    if args.coordinator and any(source.is_stream for source in sources):
+        raise AiemError("--coordinator shares files among hosts, and cannot share a live source")
     jobs = list(map(Job, sources, targets, _references(args, sources, format)))
 
     from aiem_jax import Captioner
-    from aiem_jax.platform import runtime
+    from aiem_jax.cli.sources import Together, one_by_one, opener
+    from aiem_jax.platform import hosts, runtime
 
-    runtime.use_compile_cache()
-    captioner = Captioner.load(
-        args.model, args.phrases, not args.no_retrieval, config, **arguments.writer_options(args)
-    )
-
-    def open_source(source: "Source") -> Video | Unseen:
-        return Video(source.path, args.timeout, args.fps) if args.videos else Unseen(source.name)
-
-    def events(source: "Source", video: Video | Unseen) -> Iterable["Event"]:
-        if isinstance(own := features.get(source.id, ()), AiemError):
-            raise own
-        if isinstance(video, Unseen):
-            return captioner.caption_features(own, speech=speech[source.id])
-        if args.speech or args.features:
-            return captioner.events(video, speech=speech[source.id], features=own)
-        return captioner.events(video)
-
-    return caption_all(open_source, events, jobs, Options(format, guard, args.show_phrases))
+    with runtime.joined(args.coordinator, args.processes, args.process_id):
+        own = arguments.writer_options(args)
+        captioner = Captioner.load(args.model, args.phrases, not args.no_retrieval, config, **own)
+        options = Options(format, guard, args.show_phrases)
+        if not Together.suits(captioner, sources):
+            events = one_by_one(captioner, args, speech, features)
+            return caption_all(opener(args), events, jobs, options)
+        together = Together(captioner, args, sources, speech, features)
+        status = (
+            caption_all(opener(args), together.events, jobs, options) if hosts.is_first() else 0
+        )
+        together.finish()
+        return int(hosts.gather(status)[0])
 
 
 def _sources_and_speech(args: argparse.Namespace) -> tuple[list["Source"], dict[str, "Spoken"]]:

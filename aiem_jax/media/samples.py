@@ -126,16 +126,18 @@ class _Timeline:
             self._origin = 0.0  # a track that was copied out of a video keeps its delay
 
     def note_picture(self, packet: av.Packet) -> None:
-        if packet.dts is None:
+        if (stamp := packet.pts if packet.dts is None else packet.dts) is None:
             return
-        seconds = float(packet.dts * packet.time_base)
-        if self._first_picture is None:
+        seconds = float(stamp * packet.time_base)
+        # If a stream's first pictures have no decoding times, FFmpeg gives them the sound's start.
+        is_misstated = self._last_picture is None and packet.dts is None and not packet.is_discard
+        if self._first_picture is None or is_misstated:
             self._first_picture = seconds
-        if (
-            self._last_picture is not None
-            and 0 < seconds - self._last_picture <= CLOCK_RESET_SECONDS
-        ):
-            self.shown += seconds - self._last_picture
+        step = 0.0 if self._last_picture is None else seconds - self._last_picture
+        if step < 0 and packet.dts is None:  # it is only shown out of order
+            return
+        if 0 < step <= CLOCK_RESET_SECONDS:
+            self.shown += step
         self._last_picture = seconds
 
     def seconds_of(self, frame: av.AudioFrame, reached: float) -> float:

@@ -1,7 +1,6 @@
 """The words of a live video, for a model that reads them beside its pictures."""
 
 import collections
-import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeVar
 

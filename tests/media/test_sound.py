@@ -1,5 +1,6 @@
 import io
 import subprocess
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -44,6 +45,11 @@ def test_sound_that_starts_late_keeps_its_times(tmp_path, name):
     pictures = np.arange(0, 80, 0.5)
     path = write_sound(tmp_path / name, {70: TWO_WORDS}, "aac", pictures=pictures)
     assert_loud_at(path, [[71, 72], [74, 75]])
+
+
+def test_sound_that_starts_late_in_a_pipe_keeps_its_times(tmp_path):
+    path = write_sound(tmp_path / "a.mkv", {1: TWO_WORDS}, "flac", pictures=np.arange(0, 9, 0.5))
+    assert_loud_at(SimpleNamespace(read=io.BytesIO(path.read_bytes()).read), [[2, 3], [5, 6]])
 
 
 @pytest.mark.parametrize("name", ["a.mkv", "a.ts"])

@@ -60,6 +60,15 @@ def test_two_processes_evaluate_as_one_does(trained, tmp_path):
     assert len(json.loads((tmp_path / "two.json").read_text())["results"]) == 3
 
 
+def test_two_processes_caption_a_folder_into_one_file(trained, tmp_path):
+    data = trained[0]
+    words = ["caption", data / "run/model", data / "videos", "-o", tmp_path / "all.json"]
+    assert_clean(aiem_twice([*words, "--config.decode.silence=0.9999"], devices=1))
+    results = json.loads((tmp_path / "all.json").read_text())["results"]
+    assert list(results) == sorted(path.stem for path in (data / "videos").iterdir())
+    assert all(results.values())
+
+
 def test_their_run_matches_one_device_and_resumes_there_and_on_another_mesh(trained, tmp_path):
     data, config, _ = trained
     expected = logged(data / "run", "loss")

@@ -139,7 +139,8 @@ def test_a_stream_gives_the_files_events_within_the_delay(captioner, tmp_path):
 @pytest.mark.parametrize("keys", [SPANS, NAMING], ids=["spans", "naming"])
 def test_the_delay_can_be_shortened_when_a_model_is_loaded(run, keys):
     hasty = Captioner.load(run / "model", config=keys | {"decode.delay_seconds": 2})
-    with Video(run.parent / "videos/val_0.mp4") as video:
+    pictures = np.repeat([np.full((32, 32, 3), own, np.uint8) for own in COLOURS.values()], 24, 0)
+    with Video((n / FPS, picture) for n, picture in enumerate([*pictures] * 2)) as video:
         waits = [video.position - event.end for event in hasty.stream(video)]
     assert 0 < max(waits) <= 2
     for seconds, cause in (4, "can only shorten"), (0.1, "at least 2"):
@@ -160,7 +161,7 @@ def test_evaluate_reports_the_delay_and_plots_scores_against_it(run, tmp_path, c
     assert shortest["longest_delay"] <= 2 < longest["longest_delay"] == scores["longest_delay"]
     assert "CIDEr" in plot.read_text() and json.loads(saved.read_text().split("\n")[0])["phrases"]
 
-    assert main(list(map(str, ["score", saved, *scored]))) == 0
+    assert main(list(map(str, ["score", saved, *scored[1:]]))) == 0
     assert json.loads(capsys.readouterr().out)["delay"] == pytest.approx(scores["delay"], abs=1e-2)
 
 
