@@ -87,7 +87,7 @@ def run(args: argparse.Namespace) -> int:
     from aiem_jax.cli.sources import Together, one_by_one, opener
     from aiem_jax.platform import hosts, runtime
 
-    with runtime.joined(args.coordinator, args.processes, args.process_id):
+    with runtime.joined(args.coordinator, args.processes, args.process_id, keeps_memory=False):
         own = arguments.writer_options(args)
         captioner = Captioner.load(args.model, args.phrases, not args.no_retrieval, config, **own)
         options = Options(format, guard, args.show_phrases)

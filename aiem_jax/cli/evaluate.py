@@ -2,6 +2,7 @@
 
 import argparse
 import dataclasses
+import functools
 import math
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
@@ -72,7 +73,8 @@ def run(args: argparse.Namespace) -> int:
         return caption_annotated(captioner, given, args.references, args.columns)
 
     with runtime.joined(args.coordinator, args.processes, args.process_id):
-        hosts.on_first(lambda: [guard.check(*target) for target in targets.items()])
+        for target, kind in targets.items():
+            hosts.on_first(functools.partial(guard.check, target, kind))
         captioner = load({})
         *shorter, usual = _delays(captioner) if args.plot_delay else [0.0]
         whole = evaluate(captioner)

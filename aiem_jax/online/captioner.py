@@ -79,7 +79,9 @@ class OnlineCaptioner(ReadsVideos):
         if beside.live:
             timed = ((part, _last_frame_time(part, step)) for part in parts)
             # Words are read again when a span that began so long ago is described.
-            longest = step * (self.settings.time.window_frames + self.settings.lookahead)
+            longest = (
+                step * self.settings.time.window_frames + self.model.settings.spans.delay_seconds
+            )
             memory = longest + max(self.settings.speech.lead_seconds, SpeechStream.memory(step))
             with_words = beside.live.once_heard(timed, memory)
         for part, words in with_words:

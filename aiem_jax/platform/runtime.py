@@ -70,14 +70,19 @@ def keep_freed_memory() -> None:
 
 @contextmanager
 def joined(
-    coordinator: str | None, processes: int | None, process_id: int | None
+    coordinator: str | None,
+    processes: int | None,
+    process_id: int | None,
+    keeps_memory: bool = True,
 ) -> Iterator[None]:
     """Joins the other processes, if there are any. Nothing is detected or contacted unless asked.
 
-    `coordinator` is the first process's HOST:PORT, or "auto" on Cloud TPU and under Slurm.
+    `coordinator` is the first process's HOST:PORT, or "auto" on Cloud TPU and under Slurm. A stream
+    that runs for days should not `keep_freed_memory`, and sets `keeps_memory` to false.
     """
     use_compile_cache()
-    keep_freed_memory()
+    if keeps_memory:
+        keep_freed_memory()
     logging.getLogger("absl").addFilter(_without_traceback)
     _check(coordinator, processes, process_id)
     if coordinator is None:

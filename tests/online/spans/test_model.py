@@ -108,10 +108,13 @@ def test_an_event_depends_on_nothing_after_the_declared_delay(captioner):
     assert noticed or model.settings.decode.naming
 
 
-def test_a_stream_gives_the_files_events_within_the_delay(captioner, tmp_path):
-    random = np.random.default_rng(1)
+def changing_lights():
     pictures = [np.full((32, 32, 3), colour, np.uint8) for colour in COLOURS.values()] * 5
-    frames = np.repeat(pictures, random.integers(2 * FPS, 4 * FPS, 20), 0)
+    return np.repeat(pictures, np.random.default_rng(1).integers(2 * FPS, 4 * FPS, 20), 0)
+
+
+def test_a_stream_gives_the_files_events_within_the_delay(captioner, tmp_path):
+    frames = changing_lights()
     path = write_video(tmp_path / "long.mov", list(frames), fps=FPS, codec="png", pix_fmt="rgb24")
     live, waits = [], []
     with Video(path) as video:
@@ -136,13 +139,12 @@ def test_a_stream_gives_the_files_events_within_the_delay(captioner, tmp_path):
     assert [e.given_at - e.end for e in live] == pytest.approx(waits, abs=0.5)
 
 
-@pytest.mark.parametrize("keys", [SPANS, NAMING], ids=["spans", "naming"])
-def test_the_delay_can_be_shortened_when_a_model_is_loaded(run, keys):
-    hasty = Captioner.load(run / "model", config=keys | {"decode.delay_seconds": 2})
-    pictures = np.repeat([np.full((32, 32, 3), own, np.uint8) for own in COLOURS.values()], 24, 0)
-    with Video((n / FPS, picture) for n, picture in enumerate([*pictures] * 2)) as video:
+@pytest.mark.parametrize(("keys", "delay"), [(SPANS, 2), (NAMING, 3)], ids=["spans", "naming"])
+def test_the_delay_can_be_shortened_when_a_model_is_loaded(run, keys, delay):
+    hasty = Captioner.load(run / "model", config=keys | {"decode.delay_seconds": delay})
+    with Video((n / FPS, picture) for n, picture in enumerate(changing_lights())) as video:
         waits = [video.position - event.end for event in hasty.stream(video)]
-    assert 0 < max(waits) <= 2
+    assert 0 < max(waits) <= delay
     for seconds, cause in (4, "can only shorten"), (0.1, "at least 2"):
         with pytest.raises(AiemError, match=cause):
             Captioner.load(run / "model", config=keys | {"decode.delay_seconds": seconds})
