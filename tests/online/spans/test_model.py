@@ -139,12 +139,15 @@ def test_a_stream_gives_the_files_events_within_the_delay(captioner, tmp_path):
     assert [e.given_at - e.end for e in live] == pytest.approx(waits, abs=0.5)
 
 
-@pytest.mark.parametrize(("keys", "delay"), [(SPANS, 2), (NAMING, 3)], ids=["spans", "naming"])
-def test_the_delay_can_be_shortened_when_a_model_is_loaded(run, keys, delay):
-    hasty = Captioner.load(run / "model", config=keys | {"decode.delay_seconds": delay})
+@pytest.mark.parametrize("keys", [SPANS, NAMING], ids=["spans", "naming"])
+def test_the_delay_can_be_shortened_when_a_model_is_loaded(run, keys):
+    hasty = Captioner.load(run / "model", config=keys | {"decode.delay_seconds": 2})
+    if keys == NAMING:  # it is barely trained, and one frame would never outweigh the last label
+        search = hasty.model.search
+        search.labels = replace(search.labels, transitions=np.ones_like(search.labels.transitions))
     with Video((n / FPS, picture) for n, picture in enumerate(changing_lights())) as video:
         waits = [video.position - event.end for event in hasty.stream(video)]
-    assert 0 < max(waits) <= delay
+    assert 0 < max(waits) <= 2
     for seconds, cause in (4, "can only shorten"), (0.1, "at least 2"):
         with pytest.raises(AiemError, match=cause):
             Captioner.load(run / "model", config=keys | {"decode.delay_seconds": seconds})
