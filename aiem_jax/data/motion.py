@@ -14,6 +14,8 @@ PICTURES_A_SECOND = 8
 CELLS, GRID = 16, 8  # flow is found for CELLS x CELLS patches, and averaged to GRID x GRID
 TEXTURE = 4.0  # a patch whose squared gradients are far below this counts as still
 FASTEST = 3.0  # pixels between two pictures; more than this comes from a cut
+# The most that training varies a crop by: cells, a share of its size, radians, and a factor.
+SHIFT, STRETCH, TURN, GAIN = 1.0, 0.15, 0.25, 1.25
 LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 
 
@@ -39,12 +41,20 @@ class Motion(Stream):
         return np.r_[cells.ravel(), np.arcsinh(5 * camera.mean(0)).ravel()]
 
     def augment(self, rows: jax.Array, noise: jax.Array) -> jax.Array:
-        """Moves the picture by up to half a cell, and makes all motion larger or smaller."""
-        cells, places = rows[:, :-2].reshape(-1, GRID, GRID, 3), np.arange(GRID)
-        sources = (places + noise[:2, None] - 0.5).clip(0, GRID - 1)
-        down, across = jnp.maximum(1 - abs(sources[..., None] - places), 0)  # [GRID, GRID] each
-        moved = jnp.einsum("yi,xj,tijc->tyxc", down, across, cells).reshape(len(rows), -1)
-        return jnp.c_[moved, rows[:, -2:]] * 1.25 ** (2 * noise[2] - 1)
+        """Moves and stretches the picture, and turns all motion and makes it larger or smaller."""
+        # The stretches come from the later digits of the shifts' random numbers.
+        shift, stretch = 2 * noise[:2, None] - 1, 2 * (noise[:2, None] * 101 % 1) - 1
+        places, middle = np.arange(GRID), (GRID - 1) / 2
+        sources = middle + (places - middle) * (1 + STRETCH * stretch) + SHIFT * shift
+        # [GRID, GRID] each: the share that each cell takes from each other.
+        down, across = jnp.maximum(1 - abs(sources.clip(0, GRID - 1)[..., None] - places), 0)
+        cells = jnp.einsum(
+            "yi,xj,tijc->tyxc", down, across, rows[:, :-2].reshape(-1, GRID, GRID, 3)
+        )
+        angle = TURN * (2 * noise[3] - 1)
+        (x, y, change), cos, sin = jnp.moveaxis(cells, -1, 0), jnp.cos(angle), jnp.sin(angle)
+        cells = jnp.stack([cos * x - sin * y, sin * x + cos * y, change], -1)
+        return jnp.c_[cells.reshape(len(rows), -1), rows[:, -2:]] * GAIN ** (2 * noise[2] - 1)
 
 
 def optical_flow(grey: np.ndarray) -> np.ndarray:

@@ -57,7 +57,8 @@ def test_the_frame_rate_hardly_matters():
         assert np.corrcoef(row(fps), row(8))[0, 1] > 0.95
 
 
-def test_augmenting_with_middle_numbers_changes_nothing():
+def test_each_random_number_varies_the_rows_unless_it_is_a_half():
     rows = jnp.asarray(np.random.default_rng(0).normal(size=(3, MOTION.width)))
     np.testing.assert_allclose(MOTION.augment(rows, jnp.full(4, 0.5)), rows, atol=1e-6)
-    assert np.abs(MOTION.augment(rows, jnp.zeros(4)) - rows).max() > 0.5
+    for changed in 0.5 + 0.4 * np.eye(4):
+        assert np.abs(MOTION.augment(rows, jnp.asarray(changed)) - rows).max() > 0.3

@@ -4,18 +4,18 @@ from hypothesis import strategies as st
 
 from aiem_jax.decode.runs import RunChooser
 
-WAITS, LABELS = 3, 4
+WAIT, WAITS, LABELS = 2, 5, 4
 STICKY = np.full((LABELS, LABELS), 0.02) + 0.92 * np.eye(LABELS)
 
 
 def as_they_arrive(chances):
-    """[frames, C] -> [frames + WAITS, WAITS, C]"""
+    """[frames, C] -> [frames + WAIT + 1, WAITS, C]"""
     padded = np.pad(chances, [(WAITS, WAITS), (0, 0)])
-    return padded[WAITS + np.arange(len(chances) + WAITS)[:, None] - np.arange(WAITS)]
+    return padded[WAITS + np.arange(len(chances) + WAIT + 1)[:, None] - np.arange(WAITS)]
 
 
-def runs(chances, silence=0.5, at_once=100):
-    chooser, arriving = RunChooser(STICKY, silence), as_they_arrive(chances)
+def runs(chances, silence=0.5, at_once=100, stride=3):
+    chooser, arriving = RunChooser(STICKY, silence, WAIT, stride), as_they_arrive(chances)
     parts = (arriving[first : first + at_once] for first in range(0, len(arriving), at_once))
     return [run[:3] for part in parts for run in chooser.add(part)]
 
@@ -29,6 +29,13 @@ def test_one_doubtful_frame_does_not_split_an_event():
     chances = np.eye(LABELS)[[1] * 9]
     chances[4] = 0.05, 0.3, 0.6, 0.05
     assert runs(chances) == [(0, 9, 1)]
+
+
+def test_a_frame_early_in_a_stride_gains_from_the_later_ones():
+    chances = np.eye(LABELS)[[1] * 4 + [2] * 8]
+    chances[4:8] = 0, 0.3, 0.7, 0  # only frame 8 shows that the label has changed
+    assert runs(chances, stride=3) == [(0, 4, 1), (4, 12, 2)]
+    assert runs(chances, stride=1) == [(0, 6, 1), (6, 12, 2)]
 
 
 def test_silence_decides_between_an_event_and_nothing():

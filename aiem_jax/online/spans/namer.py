@@ -8,15 +8,24 @@ from aiem_jax.nn.layers import Dense, Norm, dropout, log_probs_of, standardize
 from aiem_jax.online.spans.head import row_means
 from aiem_jax.online.trunk import Frames, convolved, delayed
 
+# The namer learns this many times faster than the other networks. Adam's steps do not depend on a
+# weight's size, so its weights are stored divided by this.
+HASTE = 3
+
 
 class FrameNamer(nn.Module):
     """Each stream names the frames alone, so that one which is memorised cannot spoil another."""
 
     labels: int
-    waits: int
+    lookahead: int
     width: int = 64
     layers: int = 5
     dropout: float = 0.2
+
+    @property
+    def waits(self) -> int:
+        """The last frames that it names. Frames come in segments, so most can wait for longer."""
+        return 2 * self.lookahead - 1
 
     @property
     def reach(self) -> int:
@@ -26,6 +35,15 @@ class FrameNamer(nn.Module):
     @nn.compact
     def __call__(self, frames: Frames) -> jax.Array:
         """Logits [B, T, waits, S, C] for the frames 0, 1, ... before each frame."""
+        return nn.map_variables(
+            FrameNamer._logits,
+            "params",
+            lambda stored: jax.tree.map(lambda weight: weight * HASTE, stored),
+            lambda used: jax.tree.map(lambda weight: weight / HASTE, used),
+            mutable=self.is_initializing(),
+        )(self, frames)
+
+    def _logits(self, frames: Frames) -> jax.Array:
         valid, streams, logits = frames.valid[..., None], frames.streams(), []
         if frames.tokens is not None:
             streams[0] = jnp.c_[streams[0], jax.lax.collapse(standardize(frames.tokens), 2, 4)]

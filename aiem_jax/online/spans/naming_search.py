@@ -19,7 +19,8 @@ from aiem_jax.online.spans.networks import Networks
 from aiem_jax.online.spans.scoring import Scanned, ScoringSearch
 from aiem_jax.settings import Decode
 
-SILENCES = 0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 0.9, 0.97
+# Validation keeps the first of each unless another is better.
+SILENCES = 0.5, 0.65, 0.35, 0.8, 0.2, 0.9, 0.1, 0.97
 APPEARANCES = 0.3, 0.0, 0.15, 0.5, 0.75, 1.0
 
 
@@ -44,15 +45,16 @@ class NamingSearch(ScoringSearch):
             raise AiemError("decode.naming needs a model whose training events repeat their labels")
         super().__init__(model, params, _Naming)
         self.labels = model.labels
-        self.operating_points = {"decode.silence": SILENCES, "decode.naming": (True,)}
+        # Silence is not the first key, whose ties go to saying least: that leaves gaps.
+        self.operating_points = {"decode.naming": (True,), "decode.silence": SILENCES}
         if model.streams:
             self.operating_points["decode.appearance"] = APPEARANCES
 
     def live(self, parts: Iterable[Part], duration: float) -> Iterator[Event]:
         decode = self.settings.decode
-        chooser = RunChooser(self.labels.transitions, decode.silence)
+        chooser = self._chooser(decode)
         for scores, recent, forgotten, end, _ in self.live_scores(parts):
-            runs = chooser.add(_joined(scores[:, : self.settings.wait], decode.appearance))
+            runs = chooser.add(_joined(scores, decode.appearance))
             yield from self._events(runs, forgotten + len(recent.pooled), end)
 
     def times(self, scanned: Scanned, decode: Decode) -> np.ndarray:
@@ -75,9 +77,14 @@ class NamingSearch(ScoringSearch):
             count, duration = len(scanned.video.visual_tokens.pooled), scanned.video.duration
             yield name, self._events(self._runs(scanned, decode), count, duration)
 
+    def _chooser(self, decode: Decode) -> RunChooser:
+        """Each part of the video ends with a stride, so strides do not delay any event."""
+        lookahead, wait = self.settings.lookahead, self.settings.wait
+        stride = max(n for n in range(1, lookahead + 1) if self.frames_a_part % n == 0)
+        return RunChooser(self.labels.transitions, decode.silence, wait - 1, stride)
+
     def _runs(self, scanned: Scanned, decode: Decode) -> list[Run]:
-        chooser = RunChooser(self.labels.transitions, decode.silence)
-        return chooser.add(_joined(scanned.scores[:, : self.settings.wait], decode.appearance))
+        return self._chooser(decode).add(_joined(scanned.scores, decode.appearance))
 
     def _events(self, runs: Sequence[Run], count: int, duration: float) -> list[Event]:
         events, sentences = [], self.labels.sentences

@@ -95,7 +95,9 @@ def test_an_event_depends_on_nothing_after_the_declared_delay(captioner):
     for count in range(20, 140, 9):
         other = np.concatenate([rows[:count], random.normal(size=(20, width)).astype(np.float16)])
         changed = events(other)
-        settled = (count + 1 - model.settings.lookahead) * step
+        # Frames are named a whole segment at a time.
+        size = model.settings.time.frames_per_segment if model.settings.decode.naming else 1
+        settled = (count // size * size + 1 - model.settings.lookahead) * step
 
         def before(events, seconds):
             return [(e.start, e.end, e.sentence) for e in events if e.end <= seconds]
