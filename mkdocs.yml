@@ -46,12 +46,15 @@ nav:
   - Reference:
       - Annotation files: annotations.md
       - Videos and feature files: videos.md
+      - Formats and limits: formats.md
+      - Commands: cli.md
       - Config keys: config.md
       - Python API: api.md
       - Pretrained backbones: backbones.md
       - The store: store.md
       - The span model: spans.md
       - Architecture: architecture.md
+      - Details of methods: methods.md
   - Results:
       - Benchmarks: benchmarks.md
       - Scores: results.md

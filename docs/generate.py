@@ -1,8 +1,11 @@
-"""Writes api.md, config.md and __init__.pyi: `python docs/generate.py`. A test checks them."""
+"""Writes the reference pages and __init__.pyi: `python docs/generate.py`. A test checks them."""
 
+import argparse
 import ast
 import dataclasses
 import functools
+import importlib
+import itertools
 import json
 import re
 import sys
@@ -11,6 +14,8 @@ from pathlib import Path
 from typing import Any
 
 import aiem_jax
+from aiem_jax.annotations import headings
+from aiem_jax.cli.main import COMMANDS
 from aiem_jax.keys import Invalidates, Key
 from aiem_jax.settings import ONLINE, Settings
 from aiem_jax.systems import registry
@@ -46,6 +51,62 @@ paper's fine-tuning recipe, and the presets in `configs/` change some of them. {
 | any time | It says where or how the work is done. Each start uses its own value, and an export does not keep it. |
 | fitted | Training may set it from the data, unless you set it with a flag or in a config file. |
 """  # noqa: E501
+
+# The sections of two pages. Each shows these modules' docstrings, without their first paragraphs.
+FORMATS = {
+    "Tables": [f"annotations.{n}" for n in ("tables", "spreadsheet", "workbook", "headings")],
+    "Frames and timecodes": ["annotations.timecodes"],
+    "Data sets": [f"annotations.{n}" for n in ("activitynet", "lines", "vid2seq")],
+    "Other JSON layouts": ["annotations.json_layouts"],
+    "ViTT": ["annotations.vitt"],
+    "`groundTruth` folders": ["annotations.frame_labels"],
+    "ELAN": ["annotations.elan"],
+    "BORIS": ["annotations.boris"],
+    "VIA": ["annotations.via"],
+    "Label Studio": ["annotations.label_studio"],
+    "Subtitles": ["annotations.subtitles", "annotations.whisper"],
+    "Folders of annotations": ["annotations.folders"],
+    "Video ids": ["annotations.ids"],
+    "Videos": [f"media.{n}" for n in ("video", "pictures", "filters", "library", "truncation")],
+    "URLs and cameras": ["platform.urls", "media.cameras"],
+    "Feature arrays": ["media.feature_layouts", "media.features"],
+    "The store": ["data.store.arrays", "data.store.checksums"],
+    "Phrase tables": ["phrases.table"],
+    "seqio examples": ["data.tasks.seqio_task", "data.tasks.task_dataset"],
+    "Outputs": ["platform.outputs", "platform.own_folders", "platform.local_paths"],
+    "Buckets": ["platform.files"],
+}
+METHODS = {
+    "Scores": [f"metrics.{n}" for n in ("scorer", "diversity", "protocols")],
+    "The scorer's tokens": ["metrics.scripts", "metrics.tokenizer"],
+    "The breakdown": ["metrics.breakdown"],
+    "Scores by label": ["metrics.labels"],
+    "A sweep's intervals": ["metrics.intervals"],
+    "Requests to a server": ["phrases.client", "phrases.server"],
+    "Two-stage features": ["two_stage.feature_models"],
+    "Two-stage proposals": [f"two_stage.{n}" for n in ("ranking", "pointer", "fusion")],
+    "Two-stage captions": [f"two_stage.{n}" for n in ("contexts", "captioner", "rerank")],
+    "Two-stage training": ["two_stage.training.reinforce", "two_stage.training.jobs"],
+}
+# The constants that bound users' input. Each one's comment says what it counts.
+LIMITS = {
+    "annotations.tables": ["MOST_BYTES", "HEADER_WITHIN_LINES"],
+    "annotations.subtitles": ["MOST_CHARACTERS"],
+    "annotations.json_layouts": ["MOST_JSON5_CHARACTERS"],
+    "annotations.records": ["MOST_EVENTS", "MOST_VIDEOS"],
+    "media.sources": ["MAX_PIXELS"],
+    "media.clocks": ["MAX_FILE_HOURS", "MAX_GAP_HOURS"],
+    "media.library": ["DEEPEST"],
+    "media.features": ["MOST_STREAMS", "MOST_CROPS"],
+    "media.arrays": ["LARGEST_BYTES"],
+    "media.images": ["MOST_PIXELS"],
+    "metrics.videos": ["MOST_EVENTS", "MOST_CHARACTERS"],
+    "metrics.matching": ["MOST_OVERLAPS"],
+    "phrases.table": ["MOST_LIST_BYTES", "MOST_PHRASE_LENGTH"],
+    "sweep.file": ["MOST_ROWS"],
+    "sweep.plan": ["MOST_SEEDS"],
+    "sweep.folds": ["MOST_FOLDS"],
+}
 
 
 @functools.cache
@@ -178,6 +239,80 @@ def defaults_of(system: str) -> Settings:
     return settings
 
 
+def details(module: str) -> str:
+    """A module's docstring after its first paragraph, which only names the file's job."""
+    return (ast.get_docstring(source(f"aiem_jax.{module}")[0]) or "").partition("\n\n")[2]
+
+
+def sections(modules_by_title: dict[str, list[str]]) -> Iterator[str]:
+    for title, modules in modules_by_title.items():
+        yield f"## {title}"
+        for module in modules:
+            if not (text := details(module)):
+                raise LookupError(f"the docstring of {module} has no second paragraph")
+            yield text
+        if "annotations.headings" in modules:
+            yield headings_table()
+
+
+def headings_table() -> str:
+    rows = ["| Column | Headings, with the preferred ones first |", "|---|---|"]
+    for column in headings.RANKS:
+        names = headings.headings_of(column, {})
+        if column in ("start", "end"):  # without their variants
+            names = [name.split()[0] for name in names]
+        rows.append(f"| `{column}` | {', '.join(f'`{name}`' for name in dict.fromkeys(names))} |")
+    return "\n".join(rows)
+
+
+def limits_table() -> str:
+    rows = ["| At most | Of |", "|---:|---|"]
+    for module, names in LIMITS.items():
+        for name in names:
+            value = getattr(importlib.import_module(f"aiem_jax.{module}"), name)
+            rows.append(f"| {value:,} | {comment(*definition(f'aiem_jax.{module}', name))} |")
+    return "\n".join(rows)
+
+
+def formats_page() -> str:
+    about = f"This page has the exact rules for the files that are read and written. {NOTE}"
+    parts = ["# Formats and limits", about, *sections(FORMATS), "## Limits", limits_table()]
+    return "\n\n".join(parts) + "\n"
+
+
+def methods_page() -> str:
+    about = (
+        "This page defines the [scores](scoring.md) exactly, and lists the choices that "
+        f"[the two-stage system](two-stage.md) makes where its paper is silent. {NOTE}"
+    )
+    return "\n\n".join(["# Details of methods", about, *sections(METHODS)]) + "\n"
+
+
+def option_line(action: argparse.Action) -> str:
+    """argparse's own layout differs between versions of Python."""
+    value = str(action.metavar or "|".join(action.choices or []) or action.dest.upper())
+    if action.nargs == "+":
+        value += "..."
+    words = [", ".join(action.option_strings), "" if action.nargs == 0 else value]
+    required = " (required)" if action.required and action.option_strings else ""
+    return f"- `{' '.join(filter(None, words))}`{required}: {(action.help or '') % vars(action)}"
+
+
+def cli_page() -> str:
+    parts = ["# Command reference", f"Every command also lists its options with `--help`. {NOTE}"]
+    for name, summary in COMMANDS.items():
+        parser = argparse.ArgumentParser(add_help=False)
+        importlib.import_module(f"aiem_jax.cli.{name}").add_arguments(parser)
+        parts += [f"## `aiem {name}`", f"{summary[0].upper()}{summary[1:]}."]
+        parts += ["\n".join(map(option_line, parser._actions)), parser.epilog or ""]
+        parts.append(details(f"cli.{name}"))
+    for script in ("tpu.sh", "slurm.sh", "local.sh"):
+        lines = (DOCS.parent / "launch" / script).read_text().splitlines()[1:]
+        usage = "\n".join(line[2:] for line in itertools.takewhile(lambda x: x[:1] == "#", lines))
+        parts += [f"## `launch/{script}`", f"```text\n{usage}\n```"]
+    return "\n\n".join(filter(None, parts)) + "\n"
+
+
 def stub() -> str:
     """The public names as type checkers need them."""
     homes = {
@@ -192,7 +327,14 @@ def stub() -> str:
     )
 
 
-PAGES = {"api.md": api_page, "config.md": config_page, "../aiem_jax/__init__.pyi": stub}
+PAGES = {
+    "api.md": api_page,
+    "config.md": config_page,
+    "cli.md": cli_page,
+    "formats.md": formats_page,
+    "methods.md": methods_page,
+    "../aiem_jax/__init__.pyi": stub,
+}
 
 if __name__ == "__main__":
     for file, page in PAGES.items():

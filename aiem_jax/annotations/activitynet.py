@@ -1,4 +1,11 @@
-"""JSON keyed by video: ActivityNet Captions, TACoS, YouCook2, COIN, THUMOS14 and predictions."""
+"""JSON keyed by video: ActivityNet Captions, TACoS, YouCook2, COIN, THUMOS14 and predictions.
+
+- ActivityNet Captions has the layout `{"ID": {"duration": 70.2, "timestamps": [[4.5, 31]],
+  "sentences": ["..."]}}`. The `duration` is optional.
+- TACoS has the same layout in frames, with `fps` and either `num_frames` or `duration`.
+- YouCook2, COIN and THUMOS14 keep all subsets in one file, and `--train` and `--val` each read
+  their own. THUMOS14 trains on `Validation`, and is scored on `Test`.
+"""
 
 import logging
 from collections.abc import Mapping

@@ -1,6 +1,8 @@
 """BORIS's exports: a row for each event, or one where it starts and another where it stops.
 
-An observation has one clock. It starts at the time offset, and runs on through a playlist.
+Aggregated and tabular events both work. An observation has one clock, which starts at the time
+offset and runs on through a playlist. So the offset is taken off, and a playlist is cut into its
+files. To cut an export from a version before 8, give `--videos`.
 """
 
 import itertools

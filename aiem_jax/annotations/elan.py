@@ -1,4 +1,8 @@
-"""ELAN's own documents, and its tab-delimited export where that has no header."""
+"""ELAN's own documents, and its tab-delimited export where that has no header.
+
+Give the `.eaf` document or the tab-delimited export. `--columns sentence=TIER` chooses among
+several tiers.
+"""
 
 import itertools
 import re

@@ -1,4 +1,8 @@
-"""Which files of a folder are read, and which video each file is named after."""
+"""Which files of a folder are read, and which video each file is named after.
+
+A folder holds one file for each video, or several formats that agree. If the folder has subtitles,
+only those and Whisper's files are read.
+"""
 
 import re
 from collections.abc import Iterator

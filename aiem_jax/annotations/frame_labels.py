@@ -1,4 +1,8 @@
-"""Action segmentation's groundTruth files, which have a line with a label for each frame."""
+"""Action segmentation's groundTruth files, which have a line with a label for each frame.
+
+GTEA, 50 Salads and Breakfast have this layout. Give the `groundTruth` folder, or a split's
+`.bundle` file. Each line labels a frame, and the labels `background` and `SIL` mean no event.
+"""
 
 import itertools
 import re

@@ -1,4 +1,9 @@
-"""Decides which columns of a table hold the video, the times and the sentence."""
+"""Decides which columns of a table hold the video, the times and the sentence.
+
+The heading of a time may add `time`, `timestamp` and a unit. `start_ms` means milliseconds, and
+`start_frame` means frames. A column called `id`, `name` or `clip` is the video, unless its cells
+show that it holds speakers or row numbers.
+"""
 
 import functools
 import itertools

@@ -1,8 +1,12 @@
 """The one rule for video ids: when two names, or a name and a file, mean the same video.
 
 Extensions, ActivityNet's `v_`, the slant of slashes and the way accents are stored do not matter.
-Letter case does. Folders matter as far as both sides have them: `val/001` matches `001` and
-`data/val/001.mp4`, and never `train/001`. A download such as `Title [ID].mp4` also goes by its id.
+Letter case does. A download such as `Title [ID].mp4` also goes by its id.
+
+Folders matter as far as both sides have them, so `val/001` never matches `train/001`. Between two
+annotation files, and for feature files, either id may be the end of the other. Below `--videos`,
+`val/001` matches `val/001.mp4` and not `001.mp4`. The id `/elsewhere/clips/001.mp4` matches
+`001.mp4` if the `--videos` folder is called `clips`.
 """
 
 import locale

@@ -1,4 +1,13 @@
-"""Tells which layout JSON has. Most have a record for each video or event, and are in `LAYOUTS`."""
+"""Tells which layout JSON has. Most have a record for each video or event, and are in `LAYOUTS`.
+
+- In QVHighlights, each of a query's `relevant_windows` is an event.
+- In DiDeMo, the span that most annotators chose is the event.
+- In Goal-Step, the top-level `step_description` is the sentence.
+- TimeChat's predictions are `{"ID": [{"timestamp": [1, 4], "caption": "..."}]}`. Its references
+  have `image_id`, `segments` and a `caption`, which is split at time tokens or full stops.
+- From yt-dlp, the chapters in an `.info.json` file are the events.
+- From LosslessCut, the `.llc` project is read. Its CSV or TSV export in seconds is a table.
+"""
 
 import itertools
 import re
@@ -35,7 +44,7 @@ from aiem_jax.annotations.tables import UnknownLayoutError
 from aiem_jax.errors import AiemError, some_of
 from aiem_jax.events import Event
 
-MOST_JSON5_CHARACTERS = 1 << 20  # its parser is slow
+MOST_JSON5_CHARACTERS = 1 << 20  # characters in a LosslessCut project, whose parser is slow
 
 # A record's events, from the record and its place in the file. None leaves its video out.
 EventsOf = Callable[[Mapping[str, Any], str], list[Event] | None]

@@ -1,4 +1,9 @@
-"""Label Studio's JSON and JSON-MIN exports of labels on a video's timeline."""
+"""Label Studio's JSON and JSON-MIN exports of labels on a video's timeline.
+
+Give the JSON or JSON-MIN export of timeline labels. Each annotator becomes a set of references.
+Label Studio counts frames at its project's `frameRate`, which is 24 unless you set it. So its
+export always needs `--columns fps=N`.
+"""
 
 import re
 from collections import defaultdict

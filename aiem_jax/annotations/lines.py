@@ -1,4 +1,7 @@
-"""Text with an event a line: Charades-STA, chapters, and what Whisper and `aiem caption` print."""
+"""Text with an event a line: Charades-STA, chapters, and what Whisper and `aiem caption` print.
+
+Each line of Charades-STA is `ID START END##SENTENCE`.
+"""
 
 import re
 from collections.abc import Iterator

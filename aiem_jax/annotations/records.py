@@ -15,8 +15,8 @@ from aiem_jax.events import Event
 
 Split = Literal["train", "val"]
 
-MOST_EVENTS = 3_000_000
-MOST_VIDEOS = 1_000_000
+MOST_EVENTS = 3_000_000  # events in an annotation file
+MOST_VIDEOS = 1_000_000  # videos in an annotation file
 MOST_ID_CHARACTERS = 4096
 
 log = logging.getLogger(__name__)

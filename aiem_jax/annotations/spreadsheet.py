@@ -1,4 +1,8 @@
-"""A table with a row for each event: typed by hand, or from EPIC-Kitchens, ELAN or an editor."""
+"""A table with a row for each event: typed by hand, or from EPIC-Kitchens, ELAN or an editor.
+
+The header is optional if the columns are the start, the end and the sentence, with or without the
+video before them. The optional column `video duration`, or `video length`, gives a video's length.
+"""
 
 import logging
 import re

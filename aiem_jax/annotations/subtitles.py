@@ -1,4 +1,8 @@
-"""Subtitles. Each cue is an event."""
+"""Subtitles.
+
+SRT, WebVTT, ASS, SSA, TTML, SAMI, MicroDVD, MPL2 and TMP are read. A file is named after its video,
+as in `kitchen.en.srt`. Each cue is an event, and rolling captions give each line once.
+"""
 
 import html
 import itertools
@@ -14,7 +18,7 @@ from aiem_jax.errors import AiemError
 from aiem_jax.events import Event
 
 SUFFIXES = (".srt", ".vtt", ".ass", ".ssa", ".ttml", ".dfxp", ".smi", ".sami", ".sub", ".mpl")
-MOST_CHARACTERS = 20 << 20
+MOST_CHARACTERS = 20 << 20  # characters in a file of subtitles
 
 # By pysubs2's name: the format's own name, and how a file starts.
 _FORMATS = {

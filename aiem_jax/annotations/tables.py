@@ -1,4 +1,9 @@
-"""Text files and CSV tables, as people and spreadsheets save them."""
+"""Text files and CSV tables, as people and spreadsheets save them.
+
+Text must be UTF-8 or UTF-16. Commas, semicolons, tabs or vertical bars separate the cells. A
+sentence that contains the separator needs quotes around it. Other columns and empty rows are
+ignored.
+"""
 
 import csv
 import itertools
@@ -12,10 +17,10 @@ from dataclasses import dataclass
 from aiem_jax.errors import AiemError, some_of
 from aiem_jax.platform.files import PathLike, as_path
 
-MOST_BYTES = 200 << 20
+MOST_BYTES = 200 << 20  # bytes in an annotation file
 MOST_CELL_CHARACTERS = 1 << 24  # Vid2Seq's tables hold a video's features in one cell
 SEPARATORS = ",;\t|"
-HEADER_WITHIN_LINES = 50
+HEADER_WITHIN_LINES = 50  # lines in which a table's header must come
 SAMPLE_ROWS = 10_000  # they settle what the header leaves open
 
 Columns = Mapping[str, Sequence[str]]  # a column's name -> other headings for it, best first

@@ -1,4 +1,14 @@
-"""SMPTE timecodes, and clocks that start later than zero, as an editor's sequences do."""
+"""SMPTE timecodes, and clocks that start later than zero, as an editor's sequences do.
+
+`--columns fps=25`, or a table's `fps` column, gives the rate of frames and timecodes. Without it,
+`--videos` gives the rate of timecodes, MicroDVD and `groundTruth` files. Premiere's durations often
+show the rate too. A semicolon marks a drop-frame timecode.
+
+Timecodes count from the video's own first timecode, if it has one. They count from `01:00:00:00` or
+`10:00:00:00` if the first event is within five minutes of that. With `--videos`, timecodes and
+subtitles also count from any whole hour that makes them fit. `--columns origin=14:20:00:00` gives
+another start.
+"""
 
 import logging
 import re

@@ -1,4 +1,8 @@
-"""The VGG Image Annotator's temporal segments, from its CSV export or its JSON project."""
+"""The VGG Image Annotator's temporal segments, from its CSV export or its JSON project.
+
+Give the CSV export or the JSON project. `--columns sentence=ATTRIBUTE` chooses among several
+attributes.
+"""
 
 import re
 from collections import defaultdict

@@ -1,4 +1,7 @@
-"""Vid2Seq's CSV: a row for each video, with lists in its cells and times in microseconds."""
+"""The annotations of Vid2Seq.
+
+Vid2Seq's CSV has a row for each video. Its cells hold lists, and its times are in microseconds.
+"""
 
 import ast
 from collections.abc import Iterator

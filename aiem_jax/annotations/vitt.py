@@ -1,4 +1,10 @@
-"""ViTT: a record for each video and annotator, with start times in milliseconds."""
+"""ViTT: a record for each video and annotator, with start times in milliseconds.
+
+`ViTT-annotations.json` gives only starts, so an event lasts until the next one or the video's end.
+`--train` reads the videos of the `train_id.txt` beside that file, and other options read those of
+`dev_id.txt`. If the list is missing, all videos are read. For the test split, give `test_id.txt`
+itself.
+"""
 
 from etils import epath
 

@@ -1,4 +1,7 @@
-"""Whisper's table, whose times are milliseconds although its headings name no unit."""
+"""Whisper's table, whose times are milliseconds although its headings name no unit.
+
+Whisper's JSON, TSV and subtitles are read. Its `.txt` file has no times, and is refused.
+"""
 
 import re
 import statistics

@@ -1,4 +1,8 @@
-"""Excel workbooks. Each sheet becomes the text of a CSV file, and is then read as one."""
+"""Excel workbooks. Each sheet becomes the text of a CSV file, and is then read as one.
+
+A workbook must have exactly one visible sheet of events. Excel stores a typed `1:30` or `25:30` as
+hours and minutes. Both are read as the minutes and seconds that were typed.
+"""
 
 import csv
 import datetime

@@ -1,4 +1,16 @@
-"""`aiem check`: tests this machine's or pod's devices. It needs no data and downloads nothing."""
+"""`aiem check`: tests this machine's or pod's devices. It needs no data and downloads nothing.
+
+The command checks five things:
+
+- devices: The paper's step fits in memory, if need be with the change that `aiem plan` would offer.
+  A CPU takes a tiny model.
+- attention: The kernel and its gradients are within 2e-2 of exact attention in bfloat16, or 1e-4 in
+  float32, with each of the model's masks.
+- training: The loss falls over 11 sharded steps on one random batch. The projected time leaves out
+  encoding and validation.
+- checkpoint: The weights and the optimiser come back unchanged.
+- decoding: Beam search keeps the grammar, and all devices agree.
+"""
 
 import argparse
 

@@ -1,4 +1,26 @@
-"""`aiem export`: writes a checkpoint as a self-contained model folder."""
+"""`aiem export`: writes a checkpoint as a self-contained model folder.
+
+The export keeps the thresholds that validation chose, and drops machine settings such as `mesh.*`.
+For `base`, `--step` counts the writer's steps. A two-stage run must have finished, and takes no
+number.
+
+The folder holds these files:
+
+- `README.md` is a model card, with the validation scores.
+- `model.json` has the `format_version`, every config key, the `facts` that were learned from the
+  data, and checksums.
+- `weights/` is an Orbax checkpoint with the trees `captioner` and `vit`.
+- `vit.json` is the image encoder's architecture.
+- `tokenizer.json` is the text vocabulary. BOS, EOS and the time tokens come after its tokens.
+- `phrases/` is the phrase table.
+- Each `NAME.npy` is another array, such as feature statistics.
+- `.aiem-written` has each file's digest, so that an edited export is never replaced.
+
+For `small`, the tree `captioner` has `decoder`, `finder` and, if the model names frames, `namer`.
+`large` adds `reducer` and `decoder_adapters`. `base` adds `adapters` and `writer`, whose tokenizer
+is the bytes in `writer_tokenizer.npy`. A two-stage model has `concepts`, `context`, `ranking`,
+`pointer`, and each captioner by its inputs.
+"""
 
 import argparse
 

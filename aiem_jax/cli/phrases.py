@@ -1,4 +1,11 @@
-"""`aiem phrases`: captions, subtitles and lists in, a table of action phrases out."""
+"""`aiem phrases`: captions, subtitles and lists in, a table of action phrases out.
+
+The table keeps the phrases of a `--list` first, and then the most frequent others. `--subtitles`
+are `ID.csv` files of `start,end,text`, or one JSON file of up to 16 GB, and each video gives its
+main action. The rules read a text's first 400 words, and a server gets its first 1,000.
+
+A `--captions` file with a name such as `val` or `test` needs `--allow-validation`.
+"""
 
 import argparse
 import logging

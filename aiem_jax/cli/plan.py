@@ -1,4 +1,20 @@
-"""`aiem plan`: parameters, FLOPs and memory of a config on a topology, with no accelerator."""
+"""`aiem plan`: parameters, FLOPs and memory of a config on a topology, with no accelerator.
+
+The exit status is 0 whether or not the config fits. The less obvious lines count these things:
+
+- frozen: The largest allowed phrase table, and the ViT if it runs in each step.
+- gradients: The gradients, and the gathered or bfloat16 copy of the weights.
+- activations: The peak of the step's intermediate arrays.
+- margin: 60% of the gradients and activations, for what a compiler keeps longer. There is no margin
+  with cuDNN's attention and no `compute.remat`.
+- outside the step: Batches that are read ahead, and the needs of encoding and validation.
+- usable: 80% of a TPU, or the 75% of a GPU that JAX takes by default.
+- FLOPs: Matrix products, forward and backward, without recomputation.
+
+A model that trains in several stages gets the most that any stage needs. For the span model, the
+plan uses the config's window, which training later fits to your data. For `base`, it assumes an
+event every 10 s.
+"""
 
 import argparse
 import json

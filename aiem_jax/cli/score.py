@@ -1,4 +1,13 @@
-"""`aiem score`: scores a predictions file against references."""
+"""`aiem score`: scores a predictions file against references.
+
+`--json` gives the scores by their keys, and also `protocol`, `videos`, `notes`, `per_threshold` and
+`per_video`. It adds `breakdown` or `compare` if you ask for them. The interval of `--compare` comes
+from 10,000 bootstrap draws of the videos.
+
+A video with no reference events is counted, and is left out of the main scores. ViTT's last event
+ends with its video, so without `--videos` each video is scored up to that event's start. A last
+predicted chapter then ends at the references' latest time.
+"""
 
 from __future__ import annotations
 

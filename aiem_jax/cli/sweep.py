@@ -1,4 +1,22 @@
-"""`aiem sweep`: trains and scores each row of an ablation, and writes its table and plot."""
+"""`aiem sweep`: trains and scores each row of an ablation, and writes its table and plot.
+
+If a run fails, the others go on, except on a pod. If a finished run's input files change, delete
+its folder to train it again. If a row's phrase table holds text of training videos, no row holds
+any videos out. All rows then use their last step and their config's thresholds.
+
+The sweeps `table3` and `table4` need these phrase tables in `--tables`:
+
+- `yva`, `ya` and `vitt` come from the captions of YouCook2, ViTT and ActivityNet, as their initials
+  say.
+- `yva_captions` is made with `aiem phrases --writer none`.
+- `howto100m` is made with `--subtitles`.
+- `v3det` and `kinetics` are made with `--list`, from their class names.
+
+The `contexts` sweeps set `measure`, which makes the two-stage system compute its own scores on
+`--val`. Those videos also tune it. These sweeps take no `--folds`, keep no predictions, and give
+intervals over seeds only. Their runs share stages in `WORKDIR/stages`, so use `--index` only once
+those stages are finished.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,18 @@
-"""`aiem train`: prepares what is missing, starts or resumes, and exports."""
+"""`aiem train`: prepares what is missing, starts or resumes, and exports.
+
+Besides `model/`, `summary.json` and the logs, the run's folder holds these paths:
+
+- `checkpoints/STEP/` is an Orbax checkpoint. One without its `commit_success.txt` is half written,
+  and is deleted.
+- `assets/` and `run.json` hold the vocabulary, phrases and settings that go with the checkpoints.
+- `writer/` holds the logs and checkpoints of the writer of `base`.
+- `left_out.txt` lists any videos that were missing or unreadable.
+- `store/` holds the encoded videos.
+
+For each logged `step`, `metrics.jsonl` has the `loss` and its parts, `grad_norm`, `learning_rate`,
+`examples_per_second` and `input_wait_share`. Online models add `gflops_per_second`, and `mfu` on
+known accelerators.
+"""
 
 import argparse
 

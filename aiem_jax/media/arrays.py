@@ -26,7 +26,7 @@ from aiem_jax.platform import files
 HDF5_SUFFIXES = frozenset((".h5", ".hdf5", ".hdf"))
 SUFFIXES = HDF5_SUFFIXES | {".npy", ".npz", ".safetensors"}
 PICKLE_SUFFIXES = frozenset((".pt", ".pth"))
-LARGEST_BYTES = 4 << 30  # of the arrays at one address
+LARGEST_BYTES = 4 << 30  # bytes of one video's arrays in a feature file
 _ADDRESS = re.compile(rf"(.*?(?:{'|'.join(map(re.escape, SUFFIXES))}))::(.+)", re.I | re.S)
 _DAMAGE = (ValueError, EOFError, OSError, KeyError, RuntimeError, TypeError, MemoryError)
 _DAMAGE_IN_ARCHIVES = (zipfile.BadZipFile, zlib.error, safetensors.SafetensorError)

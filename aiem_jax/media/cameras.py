@@ -1,7 +1,18 @@
 """Follows a camera across dropped connections, and tells it from a recording that has ended.
 
 Each connection is captioned as a video of its own. So the events before a drop come out at once,
-nothing is said about the gap, and nothing is kept from one connection to the next.
+nothing is said about the gap, and nothing is kept from one connection to the next. A new connection
+is tried at least every 5 s.
+
+A URL is a recording, which ends and is not reconnected, in these cases:
+
+- It states its size or duration.
+- Its first connection closes after the video came at over twice its playing speed. Under a minute
+  of video could be a camera's buffer, so the server is then asked four more times.
+- An HTTP server sends the same video again. What was already captioned is passed over.
+
+An event's `wall_clock` is the time at which its start reached this machine. It is right to within
+half a second, unless captioning is more than 32 MB of video behind.
 """
 
 import dataclasses

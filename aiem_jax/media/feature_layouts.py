@@ -1,4 +1,8 @@
-"""Which axis of a set's arrays is time. One array cannot say so, but videos of other lengths do."""
+"""Which axis of a set's arrays is time. One array cannot say so, but videos of other lengths do.
+
+Time is the axis that varies between videos, or else the first axis. `data.feature_rows` overrides
+that choice.
+"""
 
 import logging
 from collections import Counter

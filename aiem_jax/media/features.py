@@ -1,4 +1,13 @@
-"""One video's feature streams: [rows, width] arrays, each evenly spread over the video."""
+"""One video's feature streams: [rows, width] arrays, each evenly spread over the video.
+
+Axes of size 1 are dropped, and a few crops are averaged. Vectors, text and timestamps are ignored,
+so save a single feature as `[rows, 1]`. Rows are averaged down to the model's frame rate, and
+scaled to a root mean square of 1. A single feature goes through `arcsinh` instead.
+
+A trained model recognises its streams by their widths, and by words such as `rgb` in their paths.
+If neither tells them apart, give them in the order of training. Exports of format version 1 know
+only the endings of their files' names.
+"""
 
 import functools
 import logging
@@ -14,8 +23,8 @@ from aiem_jax.media import arrays
 from aiem_jax.media.arrays import Array
 from aiem_jax.platform.files import PathLike
 
-MOST_CROPS = 10  # a longer third axis holds patches, joints or objects, whose mean says little
-MOST_STREAMS = 64
+MOST_CROPS = 10  # crops that are averaged; a longer third axis holds patches, joints or objects
+MOST_STREAMS = 64  # feature streams of a video
 _TIME_WORDS = re.compile(
     r"(time|timestamp|stamp|start|end|second|sec|segment|span|window|duration)s?"
     r"|ts|pts|ms|fps|idx|index|indices|mask"

@@ -1,5 +1,9 @@
 """FFmpeg's filters for interlaced and for HDR pictures. Each works on one frame alone, so frames
-can still be skipped and none is held back."""
+can still be skipped and none is held back.
+
+Of an interlaced frame, only the top field is read. HDR is tone-mapped for a peak of 1,000 nits, and
+Dolby Vision and HDR10+ metadata are ignored.
+"""
 
 import math
 from collections.abc import Sequence

@@ -9,7 +9,7 @@ from aiem_jax.errors import AiemError
 
 SUFFIXES = frozenset((".bmp", ".gif", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"))
 FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF")
-MOST_PIXELS = 80_000_000
+MOST_PIXELS = 80_000_000  # pixels in an image for pretraining
 LEAST_SIDE = 0.75  # the share of the width, and of the height, that a crop keeps
 COLOUR_CHANGE = 0.2  # of brightness, contrast and saturation, either way
 

@@ -1,4 +1,9 @@
-"""Finds each annotated video's file, or its folder of frames, in the user's folder."""
+"""Finds each annotated video's file, or its folder of frames, in the user's folder.
+
+A folder's videos are known by their endings, which include cameras' own, such as `.insv` and
+`.360`. A small `.LRV` or `.LRF` copy beside its video is passed over. A file with any other ending
+is found if a table gives its whole name.
+"""
 
 import os
 import re
@@ -20,7 +25,7 @@ from aiem_jax.media.rates import with_rate
 from aiem_jax.platform.files import PathLike, absolute, children
 
 NO_FILE = "no file in"  # starts the problem of a video that is not there
-DEEPEST = 8  # folders below the one that the user names
+DEEPEST = 8  # levels of folders that are searched for videos
 _UNFINISHED = frozenset((".part", ".crdownload"))
 _PROXIES = (".lrf", ".lrv")  # the small copies that action cameras save beside their videos
 _ONE_FORMAT = re.compile(r"(.+\])\.f[\w-]+$")  # yt-dlp's, before it merges picture and sound

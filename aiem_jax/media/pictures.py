@@ -1,4 +1,8 @@
-"""Turns decoded frames into upright RGB arrays. Stored tokens depend on every bit of this."""
+"""Turns decoded frames into upright RGB arrays. Stored tokens depend on every bit of this.
+
+Rotation, mirroring, pixel shape and colour information are applied. A model gets the picture
+squashed to a square, with an antialiased bicubic filter.
+"""
 
 from dataclasses import dataclass, field
 from typing import Self

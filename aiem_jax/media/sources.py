@@ -29,7 +29,7 @@ from aiem_jax.platform.files import is_remote
 
 Source = str | os.PathLike | BinaryIO | Iterable[tuple[float, np.ndarray]]
 
-MAX_PIXELS = 8192 * 8192
+MAX_PIXELS = 8192 * 8192  # pixels in a frame
 URL_SCHEMES = ("http", "https", "rtsp", "rtsps", "rtmp", "rtmps", "udp", "tcp", "srt")
 _NETWORK_PROTOCOLS = ",".join([*URL_SCHEMES, "tls", "rtp", "crypto", "httpproxy"])
 # These open other files or addresses, or draw a text file as if it were a video.

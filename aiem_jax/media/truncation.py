@@ -1,4 +1,9 @@
-"""Tells a cut-off file by its structure. FFmpeg reads most of them as if they were just short."""
+"""Tells a cut-off file by its structure. FFmpeg reads most of them as if they were just short.
+
+A raw stream states no length, and nor does a broadcast format that was cut exactly between two
+packets. Such a file cannot be told from a shorter video. In local files other than MP4 and MOV, the
+reader looks for zero-filled gaps at 64 places.
+"""
 
 import os
 import re

@@ -1,4 +1,12 @@
-"""The one video reader: pictures by time, from files, pipes, URLs and Python."""
+"""The one video reader: pictures by time, from files, pipes, URLs and Python.
+
+Time 0 is at the first picture, or at the sound if that begins 0.2 s or more earlier. Frames are
+chosen by their timestamps, so variable rates work. If an MPEG-TS clock goes back or jumps by over
+60 s, time carries on.
+
+Of several video streams, the default one is read, or else the largest. A motion photo gives its
+moving track, also from a JPEG. Local playlists are refused.
+"""
 
 import itertools
 import math

@@ -1,4 +1,13 @@
-"""Where the points go: what the sentences cost, what the spans cost, and how the spans are off."""
+"""Where the points go: what the sentences cost, what the spans cost, and how the spans are off.
+
+`true_spans` is the score with perfect timing, where each true event takes the sentence that
+overlaps it best. `true_sentences` is the score with perfect wording.
+
+The breakdown also pairs predictions with true events above a tIoU of 0.3. It counts the events that
+are `missed`, `doubled` or `unmatched`. A start or an end is early or late if it is off by over a
+tenth of the event. In JSON, `breakdown` holds both scorings, the faults as `counts` and `shares`,
+and the `median_error` in seconds.
+"""
 
 import statistics
 from collections import Counter

@@ -1,4 +1,9 @@
-"""How much one video's sentences repeat each other, from 0 to 1. Lower is better."""
+"""How much one video's sentences repeat each other, from 0 to 1. Lower is better.
+
+`self_bleu` is the BLEU-4 of each of a video's sentences against its others. An n-gram order with no
+hits counts 0.1. This score has no official version. `re` is the share of a video's 4-grams that
+repeat, which MART calls R@4.
+"""
 
 import bisect
 import math

@@ -1,8 +1,8 @@
 """Confidence intervals over both videos and seeds.
 
-The variance over videos is the jackknife's, and that over seeds is the sample's. Their sum gets a
-Student's t with Satterthwaite's degrees of freedom. A percentile bootstrap would be far too narrow
-for three seeds or eight groups.
+The variance over videos, or over groups if there are any, is the jackknife's. The variance over
+seeds is the sample's. Their sum gets a Student's t with Satterthwaite's degrees of freedom. A
+percentile bootstrap would be far too narrow for three seeds or eight groups.
 """
 
 from collections.abc import Hashable, Sequence

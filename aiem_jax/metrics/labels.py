@@ -1,4 +1,18 @@
-"""Scores for a closed list of labels, as in action segmentation. Times are exact, not sampled."""
+"""Scores for a closed list of labels, as in action segmentation. Times are exact, not sampled.
+
+Labels are compared without regard to case, spaces and a final full stop.
+
+- `frame_accuracy` is each video's share of labelled moments that are named rightly, averaged over
+  videos. A moment with no event is wrong. Where predictions overlap, the one with the highest
+  `score` names the moment.
+- `edit` is 100 minus the edit distance between the two orders of labels, as a share of the longer
+  order.
+- `by_label` gives each label's `events`, `predictions`, `precision` and `recall`. These pair events
+  of that label one to one, above a tIoU of 0.3. `frame_precision` and `frame_recall` count seconds
+  instead. `confused_with` gives the seconds that got each other label, with `""` for none.
+
+Predictions in a video where nothing happens count against their label's precision.
+"""
 
 import itertools
 import statistics

@@ -12,7 +12,7 @@ from aiem_jax.metrics.protocols import THRESHOLDS
 from aiem_jax.metrics.spans import Cell, best_ordered_total, overlapping
 from aiem_jax.metrics.tokenizer import tokenize_lines
 
-MOST_OVERLAPS = 1_000_000  # between one video's predictions and one set of its references
+MOST_OVERLAPS = 1_000_000  # overlapping pairs of a prediction and a reference in one video
 FOUND_ABOVE = min(THRESHOLDS)  # the tIoU above which a prediction has found a true event
 
 

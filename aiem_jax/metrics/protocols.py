@@ -1,4 +1,9 @@
-"""The ways in which published evaluators differ."""
+"""The ways in which published evaluators differ.
+
+The default protocol reads every prediction. The ActivityNet protocols read only a video's first
+1,000, except in SODA_c. `anet2021` differs from the default only in that. The 2018 evaluator has a
+fixed garbage word, which lowers METEOR.
+"""
 
 from dataclasses import dataclass, replace
 

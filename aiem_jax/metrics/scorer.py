@@ -1,4 +1,14 @@
-"""Scores dense captions as the ActivityNet challenge's evaluators and SODA do."""
+"""Scores dense captions as the ActivityNet challenge's evaluators and SODA do.
+
+Scores that use matches are averaged over videos, and over the tIoU thresholds 0.3, 0.5, 0.7 and
+0.9. Precision and recall each take their best reference file, and SODA_c is averaged over the
+reference files. For CIDEr, METEOR and BLEU-4, a sentence with no match is compared with a garbage
+word.
+
+SODA_c is the F-measure of the best one-to-one, ordered matching by tIoU x METEOR. It is the
+original SODA_c. Scenic's differs from it on unsorted events, and on videos with over 10
+predictions.
+"""
 
 import math
 from collections.abc import Iterable, Iterator, Sequence

@@ -1,7 +1,12 @@
 """Lets the evaluators' measures, which read only ASCII, compare words in any language, and emoji.
 
-Each such word is replaced by a made-up ASCII word. English is left as it is, so that its scores
-equal the evaluators' even where it borrows a word such as "sauté".
+The official evaluators drop everything outside ASCII. This scorer does the same in English, so that
+its scores equal theirs even where English borrows a word such as "sauté". It tells English by words
+such as "the" in a video's references.
+
+In other videos, and in a sentence that is mostly outside ASCII, each accented word, word of another
+script or emoji is replaced by a made-up ASCII word. So such words must match exactly, or character
+by character in scripts without spaces.
 """
 
 import collections

@@ -1,8 +1,11 @@
 """The evaluators' text handling: ASCII only, Penn Treebank tokens, lower case, no punctuation.
 
-The rules were derived by comparing outputs with Stanford's PTBTokenizer 3.4.1. At each place the
-longest match wins, and the earlier rule on a tie. A rule's `after` text counts toward its length,
-but is left for the next token.
+The tokenizer's rules were derived by comparing outputs with Stanford's PTBTokenizer 3.4.1, and the
+two agree on 115,786 sentences. They can differ on a caption that ends as `350 F.` does, because the
+original keeps or drops that dot depending on the next video's caption.
+
+At each place the longest match wins, and the earlier rule on a tie. A rule's `after` text counts
+toward its length, but is left for the next token.
 """
 
 import functools

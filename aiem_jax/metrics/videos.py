@@ -11,8 +11,8 @@ from aiem_jax.events import Event
 
 Captions = Mapping[str, Sequence[Event]]  # by video id
 
-MOST_EVENTS = 200_000  # in one video of one file
-MOST_CHARACTERS = 10_000  # in one sentence
+MOST_EVENTS = 200_000  # events in one video that is scored
+MOST_CHARACTERS = 10_000  # characters in a sentence that is scored
 MOST_SECONDS = 1e15
 _OTHER_UNIT = 10  # times larger; the least that a frame rate makes them
 

@@ -1,4 +1,9 @@
-"""The client of an OpenAI-compatible server, for phrases and for sentences about frames."""
+"""The client of an OpenAI-compatible server, for phrases and for sentences about frames.
+
+Each request has 120 s and five retries. A reasoning model gets 4,096 more tokens for its thoughts,
+which are never taken for the answer. An option that the server refuses, such as the temperature, is
+left out. The client follows no redirects, and ignores the `OPENAI_` variables.
+"""
 
 import base64
 import logging

@@ -1,4 +1,10 @@
-"""Has a language model write the phrases, through an OpenAI-compatible server."""
+"""Has a language model write the phrases, through an OpenAI-compatible server.
+
+The prompts are those of the AIEM paper's appendix A.3, with four examples added. An answer must
+start with an -ing word, and have at most six words and no digits. Whole answers are kept in
+`~/.cache/aiem/phrase_answers`, so the same command asks only for the rest. The command fails if 20
+texts in a row, or most texts, are refused or get an empty or cut-off answer.
+"""
 
 import json
 import logging

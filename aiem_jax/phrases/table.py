@@ -1,4 +1,11 @@
-"""Phrases with their embeddings, as a folder that training and inference read."""
+"""Phrases with their embeddings, as a folder that training and inference read.
+
+In a table's folder, `phrases.json` holds the phrases, their counts and their source videos. It also
+holds a digest of the embedder's weights, which a model checks. `embeddings.npy` holds a float32
+unit vector for each phrase.
+
+A plain list has one phrase on each line, and may have `#` comments.
+"""
 
 import io
 import re
@@ -18,8 +25,8 @@ from aiem_jax.platform import files, local_paths, outputs, own_folders
 _KIND, _VERSION = "phrase table", 2  # version 1 named a local embedder by its path
 _MANIFEST, _EMBEDDINGS = "phrases.json", "embeddings.npy"
 _MASKED = re.compile(r"#[0-9a-f]{20}")
-MOST_LIST_BYTES = 64 << 20
-MOST_PHRASE_LENGTH = 1_000
+MOST_LIST_BYTES = 64 << 20  # bytes in a list of phrases
+MOST_PHRASE_LENGTH = 1_000  # characters in a phrase
 
 
 class Embedder(Protocol):

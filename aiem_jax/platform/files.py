@@ -1,4 +1,18 @@
-"""Files that are whole or absent, on a local disk or in a bucket."""
+"""Files that are whole or absent, on a local disk or in a bucket.
+
+Runs in a `gs://` bucket differ in these ways:
+
+- Each process caches encoded videos in `~/.cache/aiem` until it ends, and leaves 10 GB free.
+- Logs are uploaded once a minute, and before each checkpoint.
+- After a kill, the next start waits 30 s for the run's lock to expire. It also waits on file
+  systems without `flock`.
+- Replacing a folder is not atomic. An export that was cut short has no `model.json`, and is made
+  again.
+- The first use of a bucket sets `EPATH_USE_TF=false` and turns off gcsfs's cache of listings,
+  unless you have set those.
+
+On NFS, a host may wait 70 s before it sees a new folder.
+"""
 
 import hashlib
 import io

@@ -1,7 +1,8 @@
 """Keeps this machine's paths out of what people share.
 
-A path is stored as its last part and a digest, such as `bert#3f9a0c1b7e22`. The cache notes what
-that stands for, so it still leads to the folder here. Elsewhere it stands for `./bert`.
+An export stores the path of a local pretrained model as its last part and a digest, such as
+`bert#3f9a0c1b7e22`. The machine that exported notes the whole path in `~/.cache/aiem/paths`. Any
+other machine looks for `./bert`. Only fine-tuning and `--phrases` need that folder.
 """
 
 import os

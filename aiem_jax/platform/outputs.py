@@ -1,11 +1,11 @@
-"""The one rule for what a command may write over.
+"""The one rule for what a command may write over. `own_folders.py` applies it to whole folders.
 
-A file that is not the command's own unchanged output is never replaced or deleted, unless it is
-the named output and --overwrite is given. An input never is. Commands check before they do any
-work, and again at the moment of writing.
+A file that is not the command's own unchanged output is never replaced or deleted, unless it is the
+named output and `--overwrite` is given. An input never is. Commands check before they do any work,
+and again at the moment of writing.
 
-This module applies the rule to the files that a user names, and `own_folders.py` to the folders
-that a command fills.
+An output file is recognised by its digest, which is kept in an extended attribute or in
+`~/.cache/aiem/outputs`.
 """
 
 import hashlib

@@ -1,7 +1,11 @@
 """The rule of `outputs.py`, for the folders that a command fills: runs, exports and tables.
 
-Each folder lists the digests of the files that were written to it. The list is in the folder, so
-it still holds after the folder is copied, and on another host.
+A run, an export and a phrase table list the digests of their files in `.aiem-written`. The list is
+in the folder, so it still holds after the folder is copied, and on another host.
+
+A `--workdir` may hold other files of yours, but training is refused if one has a name that the run
+needs. A checkpoint that holds a file of yours is never deleted. A folder from an earlier release
+has no list, so only an edit to its model card or its reports can be noticed.
 """
 
 import os

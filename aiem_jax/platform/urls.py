@@ -1,6 +1,10 @@
 """What may be said of a URL: its scheme, host and port.
 
-A password or key can be anywhere else, the path included, so nothing else is ever shown.
+A password or key can be anywhere in a URL, the path included. So only the scheme, the host and the
+port are ever shown or stored.
+
+A URL's id is its host and six characters, as in `camera-local-3fa2c1`. The characters come from a
+key in `~/.cache/aiem`, so they stay the same for one user on one machine.
 """
 
 import functools

@@ -19,7 +19,7 @@ from aiem_jax.systems import registry
 
 STAGES = ("captions", "simulated")
 DEFAULT_CONFIG = "ablation"
-MOST_ROWS = 1000
+MOST_ROWS = 1000  # rows of a sweep
 WHOLE = "system"  # the measure of a whole system, as opposed to one of its parts
 USUAL_COLUMNS = {"soda_c": "SODA_c", "cider": "CIDEr", "meteor": "METEOR", "f1": "F1"}
 

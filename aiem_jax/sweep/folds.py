@@ -15,7 +15,7 @@ from aiem_jax.errors import AiemError, some_of
 from aiem_jax.platform import files
 
 BY_GROUP = "group"
-MOST_FOLDS = 100
+MOST_FOLDS = 100  # folds of a sweep
 Files = list[AnnotationFile]
 
 

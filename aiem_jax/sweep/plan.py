@@ -35,7 +35,7 @@ from aiem_jax.train import model_folder, workdir
 PAPER_PRESETS = ("ablation", "youcook2", "vitt", "activitynet")
 PAPER_STAGES = {"captions": "caption_pretrain", "simulated": "simulated_pretrain"}
 WITH, WITHOUT = "with retrieval", "without retrieval"
-MOST_SEEDS = 100
+MOST_SEEDS = 100  # seeds of a sweep
 
 log = logging.getLogger(__name__)
 

@@ -1,4 +1,8 @@
-"""The intra-event and inter-event captioners (section 2). The view decides which one this is."""
+"""The intra-event and inter-event captioners (section 2). The view decides which one this is.
+
+The contexts are projected and summed, and enter every step of the decoder. The decoder attends to
+32 evenly spread segments, and writes BPE tokens.
+"""
 
 import flax.linen as nn
 import jax

@@ -1,4 +1,8 @@
-"""What a captioner is shown of one event (section 2). A context that is off is None."""
+"""What a captioner is shown of one event (section 2). A context that is off is None.
+
+A local region is half as long as the event. Event context is an LSTM over up to 8 events on a side.
+Earlier sentences enter as bags of words: the true ones in training, and the model's own afterwards.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

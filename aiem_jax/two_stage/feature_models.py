@@ -1,4 +1,8 @@
-"""The two models that learn feature sets from concepts (section 3.1)."""
+"""The two models that learn feature sets from concepts (section 3.1).
+
+Each feature set is scaled to a root mean square of 1. The concept predictor has one hidden layer.
+The LSTM learns only inside events.
+"""
 
 import flax.linen as nn
 import jax

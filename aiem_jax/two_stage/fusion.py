@@ -1,4 +1,8 @@
-"""Algorithm 1: proposals from the ranking model and the pointer network together."""
+"""Algorithm 1: proposals from the ranking model and the pointer network together.
+
+A proposal's quality is its best product of the two models' scores. K is 10, or 1 in
+`two_stage_small`.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 

@@ -1,4 +1,8 @@
-"""The event sequence generation network (ESGN): a pointer network over the candidates."""
+"""The event sequence generation network (ESGN): a pointer network over the candidates.
+
+The pointer's attention also reads a candidate's distance from the last pick. Targets are softened
+by tIoU, and no candidate is picked twice.
+"""
 
 from typing import NamedTuple
 

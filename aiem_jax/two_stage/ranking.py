@@ -1,4 +1,9 @@
-"""The proposal ranking model over sliding windows, and its best candidates (section 3.2)."""
+"""The proposal ranking model over sliding windows, and its best candidates (section 3.2).
+
+Every window of up to 16 segments is scored, and longer windows are scored at growing strides. An
+MLP reads a window's inside, edges, surroundings and place. Overlaps above 0.8 are suppressed, and
+the best 80 windows that remain are the candidates.
+"""
 
 import functools
 from typing import NamedTuple

@@ -1,4 +1,8 @@
-"""Re-ranking of proposals, and of an ensemble's captions (section 3.4)."""
+"""Re-ranking of proposals, and of an ensemble's captions (section 3.4).
+
+Proposals are ranked by their quality, the first captioner's confidence, and how usual their
+position and length are. Captions are ranked by their unique words and predicted concepts.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass

@@ -1,7 +1,11 @@
 """The encode-once store: the frozen ViT's output, shared by steps, runs and sweeps.
 
-A folder is named by every setting that changes its arrays, and an array by the content that it was
-made from. So nothing stale is ever found, and a video that only moved is not encoded again.
+A folder is named by every setting that changes its arrays, apart from `compute.dtype`. An array is
+named by the content that it was made from. So nothing stale is ever found, and a video that only
+moved is not encoded again.
+
+Tokens are not stored in 8 bits. int8 changes SigLIP's tokens by 2.0% on average, where bfloat16
+changes them by 0.2% (`benchmarks/eight_bits.py`). The effect on scores has not been measured.
 """
 
 import logging

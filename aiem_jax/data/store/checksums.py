@@ -1,6 +1,9 @@
 """Arrays and notes in the store, which show any damage so that they can be made again.
 
-An array is an ordinary .npy file with a CRC-32 after its data, where NumPy does not look.
+An array is an ordinary .npy file with a CRC-32 after its data, where NumPy does not look. A damaged
+array is made again. A restart reads only the arrays that have changed since they were last checked.
+Stores of format version 1 have no checksums, so only a wrong length or a block of zeros is detected
+in them.
 """
 
 import io

@@ -1,4 +1,17 @@
-"""seqio tasks and mixtures of dense captions. They shuffle and mix by training's own `Order`."""
+"""seqio tasks and mixtures of dense captions. They shuffle and mix by training's own `Order`.
+
+An example holds one annotator's events for one video, in these fields:
+
+- `id`, `annotator` and `duration` are the video, the annotator's number and the length in seconds.
+- `spans` holds the events' times as `[events, 2]`, and `sentences` holds their text.
+- `targets` holds token ids in the form `(start end words)* EOS`, and `segments` holds each token's
+  segment.
+- `pooled` and `tokens` are the encoded images, as float16 `[images, E]` and `[images, patches, D]`.
+  `tokens` is empty unless `vision.tokens` is `patches`.
+
+The vocabulary decodes `targets` as `<eos> <3> <7> cut the onion <eos>`, and escapes words as HTML
+does. A task without videos or features needs annotated durations, which ViTT lacks.
+"""
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence

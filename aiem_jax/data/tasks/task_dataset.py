@@ -1,8 +1,12 @@
 """What training takes from a seqio task or mixture: its records, its pictures' place, its rates.
 
-From there a task and `--train` files are one and the same `Dataset`. Examples are then drawn by
-position, since a resumed run would have to read its way back through seqio's own stream. What a
-task does that cannot be done by position is refused.
+A task gives the same batches as the equivalent `--train` files, and a mixture's rates are matched
+to within 2%. Two videos with one name in different tasks become `TASK:NAME`. A plain seqio task
+works too, if it has `id`, `spans` and `sentences`, and at most 5 million examples.
+
+Training draws examples by position, since a resumed run would otherwise have to read its way back
+through seqio's own stream. It refuses what cannot be done by position: a random preprocessor, and a
+`get_dataset` or `sample_fn` of your own. It also refuses a `tokenizer` other than the decoder's.
 """
 
 import collections

@@ -1,4 +1,8 @@
-"""A stage as a job for the train loop."""
+"""A stage as a job for the train loop.
+
+A captioner's stage that is longer than `train.validate_every` keeps its best step by METEOR. Other
+stages keep their last step.
+"""
 
 import functools
 from collections.abc import Callable, Iterator, Mapping

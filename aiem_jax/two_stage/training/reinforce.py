@@ -1,4 +1,9 @@
-"""Self-critical REINFORCE with METEOR and CIDEr rewards (section 3.3)."""
+"""Self-critical REINFORCE with METEOR and CIDEr rewards (section 3.3).
+
+The reward is 10 x METEOR + CIDEr-D. METEOR gets CIDEr-D's length penalty, because sentences
+otherwise grow without end. In the last stage, half of the events are replaced by an overlapping
+candidate. The logged `loss` of these stages is minus the mean reward.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
