@@ -284,7 +284,7 @@ class Compute:
 
     invalidates: ClassVar = NOTHING
 
-    # the number type; auto is bfloat16 on accelerators that are fast at it
+    # the number type; auto is bfloat16 on devices that have instructions for it
     dtype: str = one_of("auto", "float32", "bfloat16")
     # the attention kernel; auto chooses by device
     attention: str = one_of("auto", "plain", "cudnn", "splash")

@@ -18,6 +18,7 @@ os.environ.setdefault("XLA_FLAGS", " ".join(QUICK_COMPILING))
 os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")
 os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(Path(".pytest_cache/compiled").resolve()))
 
+os.environ.setdefault("AIEM_CPU_DTYPE", "float32")  # so that tests give the same on every CPU
 os.environ["EPATH_USE_TF"] = "false"  # TensorFlow would look for a test's bucket at Google
 # A shell starts background jobs with Ctrl-C ignored, and some tests press it.
 signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
 import jax
@@ -51,21 +50,13 @@ def writing_runtime() -> Runtime:
     return dataclasses.replace(fastest, dtype="bfloat16") if on_cpu else fastest
 
 
-def reading_runtime() -> Runtime:
-    """For pictures and prompts. Without instructions for it, bfloat16 takes a CPU twice as long."""
-    flags = Path("/proc/cpuinfo")
-    return (
-        writing_runtime() if flags.exists() and "bf16" in flags.read_text() else Runtime.fastest()
-    )
-
-
 class LocalWriter:
     """A `Writer` that can also score sentences, and keep a frame's tokens for more questions."""
 
     def __init__(
         self, spec: VisionLanguageSpec, params: Params, chat: Chat, runtime: Runtime | None = None
     ) -> None:
-        reading, writing = runtime or reading_runtime(), runtime or writing_runtime()
+        reading, writing = runtime or Runtime.fastest(), runtime or writing_runtime()
         self.spec, self.chat, self.params = spec, chat, to_device(params)
         self.encoder, self.decoder = ImageEncoder(spec, reading), Decoder(spec, reading)
         self.stepping_decoder = Decoder(spec, writing)

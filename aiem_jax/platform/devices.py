@@ -1,7 +1,10 @@
 """What each kind of accelerator can do."""
 
+import functools
+import os
 import re
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, NamedTuple
 
 
@@ -66,11 +69,13 @@ OTHER_NAMES = {
 class Device:
     platform: str  # cpu, cuda, rocm or tpu
     kind: str = ""
-    capability: str = ""
+    capability: str = ""  # as in `Chip`; for a CPU, the type that it multiplies fastest
 
     @classmethod
     def of(cls, device: Any) -> "Device":
         """From one of `jax.devices()`, which calls both makers' cards "gpu"."""
+        if device.platform == "cpu":
+            return cls("cpu", device.device_kind, os.environ.get("AIEM_CPU_DTYPE") or _cpu_dtype())
         if device.platform != "gpu":
             return cls(device.platform, device.device_kind)
         maker = "rocm" if "rocm" in device.client.platform_version.lower() else "cuda"
@@ -89,7 +94,7 @@ class Device:
             return float(self.capability) >= 8  # Ampere
         if self.platform == "rocm":
             return not self.capability.startswith(("gfx8", "gfx900", "gfx906", "gfx10"))
-        return self.platform == "tpu"
+        return self.platform == "tpu" or self.capability == "bfloat16"
 
     @property
     def attention_kernel(self) -> str | None:
@@ -99,6 +104,13 @@ class Device:
         if self.platform == "tpu" and self.kind not in ("TPU v2", "TPU v3"):
             return "splash"
         return None
+
+
+@functools.cache
+def _cpu_dtype() -> str:
+    """Without instructions for it, bfloat16 takes a CPU twice as long as float32."""
+    flags = Path("/proc/cpuinfo")
+    return "bfloat16" if flags.exists() and "bf16" in flags.read_text() else "float32"
 
 
 def peak_flops(device_kind: str) -> float | None:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from aiem_jax.backbones.smolvlm import LARGE
-from aiem_jax.decode.local_writer import LocalWriter, reading_runtime
+from aiem_jax.decode.local_writer import LocalWriter
 from aiem_jax.decode.writer import Writer
 from aiem_jax.errors import AiemError
 from aiem_jax.events import Event
@@ -52,7 +52,7 @@ class ZeroShot:
                 "with --phrases, zero-shot picks from the list and writes nothing, so it cannot "
                 "also take --writer, --server or --no-retrieval"
             )
-        runtime, least_score = _runtime(settings), 1 - settings.decode.silence
+        runtime, least_score = Runtime.of(settings.compute), 1 - settings.decode.silence
         if phrases is not None:
             matcher = Matcher(runtime)
             return cls(matcher.embed_picture, Picker(matcher, phrases), operator.eq, least_score)
@@ -86,12 +86,6 @@ class ZeroShot:
 
     def caption_features(self, paths: object, duration: float | None) -> list[Event]:
         raise AiemError("only a model trained on feature files can read them")
-
-
-def _runtime(settings: Settings) -> Runtime:
-    """Unless the user chose a type, SigLIP takes the writer's."""
-    dtype = reading_runtime().dtype if settings.compute.dtype == "auto" else settings.compute.dtype
-    return Runtime.of(dataclasses.replace(settings.compute, dtype=dtype))
 
 
 def _writer(

@@ -4,6 +4,7 @@ import pytest
 
 from aiem_jax.errors import AiemError
 from aiem_jax.nn.runtime import Runtime
+from aiem_jax.platform import devices
 from aiem_jax.platform.devices import Device, peak_flops
 
 PLAIN, CUDNN = Runtime("float32", "plain"), Runtime("bfloat16", "cudnn")
@@ -65,3 +66,20 @@ def test_a_card_does_not_get_the_peak_of_one_with_a_shorter_name():
 )
 def test_chips_are_known_by_every_name_that_jax_gives_them(kinds, teraflops):
     assert {peak_flops(kind) for kind in kinds} == {teraflops * 1e12}
+
+
+@pytest.mark.parametrize(
+    ("flags", "chosen", "dtype"),
+    [
+        ("avx2 avx512_bf16", "", "bfloat16"),
+        ("avx2", "", "float32"),
+        ("avx2 avx512_bf16", "float32", "float32"),
+    ],
+)
+def test_a_cpu_uses_its_bfloat16_instructions_unless_told_not_to(monkeypatch, flags, chosen, dtype):
+    cpuinfo = SimpleNamespace(exists=lambda: True, read_text=lambda: f"flags : {flags}")
+    monkeypatch.setattr(devices, "Path", lambda _: cpuinfo)
+    monkeypatch.setattr(devices, "_cpu_dtype", devices._cpu_dtype.__wrapped__)
+    monkeypatch.setenv("AIEM_CPU_DTYPE", chosen)
+    cpu = Device.of(SimpleNamespace(platform="cpu", device_kind="cpu"))
+    assert Runtime.fastest(cpu) == Runtime(dtype, "plain")

@@ -1,7 +1,6 @@
 """What is stored about the writer beside a span model's assets."""
 
 import dataclasses
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -21,9 +20,9 @@ from aiem_jax.train.model_folder import StoredAssets, parsing
 TOKENIZER = "writer_tokenizer"
 
 
-def writer_runtime(compute: Compute, best: Callable[[], Runtime] = writing_runtime) -> Runtime:
+def writer_runtime(compute: Compute) -> Runtime:
     """Its weights are bfloat16, so `auto` may compute in that type on a CPU too."""
-    dtype = best().dtype if compute.dtype == "auto" else compute.dtype
+    dtype = writing_runtime().dtype if compute.dtype == "auto" else compute.dtype
     return Runtime.of(dataclasses.replace(compute, dtype=dtype))
 
 

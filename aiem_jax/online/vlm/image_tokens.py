@@ -14,13 +14,13 @@ from aiem_jax.data.prepare import Gathered
 from aiem_jax.data.store.arrays import Made, Store
 from aiem_jax.data.store.encoding import Encoding, Images
 from aiem_jax.data.visual_tokens import VisualTokens
-from aiem_jax.decode.local_writer import reading_runtime
 from aiem_jax.errors import AiemError
 from aiem_jax.media.video import Video
 from aiem_jax.nn.layers import Params
+from aiem_jax.nn.runtime import Runtime
 from aiem_jax.nn.sharding import to_device
 from aiem_jax.nn.vision_language import ImageEncoder, VisionLanguageSpec
-from aiem_jax.online.vlm.assets import WriterAssets, writer_runtime
+from aiem_jax.online.vlm.assets import WriterAssets
 from aiem_jax.settings import Settings
 from aiem_jax.text.time_tokens import time_format
 
@@ -43,7 +43,7 @@ class _AsVit(ImageEncoder):
 class FrameEncoder(VisionEncoder):
     def __init__(self, spec: VisionLanguageSpec, params: Params, settings: Settings) -> None:
         self.spec, self.settings = spec.vit, settings
-        self.vit = _AsVit(spec, writer_runtime(settings.compute, reading_runtime))
+        self.vit = _AsVit(spec, Runtime.of(settings.compute))
         self.params = to_device({name: params[name] for name in ("vit", "connector")})
 
     def picture(self, picture: np.ndarray) -> np.ndarray:

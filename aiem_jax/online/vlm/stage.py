@@ -12,7 +12,6 @@ from jax.sharding import AbstractMesh, Mesh
 from aiem_jax.backbones import pretrained
 from aiem_jax.backbones.smolvlm import Chat
 from aiem_jax.decode import sentences
-from aiem_jax.decode.local_writer import reading_runtime
 from aiem_jax.nn.adapters import new_adapters
 from aiem_jax.nn.layers import Params
 from aiem_jax.nn.runtime import Runtime
@@ -21,7 +20,6 @@ from aiem_jax.nn.vision_language import Decoder, ImageEncoder, VisionLanguageSpe
 from aiem_jax.online.settings import OnlineSettings
 from aiem_jax.online.text_decoder import ASSUMED_SENTENCE_TOKENS
 from aiem_jax.online.time_tokens.flops import vit_flops
-from aiem_jax.online.vlm.assets import writer_runtime
 from aiem_jax.online.vlm.prompts import Prompts, Text
 from aiem_jax.train.mesh import shardings
 from aiem_jax.train.stage import FurtherEncoder, Stage
@@ -78,9 +76,6 @@ class WriterStage(Stage):
     def objective(self, runtime: Runtime) -> AdapterObjective:
         end, rank = self.prompts.chat.end, self.settings.writer.rank
         return AdapterObjective(Decoder(self.spec, runtime), end, rank)
-
-    def runtime(self) -> Runtime:
-        return writer_runtime(self.settings.compute, reading_runtime)
 
     def batch_shapes(self, rows: int) -> Batch:
         seen = self.settings.writer.frames * self.spec.tokens_per_image
