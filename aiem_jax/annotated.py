@@ -73,13 +73,14 @@ def _given(
 
 def _require_fitting(captioner: Captioner, inputs: Inputs, streams: tuple[str, ...]) -> None:
     reads = captioner.reads or InputSpec(ZERO_SHOT)
-    if not reads.features and inputs.videos is None:
+    speech_alone = captioner.zero_shot and path_of(inputs.speech)
+    if not reads.features and inputs.videos is None and not speech_alone:
         raise AiemError("this model needs --videos")
     # A model that reads no pictures takes videos only for their sound.
     needless_videos = reads.features and inputs.videos is not None and not reads.speech_width
     if reads.stream_widths and (needless_videos or not inputs.features):
         raise AiemError("this model needs --features" + ", and no --videos" * needless_videos)
-    require_read(reads, inputs.speech, bool(inputs.features))
+    require_read(reads, None if captioner.zero_shot else inputs.speech, bool(inputs.features))
     if sorted(streams) != sorted(reads.stream_names):
         have, want = (
             [f"ID{ending}" for ending in names] for names in (streams, reads.stream_names)

@@ -5,7 +5,7 @@ import functools
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import nullcontext
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from aiem_jax.data.input_spec import InputSpec
 from aiem_jax.errors import AiemError
@@ -21,6 +21,9 @@ from aiem_jax.systems.joining import Joining, JoinsInputs, Spoken, has_cues, req
 from aiem_jax.systems.overrides import with_values
 from aiem_jax.train.system import Model
 
+if TYPE_CHECKING:
+    from aiem_jax.zero_shot.model import ZeroShot
+
 ZERO_SHOT = "zero-shot"
 Paths = PathLike | Iterable[PathLike]
 
@@ -31,6 +34,7 @@ class Captioner:
     def __init__(self, model: Model, reads: InputSpec | None = None) -> None:
         self.model = model
         self.reads = reads  # what a trained model takes in
+        self.zero_shot: ZeroShot | None = None  # the model, if it is that one
 
     @classmethod
     def load(
@@ -44,6 +48,9 @@ class Captioner:
         writer: PathLike | None = None,
         server: str | None = None,
         api_key: str | None = None,
+        prompt: str | None = None,
+        language: str | None = None,
+        pictures: bool = True,
     ) -> "Captioner":
         """An exported folder, "hf://OWNER/NAME", or "zero-shot".
 
@@ -54,9 +61,13 @@ class Captioner:
 
         For "zero-shot", `writer` is the name or folder of the model that writes. With `server`, the
         URL of an OpenAI-compatible one, it is a model there, and frames are sent to that URL.
+        `prompt` says what to look for, and `language` what a server writes in. With
+        `pictures=False`, which suits `caption_speech`, the writer is not loaded until it is needed.
         """
-        if model != ZERO_SHOT and (writer is not None or server is not None):
-            raise AiemError("--writer and --server are for zero-shot; a trained model has its own")
+        options = {"writer": writer, "server": server, "prompt": prompt, "language": language}
+        given = [name for name, value in options.items() if value is not None]
+        if given and model != ZERO_SHOT:
+            raise AiemError(f"--{given[0]} is for zero-shot; a trained model has its own words")
         if api_key and server is None:
             raise AiemError("an API key is for a server, and --server names none")
         if code is not None:
@@ -64,8 +75,14 @@ class Captioner:
         if model == ZERO_SHOT:
             from aiem_jax.zero_shot.model import ZeroShot  # imports SciPy
 
-            settings = _for_inference(registry.settings_from({}), config)
-            return cls(ZeroShot.load(phrases, retrieve, settings, writer, server, api_key))
+            if phrases is not None and not retrieve:
+                raise AiemError("zero-shot cannot take both --phrases and --no-retrieval")
+            zero_shot = ZeroShot(config or {}, phrases, writer, server, api_key, prompt, language)
+            if pictures:
+                zero_shot.load_writer()
+            captioner = cls(zero_shot)
+            captioner.zero_shot = zero_shot
+            return captioner
         export = registry.load_export(model)
         settings = _for_inference(export.assets.settings, config)
         export = export._replace(assets=dataclasses.replace(export.assets, settings=settings))
@@ -88,9 +105,9 @@ class Captioner:
         (seconds, uint8 [H, W, 3]) pairs. Waiting `timeout` seconds for it raises an AiemError,
         but a camera's URL that stalls or drops is opened again, unless `reconnect` is False.
 
-        `speech` and `features` are for a model that was trained with them. `speech` is a
-        transcript's file, its cues as `Event`s, "whisper:NAME" or "none". Without it, a video file
-        is transcribed.
+        `speech` and `features` are for a model that was trained with them, and `speech` is for
+        "zero-shot" too. It is a transcript's file, its cues as `Event`s, "whisper:NAME" or "none".
+        Without it, a video file is transcribed.
         """
         if not getattr(self.model, "online", True):
             raise AiemError("this model is offline, and cannot stream: use `caption`")
@@ -123,8 +140,10 @@ class Captioner:
             events = self.model.events
             if joining:
                 events = joining.events_of(video, speech, _listed(features))
+            elif self.zero_shot:
+                events = functools.partial(self.zero_shot.events, speech=speech)
             # A transcript's times count from the first connection.
-            yield from timed_events(video, events, reconnect and not (joining and has_cues(speech)))
+            yield from timed_events(video, events, reconnect and not has_cues(speech))
 
     def caption(
         self,
@@ -147,18 +166,21 @@ class Captioner:
         listed = _listed(paths)
         if joining := self._joining_for(speech):
             return joining.without_pictures(speech, listed, duration)
+        if self.zero_shot and not listed:
+            return self.zero_shot.chapters(speech, duration)
         return self.model.caption_features(listed, duration)
 
     def caption_speech(self, speech: Spoken, duration: float | None = None) -> list[Event]:
-        """For a model trained on speech alone: a transcript's file, or its cues as `Event`s.
+        """From a transcript's file, or its cues as `Event`s, with no video.
 
-        Without a `duration` in seconds, the video ends with its last word.
+        It is for a model that was trained on speech alone, and for "zero-shot", which gives
+        chapters. Without a `duration` in seconds, the video ends with its last word.
         """
         return self.caption_features((), duration, speech=speech)
 
     def _joining_for(self, speech: Spoken, features: Paths = ()) -> Joining | None:
         reads = self.reads or InputSpec(ZERO_SHOT)
-        require_read(reads, speech, bool(features))
+        require_read(reads, None if self.zero_shot else speech, bool(features))
         return self._joining if reads.is_joined else None
 
     @functools.cached_property

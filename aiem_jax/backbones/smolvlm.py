@@ -1,6 +1,7 @@
 """SmolVLM2: the ViT of SigLIP, a pixel shuffle, and a Llama decoder that was taught to chat."""
 
 from collections.abc import Iterable
+from datetime import timedelta
 
 import flax.linen as nn
 
@@ -19,6 +20,7 @@ LARGE = "HuggingFaceTB/SmolVLM2-500M-Video-Instruct"
 
 _VISION = siglip.DEFAULTS | {"hidden_size": 1152, "num_attention_heads": 16}
 _VISION |= {"patch_size": 32, "image_size": 224}
+_COUNTS = dict(enumerate(["one", "two", "three", "four", "five", "six", "seven", "eight"], 1))
 
 
 class SmolVlmBackbone(Backbone):
@@ -85,21 +87,38 @@ class Chat:
         text = hub.model_file(name, "tokenizer.json").read_text("utf-8", "replace")
         return cls(text, spec.tokens_per_image)
 
-    def opening(self, frames: int) -> list[int]:
-        """What every prompt about so many frames begins with."""
+    def opening(self, frames: int, seconds: float | None = None) -> list[int]:
+        """What every prompt about so many frames begins with.
+
+        With `seconds`, they are spread over a video of that length, in the model's video prompt.
+        """
         edge, whole = self._mark("<fake_token_around_image>"), self._mark("<global-img>")
         image = [edge, whole, *[self._mark("<image>")] * self.tokens_per_image, edge]
-        return [self._mark("<|im_start|>"), *self._words("User:"), *image * frames]
+        ids = [self._mark("<|im_start|>"), *self.words("User:")]
+        if seconds is None:
+            return ids + image * frames
+        text = (
+            f" You are provided the following series of {_COUNTS.get(frames, frames)} frames "
+            f"from a {timedelta(seconds=round(seconds))} [H:MM:SS] video.\n"
+        )
+        for frame in range(frames):
+            minute, second = divmod(int((frame + 0.5) * seconds / frames), 60)
+            ids += self.words(f"{text}\nFrame from {minute:02}:{second:02}:") + image
+            text = ""
+        return ids
 
-    def prompt(self, question: str, frames: int = 1, start: str = "") -> list[int]:
+    def prompt(
+        self, question: str, frames: int = 1, start: str = "", seconds: float | None = None
+    ) -> list[int]:
         """A question about so many frames, up to the `start` of its answer."""
-        asked = self._words(question if frames else f" {question}")
-        answered = self._words(f"\nAssistant: {start.strip()}".rstrip())
-        return [*self.opening(frames), *asked, self.end, *answered]
+        gap = "\n\n" if seconds is not None else "" if frames else " "
+        asked = self.words(gap + question)
+        answered = self.words(f"\nAssistant: {start.strip()}".rstrip())
+        return [*self.opening(frames, seconds), *asked, self.end, *answered]
 
     def answer(self, sentence: str) -> list[int]:
         """The tokens that follow a prompt, with `end` last."""
-        return [*self._words(f" {sentence.strip()}".rstrip()), self.end]
+        return [*self.words(f" {sentence.strip()}".rstrip()), self.end]
 
     def text(self, ids: Iterable[int]) -> str:
         """Without marks, such as the `end` that a search pads with."""
@@ -109,7 +128,7 @@ class Chat:
         """One token's text, with its spaces."""
         return self.tokenizer.decode([token])
 
-    def _words(self, text: str) -> list[int]:
+    def words(self, text: str) -> list[int]:
         return self.tokenizer.encode(text, add_special_tokens=False).ids
 
     def _mark(self, mark: str) -> int:

@@ -2,7 +2,7 @@
 
 import argparse
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from aiem_jax.annotations.columns import parse_columns
 from aiem_jax.errors import AiemError
@@ -47,16 +47,19 @@ def add_writer(parser: argparse.ArgumentParser) -> None:
     add("--writer", metavar="NAME|FOLDER", help="a SmolVLM2 model, or one that --server serves")
     add("--server", metavar="URL", help="an OpenAI-compatible server, to which frames are sent")
     add("--api-key-env", metavar="NAME", help="the variable that holds its key (default: no key)")
+    add("--prompt", metavar="TEXT", help='what to look for, as in "which tool is used"')
+    add("--language", metavar="NAME", help="what --server writes in, as in German")
 
 
-def writer_options(args: argparse.Namespace) -> dict[str, str | None]:
+def writer_options(args: argparse.Namespace) -> dict[str, Any]:
     """What `add_writer` added, for `Captioner.load`."""
     key = None
     if args.api_key_env:
         from aiem_jax.phrases.client import key_in  # slow to import
 
         key = key_in(args.api_key_env)
-    return {"writer": args.writer, "server": args.server, "api_key": key}
+    options = {name: getattr(args, name) for name in ("writer", "server", "prompt", "language")}
+    return options | {"api_key": key, "pictures": bool(args.videos)}
 
 
 def add_inputs(parser: argparse.ArgumentParser, training: bool = False) -> None:

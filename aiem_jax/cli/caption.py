@@ -110,7 +110,9 @@ def _sources_and_speech(args: argparse.Namespace) -> tuple[list["Source"], dict[
     path = transcripts.path_of(args.speech)
     if not args.videos:
         if path is None:
-            raise AiemError("name a VIDEO, or the --speech of a model that reads no pictures")
+            raise AiemError(
+                "name a VIDEO, or the --speech of zero-shot or a model that reads no pictures"
+            )
         found = transcripts.read_all(path)
         sources = sources_named(path, list(found))
         return sources, {

@@ -21,6 +21,7 @@ from aiem_jax.nn.sharding import to_device
 from aiem_jax.nn.vision_language import PADDING, Decoder, ImageEncoder, VisionLanguageSpec
 
 PROMPT_STEP = 32  # prompts are padded to a multiple of it, so that few lengths are compiled
+VIDEO_PROMPT_STEP = 128  # the frames and words of a span vary, so its prompt has coarser steps
 LONGEST_PROMPT = 8192  # tokens, as SmolVLM2 was trained
 SCORED_AT_ONCE = 64  # tokens
 
@@ -51,7 +52,7 @@ def writing_runtime() -> Runtime:
 
 
 class LocalWriter:
-    """A `Writer` that can also score sentences, and keep a frame's tokens for more questions."""
+    """Writes and scores sentences about frames, and can keep their tokens for more questions."""
 
     def __init__(
         self, spec: VisionLanguageSpec, params: Params, chat: Chat, runtime: Runtime | None = None
@@ -113,9 +114,14 @@ class LocalWriter:
         _, prompt = self._prompts(tokens, [asked])
         return self._written(prompt, asked, candidates, max_tokens)
 
-    def look(self, frames: np.ndarray, questions: Sequence[Question]) -> Sight:
-        """Reads frames uint8 [F, H, W, 3] once, for these questions and any of yes or no."""
-        return _LocalSight(self, self.encode(frames)[None], questions)
+    def look(
+        self, frames: np.ndarray, questions: Sequence[Question], seconds: float | None = None
+    ) -> Sight:
+        """Reads frames uint8 [F, H, W, 3] once, for these questions and any of yes or no.
+
+        With `seconds`, the model is told that they come from a video of that length.
+        """
+        return _LocalSight(self, self.encode(frames)[None], questions, seconds)
 
     def score(
         self,
@@ -136,21 +142,26 @@ class LocalWriter:
         sums = [float(log_probs.sum()) for log_probs in _in_packs(scored, answers)]
         return list(map(Sentence, texts, sums, map(len, answers)))
 
-    def _prompts(self, tokens: np.ndarray, questions: Sequence[Question]) -> list[sentences.Prompt]:
+    def _prompts(
+        self, tokens: np.ndarray, questions: Sequence[Question], seconds: float | None = None
+    ) -> list[sentences.Prompt]:
         """The frames alone, and then each question. One pass reads them all, as branches."""
         rows, frames, each, width = tokens.shape
-        asked = [self.chat.prompt(text, frames, start) for text, start, _ in questions]
+        asked = [self.chat.prompt(text, frames, start, seconds) for text, start, _ in questions]
         if (longest := max(map(len, asked))) > LONGEST_PROMPT:
             raise AiemError(
                 f"{frames} frames and the question make {longest:,} tokens, "
                 f"and a writer reads at most {LONGEST_PROMPT:,}"
             )
-        shared = self.chat.opening(frames)
+        shared = self.chat.opening(frames, seconds)
         parts = [shared, *(ids[len(shared) : -1] for ids in asked)]
-        parts.append([PADDING] * (PROMPT_STEP - sum(map(len, parts)) % PROMPT_STEP))
+        step = PROMPT_STEP if seconds is None else VIDEO_PROMPT_STEP
+        parts.append([PADDING] * (step - sum(map(len, parts)) % step))
         ids = np.array([[token for part in parts for token in part]] * rows, np.int32)
         branches = np.repeat(np.arange(len(parts)), [len(part) for part in parts])
         images = tokens.reshape(rows, frames * each, width)
+        if seconds is not None:  # so that the program does not depend on the number of frames
+            images = np.pad(images, [(0, 0), (0, ids.shape[1] - frames * each), (0, 0)])
         cache = _read(self.decoder, self.variables, ids, images, branches).cache
         return [
             sentences.Prompt(
@@ -181,9 +192,15 @@ class LocalWriter:
 
 
 class _LocalSight:
-    def __init__(self, writer: LocalWriter, tokens: np.ndarray, asked: Sequence[Question]) -> None:
-        self.writer, self.frames = writer, tokens.shape[1]
-        self.opening, *prompts = writer._prompts(tokens, asked)
+    def __init__(
+        self,
+        writer: LocalWriter,
+        tokens: np.ndarray,
+        asked: Sequence[Question],
+        seconds: float | None,
+    ) -> None:
+        self.writer, self.frames, self.seconds = writer, tokens.shape[1], seconds
+        self.opening, *prompts = writer._prompts(tokens, asked, seconds)
         self.prompts = dict(zip(asked, prompts, strict=True))
 
     def answer(self, question: Question) -> Sentence:
@@ -196,8 +213,8 @@ class _LocalSight:
         logits = functools.partial(
             _logits, writer.decoder, writer.variables, self.opening, words=words
         )
-        read = len(chat.opening(self.frames))
-        rests = [chat.prompt(question, self.frames)[read:] for question in questions]
+        read = len(chat.opening(self.frames, self.seconds))
+        rests = [chat.prompt(text, self.frames, "", self.seconds)[read:] for text in questions]
         return [float(yes - no) for *_, (yes, no) in _in_packs(logits, rests)]
 
 

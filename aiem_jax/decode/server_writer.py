@@ -16,13 +16,14 @@ from aiem_jax.phrases.answers import Answer
 from aiem_jax.phrases.client import Chat
 
 _SENTENCE_END = re.compile(r"[.!](?=\s|$)|\n")
+_LONGEST_SIDE = 1024  # pixels
 _SAMPLING_TEMPERATURE = 0.7
 _LONG_ANSWER, _SHORT_ANSWER = 48, 8  # tokens; large models are wordy
 _SURE_ODDS = 3.0  # of a "Yes", since not all servers give probabilities
 
 
 class ServerWriter:
-    """A `Writer` that sends frames to `url`, and nowhere else."""
+    """A writer that sends frames to `url`, and nowhere else."""
 
     image_size = 512
 
@@ -53,15 +54,22 @@ class ServerWriter:
         The protocol cannot force a `start`, so it is asked for in words.
         """
         text = f'{question} Begin with "{start.strip()}".' if start.strip() else question
-        content = [*map(_picture, frames), {"type": "text", "text": text}]
-        messages = [{"role": "user", "content": content}]
         found: dict[str, Sentence] = {}
         for number in range(candidates):  # few servers take `n`
             sampling = {"temperature": _SAMPLING_TEMPERATURE, "seed": number} if number else {}
-            options = {"temperature": 0, "logprobs": True, **sampling}
-            sentence = _first_sentence(self.chat.ask(self.model, messages, max_tokens, **options))
+            sentence = _first_sentence(self.ask(list(frames), text, max_tokens, **sampling))
             found.setdefault(sentence.text, sentence)
         return list(found.values())
+
+    def ask(
+        self, frames: Sequence[np.ndarray], text: str, max_tokens: int, **sampling: Any
+    ) -> Answer:
+        """One request about frames uint8 [H, W, 3]. The whole answer is kept."""
+        content = [*map(_picture, frames), {"type": "text", "text": text}]
+        options = {"temperature": 0, "logprobs": True, **sampling}
+        return self.chat.ask(
+            self.model, [{"role": "user", "content": content}], max_tokens, **options
+        )
 
     def look(self, frames: np.ndarray, questions: Sequence[Question]) -> Sight:
         """Nothing is sent until a question is asked."""
@@ -92,8 +100,9 @@ class _ServerSight(NamedTuple):
 
 
 def _picture(frame: np.ndarray) -> dict[str, Any]:
-    jpeg = io.BytesIO()
-    Image.fromarray(frame).save(jpeg, "JPEG", quality=90)
+    jpeg, image = io.BytesIO(), Image.fromarray(frame)
+    image.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE))
+    image.save(jpeg, "JPEG", quality=90)
     data = base64.b64encode(jpeg.getvalue()).decode()
     return {"type": "image_url", "image_url": {"url": f"data:image/jpeg;base64,{data}"}}
 

@@ -37,26 +37,6 @@ class Sight(Protocol):
         """For each, the log-odds of "Yes" against "No"."""
 
 
-class Writer(Protocol):
-    @property
-    def image_size(self) -> int:
-        """Pixels a side. Frames of this size need no resizing."""
-
-    def write(
-        self,
-        frames: np.ndarray,
-        question: str,
-        *,
-        start: str = "",
-        candidates: int = 1,
-        max_tokens: int = MAX_TOKENS,
-    ) -> list[Sentence]:
-        """uint8 [F, H, W, 3] -> at most `candidates` one-sentence answers, best first."""
-
-    def look(self, frames: np.ndarray, questions: Sequence[Question]) -> Sight:
-        """At uint8 [F, H, W, 3], with the questions that it may then be asked to answer."""
-
-
 def by_word(pieces: Iterable[tuple[str, float]]) -> tuple[float, ...]:
     """Tokens' texts and log-probabilities -> those of the words that spaces part."""
     sums: list[float] = []

@@ -50,17 +50,45 @@ def has_cues(speech: Spoken) -> bool:
     return bool(transcripts.path_of(speech)) if isinstance(speech, str) else speech is not None
 
 
-class Joining:
-    def __init__(self, model: JoinsInputs) -> None:
-        self.model, self.reads, settings = model, model.reads, model.settings
+def file_of(source: video.Video) -> str | None:
+    """Its path, unless it is live."""
+    return os.fspath(source.source) if is_path(source.source) and not source.live else None  # type: ignore[arg-type]
+
+
+class Hearing:
+    """Gives a video's transcript, from what the user gave or else from its file's sound."""
+
+    def __init__(self, settings: Settings) -> None:
         store = files.absolute(settings.data.store) if settings.data.store else None
         self._whisper = functools.cache(lambda speech: Whisper(speech, settings.speech, store))
+
+    def whisper(self, speech: Spoken) -> Whisper:
+        return self._whisper(str(speech or transcripts.WHISPER))
+
+    def transcript(self, path: str | None, speech: Spoken) -> Transcript | None:
+        if isinstance(speech, Transcript):
+            return speech
+        if not isinstance(speech, str | os.PathLike | None):
+            return Transcript(list(speech))
+        if speech is not None and has_cues(speech):
+            name = stem_of(path) if path else "the video"
+            return transcripts.read_some(speech, [name], lone=True)[name]
+        if speech == transcripts.NONE or path is None:
+            return None
+        if (heard := self.whisper(speech).transcript(path)) is None:
+            log.info("%s has no sound, so it is captioned without speech", path)
+        return heard
+
+
+class Joining:
+    def __init__(self, model: JoinsInputs) -> None:
+        self.model, self.reads, self._transcripts = model, model.reads, Hearing(model.settings)
 
     def events_of(
         self, source: video.Video, speech: Spoken, features: Sequence[str]
     ) -> Callable[[video.Video], Iterator[Event]]:
         """The function that captions an open video."""
-        path = os.fspath(source.source) if is_path(source.source) and not source.live else None  # type: ignore[arg-type]
+        path = file_of(source)
         if path is None and (self.reads.stream_widths or features):
             raise AiemError(f"{source.name} is no file, and this model needs a video's duration")
         duration = video.duration(path) if path else math.inf
@@ -79,8 +107,7 @@ class Joining:
         if source.sound is None:
             log.info("%s has no sound, so it is captioned without speech", source.name)
             return beside
-        whisper = self._whisper(str(speech or transcripts.WHISPER))
-        return beside._replace(live=whisper.live(source.sound))
+        return beside._replace(live=self._transcripts.whisper(speech).live(source.sound))
 
     def without_pictures(
         self, speech: Spoken, features: Sequence[str], duration: float | None
@@ -106,22 +133,8 @@ class Joining:
         require_read(self.reads, speech, bool(features))
         if self.reads.stream_widths and not features:
             raise AiemError("this model needs --features")
-        transcript = self._transcript(path, speech) if self.reads.speech_width else None
+        transcript = self._transcripts.transcript(path, speech) if self.reads.speech_width else None
         return self.model.beside(features, transcript, duration)
-
-    def _transcript(self, path: str | None, speech: Spoken) -> Transcript | None:
-        if isinstance(speech, Transcript):
-            return speech
-        if not isinstance(speech, str | os.PathLike | None):
-            return Transcript(list(speech))
-        if speech is not None and has_cues(speech):
-            name = stem_of(path) if path else "the video"
-            return transcripts.read_some(speech, [name], lone=True)[name]
-        if speech == transcripts.NONE or path is None:
-            return None
-        if (heard := self._whisper(str(speech or transcripts.WHISPER)).transcript(path)) is None:
-            log.info("%s has no sound, so it is captioned without speech", path)
-        return heard
 
     def _caption(self, encoded: Encoded) -> list[Event]:
         [(_, events)] = self.model.caption_encoded([("", encoded)])

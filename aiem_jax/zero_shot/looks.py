@@ -8,6 +8,7 @@ import numpy as np
 from scipy import ndimage
 
 from aiem_jax.zero_shot.motion import CELLS, Frame
+from aiem_jax.zero_shot.screens import is_screen
 
 LOOK_SECONDS = 1.0
 LEAST_MOVING = 12  # cells, or about a thousandth of the picture
@@ -24,15 +25,16 @@ class Look:
     active: tuple[float, float] | None  # from its first movement to its last
     stirring: bool  # all its movement is slight
     picture: np.ndarray  # uint8 [H, W, 3]
-    time: float  # of that picture
-    masks: dict[float, np.ndarray]  # what moves in each frame, by time: bool [CELLS, CELLS]
+    thumbnails: np.ndarray  # of all its frames: uint8 [frames, CELLS, CELLS, 3]
     motion: float  # the mean share of the picture that moves
+    screen: bool  # it shows a slide or a computer's screen
 
 
 def looks(frames: Iterable[Frame]) -> Iterator[Look]:
     """Slight movement counts only where something large last moved. So a person who sits down
     and types goes on, and a clock in the corner does not."""
     trail: deque[np.ndarray] = deque(maxlen=TRAIL_SECONDS)
+    screen = False
     for second in _seconds(frames):
         masks = np.array([frame.moving for frame in second])
         areas = masks.sum((1, 2))
@@ -53,9 +55,9 @@ def looks(frames: Iterable[Frame]) -> Iterator[Look]:
             (moved[0].time, moved[-1].until) if len(moved) >= min(2, enough) else None,
             bool(stirring),
             best.picture,
-            best.time,
-            {frame.time: frame.moving for frame in second},
+            np.array([frame.thumbnail for frame in second]),
             float(masks.mean()),
+            screen := is_screen(best.picture, was=screen),
         )
 
 

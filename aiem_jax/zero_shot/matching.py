@@ -1,7 +1,6 @@
 """SigLIP's one space for pictures and text."""
 
 import functools
-from collections.abc import Sequence
 
 import numpy as np
 from PIL import Image
@@ -30,10 +29,6 @@ class Matcher:
         size = self.vision.spec.image_size
         square = Image.fromarray(picture).resize((size, size), Image.Resampling.BICUBIC)
         return self.vision.embed(np.asarray(square)[None])[0]
-
-    def embed_sentences(self, sentences: Sequence[str]) -> np.ndarray:
-        """Unit rows, for a few at a time."""
-        return self.text.embed([sentence.lower() for sentence in sentences], batch=2)
 
     def logits(self, cosines: np.ndarray) -> np.ndarray:
         """The log-odds that a text describes a picture."""

@@ -1,98 +1,200 @@
-"""Captions with no training: motion and SigLIP find the events, and a writer words them."""
+"""Captions with no training: motion finds spans and a writer words them, or speech does both."""
 
 import dataclasses
-import itertools
-import operator
-from collections.abc import Callable, Iterator, Sequence
+import functools
+import logging
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, TypeVar
 
 import numpy as np
 
 from aiem_jax.backbones.smolvlm import LARGE
+from aiem_jax.data.transcripts import NONE, Transcript
 from aiem_jax.decode.local_writer import LocalWriter
-from aiem_jax.decode.writer import Writer
 from aiem_jax.errors import AiemError
 from aiem_jax.events import Event
-from aiem_jax.media.video import Video
+from aiem_jax.media.video import Video, duration
 from aiem_jax.nn.runtime import Runtime
 from aiem_jax.platform import files
 from aiem_jax.settings import Settings
+from aiem_jax.systems import registry
+from aiem_jax.systems.joining import Hearing, Spoken, file_of
+from aiem_jax.systems.overrides import with_values
 from aiem_jax.zero_shot import motion
-from aiem_jax.zero_shot.looks import looks
+from aiem_jax.zero_shot.chapters import Chapters, is_talk, slide_changes
+from aiem_jax.zero_shot.clips import Clip, chapter_clips, span_clips
+from aiem_jax.zero_shot.looks import Look, looks
 from aiem_jax.zero_shot.matching import Matcher
-from aiem_jax.zero_shot.merging import merged, says_the_same
+from aiem_jax.zero_shot.merging import merged
 from aiem_jax.zero_shot.picking import Picker
-from aiem_jax.zero_shot.spans import Span, spans
-from aiem_jax.zero_shot.wording import Describer
+from aiem_jax.zero_shot.spans import spans
+from aiem_jax.zero_shot.wording import LocalWording
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+KEYS = ("decode.silence", "speech.model", "speech.language", "speech.embedder", "compute.")
+# Clips, and whether each answer is wanted at once -> an event, or None, for each.
+Wording = Callable[[Iterable[Clip | None], bool], Iterator[Event | None]]
 
 
-@dataclasses.dataclass(frozen=True)
 class ZeroShot:
-    embed: Callable[[np.ndarray], np.ndarray]  # a picture -> a unit vector
-    word: Callable[[Span], list[Event]]
-    same: Callable[[str, str], bool]  # whether two neighbours' sentences make one event
-    least_score: float
-
-    @classmethod
-    def load(
-        cls,
+    def __init__(
+        self,
+        config: Mapping[str, Any],
         phrases: files.PathLike | None = None,
-        retrieve: bool = True,
-        settings: Settings | None = None,
         writer: files.PathLike | None = None,
         server: str | None = None,
         api_key: str | None = None,
-    ) -> "ZeroShot":
+        prompt: str | None = None,
+        language: str | None = None,
+    ) -> None:
         """With `phrases` it picks from them. Otherwise `writer` writes, here or at `server`."""
-        settings = settings or Settings()
-        for key in settings.explicit:
-            if not (key.startswith("compute.") or key == "decode.silence"):
-                raise AiemError(f"zero-shot takes decode.silence and compute.* keys, and not {key}")
-        if phrases is not None and (writer or server or not retrieve):
+        if phrases is not None and (writer or server or prompt or language):
             raise AiemError(
                 "with --phrases, zero-shot picks from the list and writes nothing, so it cannot "
-                "also take --writer, --server or --no-retrieval"
+                "also take --writer, --server, --prompt or --language"
             )
-        runtime, least_score = Runtime.of(settings.compute), 1 - settings.decode.silence
-        if phrases is not None:
-            matcher = Matcher(runtime)
-            return cls(matcher.embed_picture, Picker(matcher, phrases), operator.eq, least_score)
-        chosen = any(key.startswith("compute.") for key in settings.explicit)
-        name = None if writer is None else str(writer)
-        writing = _writer(name, server, api_key, runtime if chosen else None)
-        matcher = Matcher(runtime)
-        return cls(matcher.embed_picture, Describer(matcher, writing), says_the_same, least_score)
+        if language and server is None:
+            raise AiemError("--language needs --server, since the local writer knows only English")
+        self.settings = _settings(config)
+        self.writer, self.prompt = None if writer is None else str(writer), prompt
+        self.hearing, self.divide = Hearing(self.settings), Chapters(self.settings.speech.embedder)
+        self.runtime = Runtime.of(self.settings.compute)
+        self.picker = None if phrases is None else Picker(Matcher(self.runtime), phrases)
+        self.served: Wording | None = None
+        if server is not None:
+            from aiem_jax.decode.server_writer import ServerWriter  # its client is slow to import
+            from aiem_jax.zero_shot.serving import ServerWording
 
-    def events(self, video: Video) -> Iterator[Event]:
-        """Each event, once stillness or a different event has followed it."""
+            self.served = ServerWording(
+                ServerWriter(server, self.writer, api_key), prompt, language
+            )
+
+    def load_writer(self) -> None:
+        """Now, and not while a live source waits."""
+        if not self.picker:
+            _ = self._word
+
+    @functools.cached_property
+    def _word(self) -> Wording:
+        if self.served:
+            return self.served
+        chosen = any(key.startswith("compute.") for key in self.settings.explicit)
+        writer = LocalWriter.load(self.writer or LARGE, self.runtime if chosen else None)
+        return LocalWording(writer, self.prompt)
+
+    def events(self, video: Video, speech: Spoken = None) -> Iterator[Event]:
+        """A talk's chapters. Or each event, once stillness or a different event has followed it."""
+        path = file_of(video)
+        heard = self._heard(path, speech)
+        seconds = duration(path) if path and heard.cues else math.inf
+        words = heard.words(seconds)
+        # The local writer takes no part in titles, so with a prompt it describes even a talk.
+        if is_talk(heard.cues, seconds) and (self.served or not self.prompt):
+            slides = slide_changes(looks(motion.track(motion.pictures(video))))
+            yield from self._chapters(heard, seconds, video, slides)
+            return
+
         failures: list[BaseException] = []
-
-        def until_failure() -> Iterator[tuple[float, np.ndarray]]:
-            try:
-                yield from motion.pictures(video)
-            except (AiemError, KeyboardInterrupt) as error:  # the event in progress is still worded
-                failures.append(error)
-
-        found = spans(looks(motion.track(until_failure())), self.embed)
-        worded = itertools.chain.from_iterable(map(self._events, found))
-        for event in merged(worded, self.same):
-            yield dataclasses.replace(event, end=min(event.end, video.end or event.end))
+        seen, tally = _looks_until_failure(video, failures), _Tally(self.settings.decode.silence)
+        if self.picker:
+            worded = map(self.picker, tally.counted(spans(seen, self.picker.embed)))
+        else:
+            worded = self._word(tally.counted(span_clips(video, seen, words)), video.urgent)
+        for event in merged(map(tally.passed, worded)):
+            end = min(event.end, video.end or event.end)
+            yield dataclasses.replace(event, end=end, given_at=video.end or video.position)
         if failures:
             raise failures.pop()
+        if not tally.spans and words.text and not self.prompt:
+            yield from self._chapters(heard, video.end or video.position)
+        elif not tally.events:
+            log.warning("%s gave no event: %s", video.name, tally.reason(bool(self.picker)))
 
-    def _events(self, span: Span | None) -> Sequence[Event | None]:
-        """None is a gap."""
-        worded = self.word(span) if span else []
-        return [event for event in worded if event.score > self.least_score] or [None]
+    def chapters(self, speech: Spoken, seconds: float | None) -> list[Event]:
+        """From a transcript alone. Without `seconds`, the last chapter ends with the last word."""
+        heard = self._heard(None, speech)
+        if self.prompt and not self.served:
+            raise AiemError("--prompt needs a video or --server")
+        if not heard.words(seconds or math.inf).text:
+            log.warning("%s gave no event: no word is spoken", heard.id or heard.source)
+        return list(self._chapters(heard, seconds or heard.end))
 
     def caption_features(self, paths: object, duration: float | None) -> list[Event]:
         raise AiemError("only a model trained on feature files can read them")
 
+    def _heard(self, path: str | None, speech: Spoken) -> Transcript:
+        if self.picker and speech not in (None, NONE):
+            raise AiemError("with --phrases, zero-shot hears nothing, so it takes no --speech")
+        return self.hearing.transcript(path, NONE if self.picker else speech) or Transcript()
 
-def _writer(
-    name: str | None, server: str | None, api_key: str | None, runtime: Runtime | None
-) -> Writer:
-    if server is None:
-        return LocalWriter.load(name or LARGE, runtime)
-    from aiem_jax.decode.server_writer import ServerWriter  # its client is slow to import
+    def _chapters(
+        self,
+        heard: Transcript,
+        seconds: float,
+        video: Video | None = None,
+        slides: Iterable[float] = (),
+    ) -> Iterator[Event]:
+        chapters = self.divide(heard.cues, seconds, list(slides))
+        if not self.served:
+            yield from chapters
+            return
+        tally = _Tally(self.settings.decode.silence)
+        clips = tally.counted(chapter_clips(video, chapters, heard.words(seconds)))
+        yield from filter(None, map(tally.passed, self.served(clips, False)))
+        if chapters and not tally.events:
+            name = video.name if video else heard.id or heard.source
+            log.warning("%s gave no event: %s", name, tally.reason(picks=False))
 
-    return ServerWriter(server, name, api_key)
+
+class _Tally:
+    """Drops unsure events, and counts so that it can say why a video gave none."""
+
+    def __init__(self, silence: float) -> None:
+        self.silence, self.spans, self.events, self.best = silence, 0, 0, -1.0
+
+    def counted(self, found: Iterable[T]) -> Iterator[T]:
+        for span in found:
+            self.spans += span is not None
+            yield span
+
+    def passed(self, event: Event | None) -> Event | None:
+        if event is None:
+            return None
+        self.best = max(self.best, event.score)
+        self.events += (passes := event.score > 1 - self.silence)
+        return event if passes else None
+
+    def reason(self, picks: bool) -> str:
+        if not self.spans:
+            return "nothing moves in it for as long as a second, and it shows no slide or screen"
+        if self.best >= 0:
+            return (
+                f"its best score is {self.best:.2f}, and must be over {1 - self.silence:.2f}. "
+                "--config.decode.silence=1 gives unsure events too"
+            )
+        found = "none of the phrases fits" if picks else "the writer found nothing to say about"
+        return f"{found} any of its spans, of which there are {self.spans}"
+
+
+def _looks_until_failure(video: Video, failures: list[BaseException]) -> Iterator[Look]:
+    """So that the event in progress is still worded."""
+
+    def pictures() -> Iterator[tuple[float, np.ndarray]]:
+        try:
+            yield from motion.pictures(video)
+        except (AiemError, KeyboardInterrupt) as error:
+            failures.append(error)
+
+    return looks(motion.track(pictures()))
+
+
+def _settings(config: Mapping[str, Any]) -> Settings:
+    for key in config:
+        if not key.startswith(KEYS):
+            raise AiemError(f"zero-shot takes {', '.join(KEYS)}*, and not {key}")
+    # The keys of speech are in use only beside this head.
+    head = {"model": {"head": "spans"}, "time": {"format": "stream"}, "vision": {"grid": 1}}
+    return with_values(registry.settings_from(head), config)

@@ -2,7 +2,7 @@
 
 import itertools
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -27,6 +27,7 @@ class Frame:
     time: float
     until: float  # the time of the next frame
     picture: np.ndarray  # uint8 [H, W, 3]
+    thumbnail: np.ndarray  # uint8 [CELLS, CELLS, 3]
     moving: np.ndarray  # bool [CELLS, CELLS]
     sharpness: float
     cut: bool  # it is the first of a new shot
@@ -35,25 +36,30 @@ class Frame:
 class _Thumbnail(NamedTuple):
     time: float
     picture: np.ndarray
-    cells: np.ndarray  # [3, CELLS, CELLS], in 0..1
+    small: np.ndarray  # uint8 [CELLS, CELLS, 3]
+    cells: np.ndarray  # the same as [3, CELLS, CELLS], in 0..1
     low: np.ndarray  # the least of each cell and its neighbours
     high: np.ndarray
     colors: np.ndarray  # [64], the share of the picture in each
     step: float  # the share that changed color since the frame before
+    after: float  # seconds since the frame before
 
 
 def pictures(video: Video) -> Iterator[tuple[float, np.ndarray]]:
     """Times and pictures in their own shape. A frame that stays on display comes once."""
     shown = None
-    times = (index / RATE for index in itertools.count())
-    for frame, display in video.on_display(times):
+    for frame, display in video.on_display(index / RATE for index in itertools.count()):
         if frame is not shown:
-            shown, shape = frame, display.shape(frame)
-            scale = min(1, LONGEST_SIDE / max(shape))
-            height, width = (max(1, round(side * scale)) for side in shape)
+            shown = frame
             with naming_errors(video.name):
-                picture = display.picture(frame, (height, width))
+                picture = display.picture(frame, shrunk(display.shape(frame), LONGEST_SIDE))
             yield video.position, picture
+
+
+def shrunk(shape: Sequence[int], longest: int) -> tuple[int, int]:
+    """A height and a width in the same ratio, of which neither is over `longest`."""
+    scale = min(1, longest / max(shape[:2]))
+    return max(1, round(shape[0] * scale)), max(1, round(shape[1] * scale))
 
 
 def track(timed: Iterable[tuple[float, np.ndarray]]) -> Iterator[Frame]:
@@ -72,11 +78,12 @@ def track(timed: Iterable[tuple[float, np.ndarray]]) -> Iterator[Frame]:
         # What differs from both sides is where it is now. A light that was switched on, or the
         # place that something has left, differs from one side only.
         moving = _changed(now, past[0] if past else now) & _changed(now, (ahead or [now])[-1])
+        # The last frame is taken to last as long as the one before it.
+        until = ahead[0].time if ahead else now.time + max(now.after, 1 / RATE)
         past.append(now)
         steps.append(now.step)
         sharpness = sum(float(np.square(np.diff(now.cells, axis=axis)).mean()) for axis in (1, 2))
-        until = ahead[0].time if ahead else now.time + 1 / RATE
-        return Frame(now.time, until, now.picture, moving, sharpness, cut)
+        return Frame(now.time, until, now.picture, now.small, moving, sharpness, cut)
 
     for time, picture in timed:
         ahead.append(_thumbnail(time, picture, ahead[-1] if ahead else None))
@@ -97,9 +104,8 @@ def _thumbnail(time: float, picture: np.ndarray, before: _Thumbnail | None) -> _
         step = min(
             np.abs(colors - before.colors).sum() / 2, 3 * np.abs(cells - before.cells).mean()
         )
-    return _Thumbnail(
-        time, picture, cells, np.min(around, 0), np.max(around, 0), colors, float(step)
-    )
+    low, high, after = np.min(around, 0), np.max(around, 0), time - before.time if before else 0
+    return _Thumbnail(time, picture, small, cells, low, high, colors, float(step), after)
 
 
 def _gain(cells: np.ndarray, other: np.ndarray) -> np.ndarray:

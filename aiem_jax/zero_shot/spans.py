@@ -1,46 +1,90 @@
-"""Divides a video into spans, online: at stillness, at cuts, and where the meaning changes."""
+"""Divides a video into spans, online: at stillness, at cuts, and where the movement changes."""
 
+import itertools
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from aiem_jax.backbones.towers import unit
-from aiem_jax.zero_shot.looks import Look
+from aiem_jax.data.motion import Motion
+from aiem_jax.settings import Settings
+from aiem_jax.zero_shot.looks import PLENTY_MOVING, Look
+from aiem_jax.zero_shot.screens import has_new_content
 
 PAUSE = 2.0  # seconds of stillness that end a span
 SHORTEST = 1.0  # seconds
-SHORTEST_PART = 4  # looks on each side of a change
-LONGEST = 12  # looks; then the span is divided at its clearest change, however faint
+SHORTEST_PART = 5  # looks on each side of a change
+LONGEST = 13  # looks; then the span is divided at its clearest change, however faint
 CLEAR_CHANGE = 4.0  # in units of this video's usual change from one second to the next
 SHARED = 1.0  # seconds; a change within a shot is gradual, so both spans reach this far past it
 MOTION_WEIGHT = 0.1  # of the logarithm of the moving share, beside a unit embedding
 SAME_SHOT = 0.9  # a cosine; between looks so alike, what seemed a cut was a jolt or a flash
 USUAL_MEMORY = 60  # looks
+SHORTEST_SCREEN, LONGEST_SCREEN = 3.0, 60.0  # seconds
+
+Embed = Callable[[Look], np.ndarray]  # -> a unit vector
+_MOTION = Motion(Settings())
 
 
 @dataclass(frozen=True, eq=False)
 class Span:
     start: float
     end: float
-    looks: list[Look]  # those in which something moves
-    embeddings: np.ndarray  # [looks, E], unit rows
+    looks: list[Look]  # those in which something moves, or all of a screen's
+    embeddings: np.ndarray | None = None  # [looks, E], unit rows. A screen has none
 
-    @property
-    def embedding(self) -> np.ndarray:
-        return unit(self.embeddings.sum(0))
+    def pictures(self, count: int) -> list[np.ndarray]:
+        """At most so many, spread over the span, and closer together where more moves."""
+        if len(self.looks) <= count:
+            return [look.picture for look in self.looks]
+        weights = np.sqrt([min(look.motion / PLENTY_MOVING, 1) + 0.1 for look in self.looks])
+        middles = (np.arange(count) + 0.5) / count * weights.sum()
+        return [self.looks[at].picture for at in np.unique(weights.cumsum().searchsorted(middles))]
 
 
-def spans(
-    looks: Iterable[Look], embed: Callable[[np.ndarray], np.ndarray]
-) -> Iterator[Span | None]:
+def motion_and_layout(look: Look) -> np.ndarray:
+    """A unit vector of the motion stream's row and the picture's coarse colors."""
+    pictures = look.thumbnails if len(look.thumbnails) > 1 else look.thumbnails.repeat(2, 0)
+    side = pictures.shape[1] // 8
+    layout = pictures[-1].reshape(8, side, 8, side, 3).mean((1, 3)).ravel()
+    return unit(np.r_[unit(layout - layout.mean()), 0.5 * unit(_MOTION(pictures))])
+
+
+def spans(looks: Iterable[Look], embed: Embed, shortest_shot: float = 0) -> Iterator[Span | None]:
     """Each span once it has ended, and None for each second of stillness after one.
 
-    `embed` takes a picture to a unit vector. It never sees a second in which nothing moves.
+    `embed` never sees a second in which nothing moves. A cut does not end a span that has lasted
+    less than `shortest_shot` seconds.
     """
+    for screen, run in itertools.groupby(looks, lambda look: look.screen):
+        if screen:
+            yield from _screens(run)
+        else:
+            yield from _movements(run, embed, shortest_shot)
+
+
+def _screens(looks: Iterable[Look]) -> Iterator[Span]:
+    """A slide or a screen is an event for as long as it stays the same, though nothing moves."""
+    held: list[Look] = []
+    for look in looks:
+        lasted = look.start - held[0].start if held else 0
+        if lasted >= LONGEST_SCREEN or (
+            lasted >= SHORTEST_SCREEN
+            and has_new_content(held[0].thumbnails[-1], look.thumbnails[-1])
+        ):
+            yield Span(held[0].start, look.start, held)
+            held = []
+        held.append(look)
+    if held[-1].end - held[0].start >= SHORTEST:
+        yield Span(held[0].start, held[-1].end, held)
+
+
+def _movements(looks: Iterable[Look], embed: Embed, shortest_shot: float) -> Iterator[Span | None]:
     held: list[Look] = []
     embeddings: list[np.ndarray] = []
-    start = end = shot_start = 0.0
+    start = end = 0.0
+    shot_start = None
     usual, steps = 0.0, 0
 
     def take(count: int, until: float) -> Iterator[Span]:
@@ -51,9 +95,10 @@ def spans(
             yield span
 
     for look in looks:
-        embedding = embed(look.picture) if look.active else None
+        embedding = embed(look) if look.active else None
         jolt = held and embedding is not None and embedding @ embeddings[-1] > SAME_SHOT
-        if look.cut and not jolt:
+        too_soon = held and look.active and look.start - start < shortest_shot
+        if shot_start is None or (look.cut and not jolt and not too_soon):
             shot_start = look.start
             if held:
                 yield from take(len(held), look.start if look.start - end < 1 else end)

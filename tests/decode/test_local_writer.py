@@ -104,6 +104,19 @@ def test_the_odds_are_those_of_yes_against_no(writer, next_log_probs):
     assert odds == pytest.approx([yes - no] * 4, abs=1e-4) and other != pytest.approx(odds[0])
 
 
+def test_a_video_prompt_times_its_frames_and_its_padding_changes_nothing(writer, tokens):
+    ids = writer.chat.prompt(QUESTION, 2, seconds=130)
+    assert writer.chat.text(ids) == (
+        "User: You are provided the following series of two frames from a 0:02:10 [H:MM:SS] video."
+        f"\n\nFrame from 00:32:\nFrame from 01:37:\n\n{QUESTION}\nAssistant:"
+    )
+    forced = jax.jit(lambda *x: writer.decoder.apply(*x, last=1, method="teacher_forced"))
+    logits = forced(writer.variables, np.array([ids]), np.concatenate(tokens)[None])[0, 0]
+    yes, no = (logits[writer.chat.answer(word)[0]] for word in ("Yes", "No"))
+    odds = writer.look(FRAMES, [Question("a light")], 130).odds([QUESTION])
+    assert odds == pytest.approx([yes - no], abs=1e-4)
+
+
 def test_no_frames_give_a_prior(writer, tokens):
     blind, seeing = (writer.score(tokens[:n], QUESTION, ["Yes"])[0].log_prob for n in (0, 1))
     assert -20 < blind < 0 and blind != seeing

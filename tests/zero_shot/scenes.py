@@ -1,7 +1,7 @@
 """Generated footage of a fixed camera, and stand-ins for the models that know three colors."""
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageDraw
 
 from aiem_jax.backbones.towers import unit
 
@@ -29,6 +29,12 @@ def footage(*stretches, rate=8, side=12):
                 picture[40 : 40 + side, left : left + side] = COLORS[color]
             yield time, picture
             number += 1
+
+
+def slide(*lines):
+    picture = Image.new("RGB", (2 * WIDTH, 2 * HEIGHT), "white")
+    ImageDraw.Draw(picture).text((10, 10), "\n".join(lines), "black", font_size=24)
+    return np.array(picture)
 
 
 def embed_color(picture):

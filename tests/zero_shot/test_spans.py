@@ -7,13 +7,20 @@ import pytest
 from aiem_jax.media.video import Video
 from aiem_jax.zero_shot import motion
 from aiem_jax.zero_shot.looks import Look, looks
-from aiem_jax.zero_shot.spans import LONGEST, SHARED, clearest_change, spans
+from aiem_jax.zero_shot.spans import (
+    LONGEST,
+    SHARED,
+    SHORTEST_PART,
+    clearest_change,
+    motion_and_layout,
+    spans,
+)
 from tests.videos import write_video
-from tests.zero_shot.scenes import backdrop, embed_color, footage
+from tests.zero_shot.scenes import backdrop, embed_color, footage, slide
 
 
-def spans_in(frames, embed=embed_color):
-    return filter(None, spans(looks(motion.track(frames)), embed))
+def spans_in(frames, embed=lambda look: embed_color(look.picture), shortest_shot=0):
+    return filter(None, spans(looks(motion.track(frames)), embed, shortest_shot))
 
 
 def times(frames):
@@ -37,6 +44,34 @@ def test_each_thing_that_crosses_a_fixed_camera_is_a_span(side):
 
 def test_a_change_of_meaning_divides_one_shot():
     assert times(footage((5, "red"), (6, "blue"))) == near((0, 5 + SHARED), (5 - SHARED, 11))
+
+
+def test_a_change_of_movement_divides_one_shot():
+    def turning():
+        for time, picture in footage((7, "red"), (6, "red"), side=30):
+            yield time, picture[::-1] if time >= 7 else picture
+
+    first, _ = spans_in(turning(), motion_and_layout)
+    assert first.end == pytest.approx(7 + SHARED, abs=0.2)
+
+
+def test_quick_shots_can_be_kept_together():
+    light = backdrop(1, 200, 250)
+    frames = footage((2, "red"), (2, "blue", light), (2, "red"))
+    assert [span.end for span in spans_in(frames, shortest_shot=3)] == [4, 6]
+
+
+def test_frames_are_spread_and_closer_where_more_moves():
+    frames = list(footage((4, "red"), side=5)) + list(footage((8, "red"), side=40))[32:]
+    [span] = spans_in(frames)
+    shown = [look.start for look in span.looks if any(p is look.picture for p in span.pictures(4))]
+    assert len(shown) == 4 and shown[0] < 4 <= shown[1]
+
+
+@pytest.mark.parametrize("rate", [8, 0.2])
+def test_each_still_slide_is_a_span(rate):
+    one, two = slide("Sales by region", "Europe grew"), slide("Hiring", "", "Two engineers in May")
+    assert times(footage((5, None, one), (5, None, two), rate=rate)) == near((0, 5), (5, 10))
 
 
 def test_a_cut_is_placed_to_the_frame_and_a_still_shot_gives_nothing():
@@ -136,6 +171,8 @@ def test_the_clearest_change_is_the_best_split_of_all():
     def spread(part):
         return np.square(part - part.mean(0)).sum()
 
-    explained = {n: spread(rows) - spread(rows[:n]) - spread(rows[n:]) for n in range(3, 12)}
+    explained = {
+        n: spread(rows) - spread(rows[:n]) - spread(rows[n:]) for n in range(SHORTEST_PART, 12)
+    }
     best = max(explained, key=explained.get)
     assert clearest_change(rows) == (best, pytest.approx(explained[best]))

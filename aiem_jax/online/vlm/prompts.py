@@ -30,7 +30,7 @@ class Prompts:
         prompt = self.chat.prompt(self.keys.question, self.keys.frames)
         if not self.hears:
             return np.array(prompt, np.int32)
-        room, line_end = self.keys.text_tokens, self._words("\n")
+        room, line_end = self.keys.text_tokens, self.chat.words("\n")
         # The speech gets the room that the other two leave, which is at least half.
         lines = [
             ("Before", text.before, room // 6),
@@ -40,10 +40,7 @@ class Prompts:
         ids: list[int] = []
         for label, words, most in lines:
             if words:
-                line = self._words(f" {label}: {words}")
+                line = self.chat.words(f" {label}: {words}")
                 ids += line[: min(most, room - len(ids)) - len(line_end)] + line_end
         place, padding = len(self.chat.opening(self.keys.frames)), [PADDING] * (room - len(ids))
         return np.array([*prompt[:place], *padding, *ids, *prompt[place:]], np.int32)
-
-    def _words(self, text: str) -> list[int]:
-        return self.chat.tokenizer.encode(text, add_special_tokens=False).ids
