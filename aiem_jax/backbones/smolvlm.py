@@ -80,7 +80,7 @@ class Chat:
         self.tokenizer.no_truncation()
         self.end = self._mark("<end_of_utterance>")
         # The tokens that end a sentence, besides `end`.
-        self.stops = tuple(ids[0] for ids in map(self._words, ".!\n") if len(ids) == 1)
+        self.stops = tuple(ids[0] for ids in map(self.words, ".!\n") if len(ids) == 1)
 
     @classmethod
     def load(cls, name: str, spec: VisionLanguageSpec) -> "Chat":

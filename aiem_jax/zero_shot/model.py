@@ -99,6 +99,7 @@ class ZeroShot:
 
         failures: list[BaseException] = []
         seen, tally = _looks_until_failure(video, failures), _Tally(self.settings.decode.silence)
+        worded: Iterator[Event | None]
         if self.picker:
             worded = map(self.picker, tally.counted(spans(seen, self.picker.embed)))
         else:

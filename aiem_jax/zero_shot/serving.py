@@ -38,7 +38,7 @@ class ServerWording:
 
         def answered() -> Event | None:
             asked = waiting.popleft()
-            if event := asked and asked.get():
+            if event := asked.get() if asked else None:
                 before.append(event)
             return event
 

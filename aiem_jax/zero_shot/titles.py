@@ -85,7 +85,8 @@ def _phrases(clause: list[str]) -> Iterator[str]:
             kept.append(word)
             after = "".join(clause[at + 1 : at + 2])
             goes_on = _is_content(after) and grammar.form_of(after) not in ("s", "past", "ing")
-            if _is_content(word) and word not in words.ADJECTIVES and not goes_on:
+            is_verb = after in _SKIPPED
+            if _is_content(word) and not (word in words.ADJECTIVES or goes_on or is_verb):
                 yield " ".join(kept)
 
 

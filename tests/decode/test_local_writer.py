@@ -114,7 +114,7 @@ def test_a_video_prompt_times_its_frames_and_its_padding_changes_nothing(writer,
     logits = forced(writer.variables, np.array([ids]), np.concatenate(tokens)[None])[0, 0]
     yes, no = (logits[writer.chat.answer(word)[0]] for word in ("Yes", "No"))
     odds = writer.look(FRAMES, [Question("a light")], 130).odds([QUESTION])
-    assert odds == pytest.approx([yes - no], abs=1e-4)
+    assert odds == pytest.approx([float(yes - no)], abs=1e-4)
 
 
 def test_no_frames_give_a_prior(writer, tokens):

@@ -188,7 +188,7 @@ def test_transcripts_alone_need_no_writer(text, tmp_path, monkeypatch, capsys):
     assert json.loads(capsys.readouterr().out)["sentence"] == "Red paint"
     monkeypatch.setattr("aiem_jax.metrics.scorer.has_java", lambda: False)
     assert main(["evaluate", *speech, "--references", str(tmp_path / "val.json"), "--json"]) == 0
-    assert json.loads(capsys.readouterr().out)["overall"]["f1"] == pytest.approx(100)
+    assert json.loads(capsys.readouterr().out)["f1"] == pytest.approx(100)
 
 
 def test_a_server_titles_each_chapter_from_its_frames_and_words(text, tmp_path):

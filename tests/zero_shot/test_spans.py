@@ -58,7 +58,7 @@ def test_a_change_of_movement_divides_one_shot():
 def test_quick_shots_can_be_kept_together():
     light = backdrop(1, 200, 250)
     frames = footage((2, "red"), (2, "blue", light), (2, "red"))
-    assert [span.end for span in spans_in(frames, shortest_shot=3)] == [4, 6]
+    assert [round(span.end) for span in spans_in(frames, shortest_shot=3)] == [4, 6]
 
 
 def test_frames_are_spread_and_closer_where_more_moves():
