@@ -1,17 +1,19 @@
 """Gathers what a writer is shown of each span: a few of its frames, and its speech."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain, islice
 from typing import Literal, NamedTuple
 
 import numpy as np
 
 from aiem_jax.events import Event
 from aiem_jax.media.video import Video
+from aiem_jax.speech.live import LiveSpeech
 from aiem_jax.speech.words import Words
 from aiem_jax.zero_shot.looks import Look
 from aiem_jax.zero_shot.pace import FRAMES, Pace
-from aiem_jax.zero_shot.spans import motion_and_layout, spans
+from aiem_jax.zero_shot.spans import LONGEST_SCREEN, motion_and_layout, spans
 
 SHORTEST_SHOT = 3.0  # seconds; quicker shots are worded together
 LEAD = 2.0  # seconds of speech before a span, since people announce what they will do
@@ -26,7 +28,9 @@ class Clip(NamedTuple):
     speech: str = ""
 
 
-def span_clips(video: Video, looks: Iterable[Look], words: Words) -> Iterator[Clip | None]:
+def span_clips(
+    video: Video, looks: Iterable[Look], words: Callable[[], Words]
+) -> Iterator[Clip | None]:
     """None is a second of stillness. The time until the next is asked for counts as work."""
     pace = Pace()
     for span in spans(looks, motion_and_layout, SHORTEST_SHOT):
@@ -34,13 +38,22 @@ def span_clips(video: Video, looks: Iterable[Look], words: Words) -> Iterator[Cl
             yield None
             continue
         count = pace.frames(video.position) if _is_playing(video) else FRAMES
-        speech = words.between(span.start - LEAD, span.end).text
+        speech = words().between(span.start - LEAD, span.end).text
         moving = np.median([0, *(look.motion for look in span.looks)])
         with pace.working():
             if span.looks[0].screen and moving < ANIMATED:
                 yield Clip(span.start, span.end, "screen", span.pictures(1), speech)
             else:
                 yield Clip(span.start, span.end, "action", span.pictures(count), speech)
+
+
+def once_heard(looks: Iterable[Look], live: LiveSpeech) -> Iterator[Look]:
+    """Each look, once `live.words` has the words that are spoken in it."""
+    timed = chain(((look, look.end) for look in looks), [(None, math.inf)])
+    for look, _ in live.once_heard(timed, memory=2 * LONGEST_SCREEN):
+        if look is None:  # going on would forget the last span's words
+            return
+        yield look
 
 
 def _is_playing(video: Video) -> bool:

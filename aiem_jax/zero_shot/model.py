@@ -5,7 +5,7 @@ import functools
 import logging
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -18,22 +18,23 @@ from aiem_jax.media.video import Video, duration
 from aiem_jax.nn.runtime import Runtime
 from aiem_jax.platform import files
 from aiem_jax.settings import Settings
+from aiem_jax.speech.live import LiveSpeech
 from aiem_jax.systems import registry
-from aiem_jax.systems.joining import Hearing, Spoken, file_of
+from aiem_jax.systems.joining import Hearing, Spoken, file_of, has_cues
 from aiem_jax.systems.overrides import with_values
 from aiem_jax.zero_shot import motion
 from aiem_jax.zero_shot.chapters import Chapters, is_talk, slide_changes
-from aiem_jax.zero_shot.clips import Clip, chapter_clips, span_clips
+from aiem_jax.zero_shot.clips import Clip, chapter_clips, once_heard, span_clips
 from aiem_jax.zero_shot.looks import Look, looks
 from aiem_jax.zero_shot.matching import Matcher
 from aiem_jax.zero_shot.merging import merged
 from aiem_jax.zero_shot.picking import Picker
 from aiem_jax.zero_shot.spans import spans
+from aiem_jax.zero_shot.tally import Tally
 from aiem_jax.zero_shot.wording import LocalWording
 
 log = logging.getLogger(__name__)
 
-T = TypeVar("T")
 KEYS = ("decode.silence", "speech.model", "speech.language", "speech.embedder", "compute.")
 # Clips, and whether each answer is wanted at once -> an event, or None, for each.
 Wording = Callable[[Iterable[Clip | None], bool], Iterator[Event | None]]
@@ -98,12 +99,15 @@ class ZeroShot:
             return
 
         failures: list[BaseException] = []
-        seen, tally = _looks_until_failure(video, failures), _Tally(self.settings.decode.silence)
+        seen, tally = _looks_until_failure(video, failures), Tally(self.settings.decode.silence)
         worded: Iterator[Event | None]
         if self.picker:
             worded = map(self.picker, tally.counted(spans(seen, self.picker.embed)))
         else:
-            worded = self._word(tally.counted(span_clips(video, seen, words)), video.urgent)
+            live = self._live_speech(video, speech)
+            seen = once_heard(seen, live) if live else seen
+            clips = span_clips(video, seen, lambda: live.words if live else words)
+            worded = self._word(tally.counted(clips), video.urgent)
         for event in merged(map(tally.passed, worded)):
             end = min(event.end, video.end or event.end)
             yield dataclasses.replace(event, end=end, given_at=video.end or video.position)
@@ -131,6 +135,15 @@ class ZeroShot:
             raise AiemError("with --phrases, zero-shot hears nothing, so it takes no --speech")
         return self.hearing.transcript(path, NONE if self.picker else speech) or Transcript()
 
+    def _live_speech(self, video: Video, speech: Spoken) -> LiveSpeech | None:
+        """Events wait for a live source's words, so it is transcribed only on request."""
+        if file_of(video) or speech in (None, NONE) or has_cues(speech):
+            return None
+        if video.sound is None:
+            log.info("%s has no sound, so it is captioned without speech", video.name)
+            return None
+        return self.hearing.whisper(speech).live(video.sound)
+
     def _chapters(
         self,
         heard: Transcript,
@@ -142,42 +155,12 @@ class ZeroShot:
         if not self.served:
             yield from chapters
             return
-        tally = _Tally(self.settings.decode.silence)
+        tally = Tally(self.settings.decode.silence)
         clips = tally.counted(chapter_clips(video, chapters, heard.words(seconds)))
         yield from filter(None, map(tally.passed, self.served(clips, False)))
         if chapters and not tally.events:
             name = video.name if video else heard.id or heard.source
             log.warning("%s gave no event: %s", name, tally.reason(picks=False))
-
-
-class _Tally:
-    """Drops unsure events, and counts so that it can say why a video gave none."""
-
-    def __init__(self, silence: float) -> None:
-        self.silence, self.spans, self.events, self.best = silence, 0, 0, -1.0
-
-    def counted(self, found: Iterable[T]) -> Iterator[T]:
-        for span in found:
-            self.spans += span is not None
-            yield span
-
-    def passed(self, event: Event | None) -> Event | None:
-        if event is None:
-            return None
-        self.best = max(self.best, event.score)
-        self.events += (passes := event.score > 1 - self.silence)
-        return event if passes else None
-
-    def reason(self, picks: bool) -> str:
-        if not self.spans:
-            return "nothing moves in it for as long as a second, and it shows no slide or screen"
-        if self.best >= 0:
-            return (
-                f"its best score is {self.best:.2f}, and must be over {1 - self.silence:.2f}. "
-                "--config.decode.silence=1 gives unsure events too"
-            )
-        found = "none of the phrases fits" if picks else "the writer found nothing to say about"
-        return f"{found} any of its spans, of which there are {self.spans}"
 
 
 def _looks_until_failure(video: Video, failures: list[BaseException]) -> Iterator[Look]:
