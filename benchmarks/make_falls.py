@@ -8,6 +8,7 @@ import csv
 import json
 import shutil
 from collections import defaultdict
+from collections.abc import Sequence
 from pathlib import Path
 
 from aiem_jax.media.video import duration
@@ -16,7 +17,7 @@ FPS = 30
 FALLING = "0"  # URFD's label between upright and lying
 # Each group has one person's falls and one room's daily activities. URFD names neither, so the
 # groups are model-labelled from the pictures.
-GROUPS = {
+GROUPS: dict[str, dict[str, Sequence[int]]] = {
     "a": {"fall": range(1, 7), "adl": range(1, 12)},
     "b": {"fall": range(7, 13), "adl": range(31, 36)},
     "c": {"fall": range(13, 19), "adl": range(12, 24)},
