@@ -16,9 +16,13 @@ from aiem_jax.events import Event
 from aiem_jax.media.video import StalledError, Video
 from aiem_jax.phrases.corpus import Phrase
 from aiem_jax.phrases.table import PhraseTable
-from aiem_jax.zero_shot import clips, matching, picking
+from aiem_jax.speech.transcriber import Transcriber
+from aiem_jax.zero_shot import clips, matching, motion, picking
 from aiem_jax.zero_shot.pace import Pace
 from tests.phrases.fakes import chat_server
+from tests.sounds import babble, write_sound
+from tests.speech.test_training import Unseekable
+from tests.speech.test_transcriber import Scripted
 from tests.videos import write_video
 from tests.zero_shot.scenes import COLORS, backdrop, embed_color, footage, slide
 
@@ -121,6 +125,23 @@ def test_a_span_is_shown_with_four_frames_its_own_words_and_the_prompt(writer):
     [asked] = writer.asked
     assert asked.frames == 4 and "Goodbye" not in asked.text
     assert "Take the lid." in asked.text and "lids" in asked.text
+
+
+def test_a_live_source_is_heard_only_on_request(writer, tmp_path, monkeypatch):
+    monkeypatch.setattr(Transcriber, "load", lambda *_: Transcriber(Scripted()))
+    moving = [picture for _, picture in footage((6, "red"), (4, None))]
+    monkeypatch.setattr(motion, "pictures", lambda video: _beside_sound(video, moving))
+    path = write_sound(tmp_path / "a.mkv", {1: babble(2)}, "flac", pictures=np.arange(0, 10, 0.5))
+    for speech in (None, "whisper"):
+        Captioner.load("zero-shot").caption(Unseekable(path), speech=speech)
+    assert ["Word." in asked.text for asked in writer.asked] == [False, True]
+
+
+def _beside_sound(video, pictures):
+    """The video is read as usual, which is how its sound arrives, but shows these pictures."""
+    times = np.arange(len(pictures)) / 8
+    for time, picture, _ in zip(times, pictures, video.frames(times, None), strict=False):
+        yield time, picture
 
 
 def test_a_still_slide_is_read_from_one_frame(writer):
