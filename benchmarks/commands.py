@@ -109,10 +109,10 @@ def _described(figures: Figures) -> str:
 def report(name: str, run: str, figures: Sequence[Figures], as_json: bool) -> None:
     ours, *others = figures
     record: dict[str, Any] = {"row": name, "run": run, **ours}
-    line = f"{name:17}{run:12}{_described(ours)}"
+    line = f"{name:20}{run:12}{_described(ours)}"
     for other in others:
         record |= {"other": other, "ratio": ours["seconds"] / other["seconds"]}
-        line += f"\n{record['ratio']:20.2f} of the  {_described(other)}"
+        line += f"\n{record['ratio']:23.2f} of the  {_described(other)}"
     print(json.dumps(record) if as_json else line, flush=True)
 
 

@@ -6,6 +6,7 @@ A `size` is 1 or 10, and multiplies the number of videos, or a video's length.
 import json
 import random
 import shutil
+import subprocess
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,8 +16,10 @@ import numpy as np
 from sample_video import write_repeated
 
 from aiem_jax.data.demo_videos import write_demo_videos
+from aiem_jax.events import Event
 from aiem_jax.media.video import Video
 from aiem_jax.platform import files
+from aiem_jax.render.formats import to_vtt
 
 CLIP_SECONDS, CLIP_FPS, CLIP_SIZE = 10, 25, (640, 360)
 FEATURE_WIDTH, EVENTS_A_VIDEO, KINDS_OF_EVENT = 768, 10, 100
@@ -27,7 +30,7 @@ MANNERS = ("", "slowly", "with care", "for a minute", "until it is ready", "once
 
 
 class Labelled(NamedTuple):
-    flag: str  # --features or --videos
+    flag: str  # --features, --speech or --videos
     folder: Path
     train: Path
     val: Path
@@ -62,6 +65,20 @@ class Inputs:
         root = self._made(f"features_{size}", lambda path: _write_features(path, size))
         return Labelled("--features", root / "features", root / "train.json", root / "val.json")
 
+    def speech(self, size: int) -> Labelled:
+        """Transcripts of videos like those, with a sentence every 4 s."""
+        root = self._made(f"speech_{size}", lambda path: _write_speech(path, size))
+        return Labelled("--speech", root / "speech", root / "train.json", root / "val.json")
+
+    def sound(self, size: int) -> Path:
+        """About half a minute of espeak-ng's voice."""
+        chance = random.Random(0)
+        lines = [line for _ in range(size) for line in _annotation(chance)[0]["sentences"]]
+        return self._made(
+            f"sound_{size}.wav",
+            lambda path: subprocess.run(["espeak-ng", "-w", path, ". ".join(lines)], check=True),
+        )
+
     def videos(self, size: int) -> Labelled:
         """4 and 1 of the demo's drawn videos, of about 20 s."""
         if self._videos and size == 1:
@@ -92,6 +109,13 @@ class Inputs:
 
         return self._made(f"{self.clip().stem}_folder_{count}", write)
 
+    def labels(self, size: int, seed: int) -> Path:
+        """Those annotations, with each sentence cut to one of 100 labels."""
+        videos = json.loads(self.captions(size, seed).read_text())
+        for video in videos.values():
+            video["sentences"] = [" ".join(line.split()[:3]) for line in video["sentences"]]
+        return self._made(f"labels_{size}_{seed}.json", lambda path: _dump(videos, path))
+
     def captions(self, size: int, seed: int) -> Path:
         """Annotations of 100 videos. Those of another `seed` serve as predictions."""
         chance = random.Random(seed)
@@ -103,13 +127,17 @@ def _dump(content: Any, path: Path) -> None:
     path.write_text(json.dumps(content))
 
 
+def _step(kind: int) -> str:
+    return f"{VERBS[kind % 10]} the {THINGS[kind // 10]}"
+
+
 def _annotation(chance: random.Random) -> tuple[dict[str, Any], np.ndarray]:
     """One video's, and the kind of event at each second. Most of its sentences occur only once."""
     kinds = chance.sample(range(KINDS_OF_EVENT), EVENTS_A_VIDEO)
     lengths = [chance.randint(10, 50) for _ in kinds]
     edges = np.cumsum([0, *lengths]).tolist()
     sentences = [
-        f"{VERBS[kind % 10]} the {THINGS[kind // 10]} {chance.choice(PLACES)} and "
+        f"{_step(kind)} {chance.choice(PLACES)} and "
         f"{chance.choice(VERBS)} it {chance.choice(MANNERS)}".strip()
         for kind in kinds
     ]
@@ -128,6 +156,21 @@ def _write_features(root: Path, size: int) -> None:
             videos[name], kinds = _annotation(chance)
             rows = looks[kinds] + 2 * noise.normal(size=(len(kinds), FEATURE_WIDTH))
             np.save(root / "features" / f"{name}.npy", rows.astype(np.float16))
+        _dump(videos, root / f"{split}.json")
+
+
+def _write_speech(root: Path, size: int) -> None:
+    chance = random.Random(0)
+    (root / "speech").mkdir(parents=True)
+    for split, count in ("train", 20 * size), ("val", 10 * size):
+        videos = {}
+        for name in (f"{split}_{number}" for number in range(count)):
+            videos[name], kinds = _annotation(chance)
+            cues = [
+                Event(at, at + 3, f"We {_step(kinds[at])} {chance.choice(PLACES)}.")
+                for at in range(0, len(kinds) - 3, 4)
+            ]
+            (root / "speech" / f"{name}.vtt").write_text(to_vtt(cues))
         _dump(videos, root / f"{split}.json")
 
 

@@ -17,7 +17,7 @@ SWEEP = """from ml_collections import ConfigDict
 
 
 def get_sweep(config):
-    return ConfigDict({"title": "Two seeds", "rows": [{"name": "small", "values": {}}]})
+    return ConfigDict({"title": "Two runs", "rows": [{"name": "small", "values": {}}]})
 """
 
 
@@ -67,8 +67,11 @@ def prepare(data: Callable[[Inputs, int], Labelled]) -> Row:
     return Row(arguments, repeats_large=True)
 
 
-def train(case: Case) -> list[Any]:
-    return [*AIEM, "train", *case.training(case.inputs.features(case.size))]
+def train(data: Callable[[Inputs, int], Labelled]) -> Row:
+    def arguments(case: Case) -> list[Any]:
+        return [*AIEM, "train", *case.training(data(case.inputs, case.size))]
+
+    return Row(arguments, step_times)
 
 
 def step_times(case: Case, printed: str, started: float) -> dict[str, float]:
@@ -94,14 +97,31 @@ def score(case: Case) -> list[Any]:
     return [*AIEM, "score", *(case.inputs.captions(case.size, seed) for seed in (1, 0))]
 
 
+def score_by_label(case: Case) -> list[Any]:
+    return [*AIEM, "score", *(case.inputs.labels(case.size, seed) for seed in (1, 0)), "--by-label"]
+
+
+def transcribe(case: Case) -> list[Any]:
+    return [*AIEM, "transcribe", case.inputs.sound(case.size)]
+
+
+def chapters(case: Case) -> list[Any]:
+    return [*AIEM, "caption", ZERO_SHOT, "--speech", case.inputs.speech(case.size).folder]
+
+
+def pages(case: Case) -> list[Any]:
+    videos = case.inputs.clips(3 * case.size)
+    return [*AIEM, "caption", case.model("videos"), videos, "--format", "html", "-o", case.out]
+
+
 def phrases(case: Case) -> list[Any]:
     captions = case.inputs.captions(case.size, 0)
     return [*AIEM, "phrases", "--captions", captions, "--out", case.out / "table"]
 
 
-def sweep(case: Case) -> list[Any]:
-    (file := case.out.with_name("seeds.py")).write_text(SWEEP)
-    return [*AIEM, "sweep", file, "--seeds", 2, *case.training(case.inputs.features(case.size))]
+def sweep(case: Case, option: str) -> list[Any]:
+    (file := case.out.with_name("two_runs.py")).write_text(SWEEP)
+    return [*AIEM, "sweep", file, option, 2, *case.training(case.inputs.features(case.size))]
 
 
 def export(case: Case) -> list[Any]:
@@ -114,17 +134,26 @@ ROWS = {
     "caption": caption("videos", lambda case: case.inputs.clip(case.size)),
     "caption_folder": caption("videos", lambda case: case.inputs.clips(3 * case.size)),
     "caption_long": caption("videos", lambda case: case.inputs.clip(6 * case.size)),
+    "caption_pages": Row(pages),
     "python_caption": python("caption", "videos", 2),
     "python_stream": python("stream", "videos", 6),
     "prepare": prepare(Inputs.features),
     "prepare_videos": prepare(Inputs.videos),
-    "train": Row(train, step_times),
+    "prepare_speech": prepare(Inputs.speech),
+    "train": train(Inputs.features),
+    "train_speech": train(Inputs.speech),
     "evaluate": Row(evaluate),
+    "plot_delay": Row(lambda case: [*evaluate(case), "--plot-delay", case.out / "delay.svg"]),
     "score": Row(score),
+    "score_by_label": Row(score_by_label),
+    "score_show": Row(lambda case: [*score(case), "--show", "video_0"]),
+    "transcribe": Row(transcribe),
     "phrases": Row(phrases),
-    "sweep": Row(sweep),
+    "sweep": Row(lambda case: sweep(case, "--seeds")),
+    "sweep_folds": Row(lambda case: sweep(case, "--folds")),
     "export": Row(export),
     "zero_shot": caption(ZERO_SHOT, lambda case: case.inputs.clip(case.size)),
     "zero_shot_folder": caption(ZERO_SHOT, lambda case: case.inputs.clips(2 * case.size)),
+    "zero_shot_chapters": Row(chapters),
     "zero_shot_stream": python("stream", ZERO_SHOT, 2),
 }
