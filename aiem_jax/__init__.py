@@ -7,7 +7,7 @@ scoring and `aiem --help` never load JAX.
 import importlib
 from typing import Any
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 # By topic, then by module. docs/generate.py writes them to __init__.pyi, for type checkers.
 PUBLIC = {
@@ -110,6 +110,7 @@ PUBLIC = {
         "online.time_tokens.configured": ["ConfiguredModel", "Sizes"],
         "online.time_tokens.model": ["Prefix"],
         "online.time_tokens.objective": ["Frozen"],
+        "phrases.answers": ["Answer"],
         "phrases.corpus": ["Phrase"],
         "speech.stream": ["SpeechStream"],
         "speech.words": ["Words"],

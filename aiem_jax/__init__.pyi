@@ -84,6 +84,7 @@ from aiem_jax.online.time_tokens.objective import Prediction as Prediction
 from aiem_jax.online.trunk import Frames as Frames
 from aiem_jax.online.trunk import Memory as Memory
 from aiem_jax.online.trunk import SegmentTransformer as SegmentTransformer
+from aiem_jax.phrases.answers import Answer as Answer
 from aiem_jax.phrases.corpus import Phrase as Phrase
 from aiem_jax.phrases.retrieval import PhraseIndex as PhraseIndex
 from aiem_jax.phrases.retrieval import Retrieved as Retrieved

@@ -15,6 +15,8 @@ _LONGEST_ANSWER = 1000  # words; a model that is cut off after more was still th
 
 
 class Answer(NamedTuple):
+    """What a server's model replied, without its thoughts."""
+
     text: str
     cut_off: bool  # by the limit on tokens
     thought: bool  # true if the model thought first, in the text or apart from it
