@@ -61,8 +61,8 @@ def version_2(tmp_path, monkeypatch):
     yield from unpacked("3f9f961", tmp_path, monkeypatch)
 
 
-def assert_same_events(folder, videos):
-    captioner = Captioner.load(folder)
+def assert_same_events(folder, videos, config=None):
+    captioner = Captioner.load(folder, config=config)
     for video, expected in videos.items():
         starts, ends, sentences, scores, phrases = zip(*expected, strict=True)
         events = captioner.caption(video)
@@ -189,7 +189,10 @@ def test_a_stopped_run_of_version_2_resumes_to_the_same_model(version_2, preset,
     assert main(version_2["commands"][preset]) == 0
     said = capsys.readouterr().err
     assert "Resuming from step" in said and "Storing tokens" not in said
-    assert_same_events(f"runs/{preset}/model", version_2[preset])
+    # Today's validation also fits the scale of an online model's scores.
+    unscaled = {"decode.score_slope": 1, "decode.score_shift": 0}
+    config = None if preset == "two_stage_small" else unscaled
+    assert_same_events(f"runs/{preset}/model", version_2[preset], config)
 
 
 @pytest.fixture
