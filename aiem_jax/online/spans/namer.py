@@ -10,7 +10,8 @@ from aiem_jax.online.trunk import Frames, convolved, delayed
 
 # The namer learns this many times faster than the other networks. Adam's steps do not depend on a
 # weight's size, so its weights are stored divided by this.
-HASTE = 3
+HASTE = 2
+FURTHER_COMPONENTS = 48  # of each stream after the first; the finer ones only get memorised
 
 
 class FrameNamer(nn.Module):
@@ -18,7 +19,7 @@ class FrameNamer(nn.Module):
 
     labels: int
     lookahead: int
-    width: int = 64
+    width: int = 128
     layers: int = 5
     dropout: float = 0.2
 
@@ -44,13 +45,16 @@ class FrameNamer(nn.Module):
         )(self, frames)
 
     def _logits(self, frames: Frames) -> jax.Array:
-        valid, streams, logits = frames.valid[..., None], frames.streams(), []
+        valid, logits = frames.valid[..., None], []
+        first, *further = frames.streams()
         if frames.tokens is not None:
-            streams[0] = jnp.c_[streams[0], jax.lax.collapse(standardize(frames.tokens), 2, 4)]
+            first = jnp.c_[first, jax.lax.collapse(standardize(frames.tokens), 2, 4)]
+        streams = [first, *(features[..., :FURTHER_COMPONENTS] for features in further)]
+        inner_dropout = min(1.5 * self.dropout, 0.9)
         for number, features in enumerate(streams):
-            x = jnp.c_[dropout(self, features, 1.5 * self.dropout) * valid, valid]
+            x = jnp.c_[dropout(self, features, self.dropout) * valid, valid]
             x = Dense(self.width, name=f"input_{number}")(x)
-            x = convolved(self, x, valid, self.layers, self.dropout, f"stream_{number}_")
+            x = convolved(self, x, valid, self.layers, inner_dropout, f"stream_{number}_")
             x = Norm(name=f"norm_{number}")(x)
             x = Dense(self.waits * self.labels, ("embed", None), name=f"labels_{number}")(x)
             logits.append(x.reshape(*x.shape[:2], self.waits, self.labels))

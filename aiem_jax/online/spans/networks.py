@@ -80,7 +80,7 @@ class Networks:
         spans, waits = self.settings.spans, self.settings.lookahead
         if not self.labels:
             return None
-        return FrameNamer(self.labels, waits, spans.width, spans.layers + 2, spans.dropout)
+        return FrameNamer(self.labels, waits, 2 * spans.width, spans.layers + 2, spans.dropout)
 
     @property
     def further_features(self) -> tuple[int, ...]:
