@@ -318,7 +318,7 @@ class Decode:
     # Events are the runs of frames that are given the same label, in place of the scored spans
     naming: bool = key(False, fitted=True, needs=NAMING)
     # In naming a frame, the share of the vote that the ViT has beside the other streams
-    appearance: float = within(0.5, 0, 1, fitted=True, needs=NAMING)
+    appearance: float = within(0.3, 0, 1, fitted=True, needs=NAMING)
     # The logit of an event's score is multiplied by this. It does not change which events are given
     score_slope: float = within(1.0, 0.01, 100, fitted=True, needs=ONLINE)
     # This is then added to the logit, so that the score is the chance that the event is right

@@ -6,12 +6,9 @@ aiem sweep benchmarks/few_videos.py --folds group --workdir DIR --videos videos/
 from ml_collections import ConfigDict
 
 CONFIG = "small"
+SUTURING_VIDEOS = 35  # the most that a fold has for training
 
 
 def get_sweep(config: ConfigDict) -> ConfigDict:
-    rows = [
-        {"name": "All videos"},
-        {"name": "A tenth of the videos", "train_share": 0.1},
-        {"name": "A third of the videos", "train_share": 1 / 3},
-    ]
-    return ConfigDict({"title": "Training videos", "rows": rows})
+    fewer = [{"name": f"{n} videos", "train_share": n / SUTURING_VIDEOS} for n in (10, 3)]
+    return ConfigDict({"title": "Training videos", "rows": [{"name": "All videos"}, *fewer]})

@@ -148,7 +148,7 @@ class LocalWriter:
         """The frames alone, and then each question. One pass reads them all, as branches."""
         rows, frames, each, width = tokens.shape
         asked = [self.chat.prompt(text, frames, start, seconds) for text, start, _ in questions]
-        if (longest := max(map(len, asked))) > LONGEST_PROMPT:
+        if (longest := max(map(len, asked), default=0)) > LONGEST_PROMPT:
             raise AiemError(
                 f"{frames} frames and the question make {longest:,} tokens, "
                 f"and a writer reads at most {LONGEST_PROMPT:,}"

@@ -39,6 +39,7 @@ from aiem_jax.text.vocabulary import one_line
 VERSION = 1  # of the way that projections and summaries are made
 SAMPLED_VIDEOS, SAMPLED_FRAMES = 2000, 10_000  # that the projection and the prior are fitted on
 VIDEOS_A_PART = 64  # of the summaries, whose parts the hosts share
+COVERED = 0.9, 1.05  # the events' share of the videos' time; above that, many events overlap
 
 Arrays = Sequence[np.ndarray]
 
@@ -52,8 +53,10 @@ def prepare(
         for source in data.sources
         for item in source
     ]
-    settings = settings.fit({"decode.naming": False})  # until validation shows that it is better
     labels = _labels(settings, data, items)
+    # Validation, where there is any, shows whether naming frames is better.
+    names_frames = bool(labels) and not any(data.references) and _events_cover(items)
+    settings = settings.fit({"decode.naming": names_frames})
     if settings.decode.naming and not labels:
         raise AiemError("decode.naming needs training events that repeat a short list of labels")
     names = sorted({item.id for item in items})
@@ -114,6 +117,11 @@ def _labels(settings: OnlineSettings, data: Gathered, items: Sequence[Item]) -> 
         return None
     middles = (middles_of(item, data) for item in items)
     return Labels.fit(items, middles, settings.spans.most_labels)
+
+
+def _events_cover(items: Sequence[Item]) -> bool:
+    labelled = sum(event.end - event.start for item in items for event in item.events)
+    return COVERED[0] <= labelled / sum(item.entry.duration for item in items) <= COVERED[1]
 
 
 def _kept(
