@@ -18,9 +18,9 @@ SCREEN = Question("What does this slide or screen show? Answer in one short sent
 ANYONE = "Is there a person in this video?"
 MOST_LETTERS = 300  # of a clip's speech
 
-# The log-odds that a sentence is true, set on 33 model-labelled spans for the 500M writer.
-PRIOR = {"action": 5.0, "screen": 7.0}
-LOG_PROB_WEIGHT, CHECK_WEIGHT = 5.0, 0.7
+# A sentence's log-odds of being true add up a prior, the log-probability of its least likely word,
+# and for an action the writer's own check. This was set on 60 model-labelled spans.
+ACTION_PRIOR, SCREEN_PRIOR = 0.2, 4.0
 LEAST_ANYONE = 1.7  # the writer leans to "Yes", and gives an empty room about 1
 
 _PEOPLE = words.PEOPLE - {"cat", "dog"} | {"people", "someone", "worker", "officer", "hand"}
@@ -41,12 +41,17 @@ class LocalWording:
         sight = self.writer.look(np.array(clip.pictures), [question], clip.end - clip.start)
         answer = sight.answer(question)
         sentence = shortened(answer) if clip.kind == "action" else answer.text
-        check, anyone = sight.odds([f"{sentence}. Is this true?", ANYONE])
-        # Asked for an action, a writer puts a person in an empty scene.
-        invented = clip.kind == "action" and anyone < LEAST_ANYONE and names_a_person(sentence)
-        if invented or len(sentence.split()) < 2:
+        if (length := len(sentence.split())) < 2:
             return None
-        odds = PRIOR[clip.kind] + LOG_PROB_WEIGHT * answer.mean_log_prob + CHECK_WEIGHT * check
+        odds = min(answer.word_log_probs[:length], default=0)
+        if clip.kind == "action":
+            check, anyone = sight.odds([check_of(sentence), ANYONE])
+            # Asked for an action, a writer puts a person in an empty scene.
+            if anyone < LEAST_ANYONE and names_a_person(sentence):
+                return None
+            odds += ACTION_PRIOR + check
+        else:
+            odds += SCREEN_PRIOR
         return Event(clip.start, clip.end, f"{sentence}.", float(expit(odds)))
 
     def _question(self, clip: Clip) -> Question:
@@ -66,6 +71,11 @@ def shortened(answer: Sentence) -> str:
             return first
     # One that was cut off loses its last part.
     return text if answer.finished else re.sub(r"(.*)(,| and| with| in| on) .*", r"\1", text)
+
+
+def check_of(sentence: str) -> str:
+    """A question such as "Does this show a man eating?", to which the writer says yes or no."""
+    return f"Does this show {sentence[0].lower()}{re.sub(' (is|are) ', ' ', sentence[1:])}?"
 
 
 def names_a_person(text: str) -> bool:

@@ -53,7 +53,8 @@ class ColorWriter:
     def look(self, frames, questions, seconds):
         self.asked.append(SimpleNamespace(frames=len(frames), text=questions[0].text))
         color = list(COLORS)[embed_color(frames[0])[:3].argmax()]
-        answer = Sentence(f"A {color} box is sliding, possibly home", -9 * (color == "green"), 5)
+        log_probs = 0, -4 * (color == "green")
+        answer = Sentence(f"A {color} box is sliding, possibly home", 0, 5, True, log_probs)
         return SimpleNamespace(answer=lambda _: answer, odds=lambda asked: [0] * len(asked))
 
 

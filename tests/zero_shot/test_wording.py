@@ -11,7 +11,7 @@ from aiem_jax.events import Event
 from aiem_jax.zero_shot.clips import Clip
 from aiem_jax.zero_shot.merging import LONGEST_EVENT, merged
 from aiem_jax.zero_shot.serving import AT_ONCE, ServerWording
-from aiem_jax.zero_shot.wording import LocalWording, shortened
+from aiem_jax.zero_shot.wording import LocalWording, check_of, shortened
 from tests.phrases.fakes import chat_server
 
 CLIPS = [Clip(n, n + 1, "action", [np.zeros((8, 8, 3), np.uint8)]) for n in range(1 + AT_ONCE)]
@@ -35,10 +35,13 @@ def test_an_answer_that_was_cut_off_loses_its_last_part():
     assert shortened(Sentence("A boy kicks a ball in a large", 0, 1, False)) == "A boy kicks a ball"
 
 
-def worded(text, log_prob=-0.5, check=0, anyone=4):
-    sight = SimpleNamespace(
-        answer=lambda _: Sentence(text, log_prob, 1), odds=lambda _: [check, anyone]
-    )
+def test_a_sentence_is_checked_with_a_plain_question():
+    assert check_of("A man is holding this bag") == "Does this show a man holding this bag?"
+
+
+def worded(text, log_prob=-0.5, check=2, anyone=4):
+    answer = Sentence(text, log_prob, 1, True, (0, log_prob))
+    sight = SimpleNamespace(answer=lambda _: answer, odds=lambda _: [check, anyone])
     [event] = LocalWording(SimpleNamespace(look=lambda *_: sight), None)(CLIPS[:1], False)
     return event
 
@@ -50,7 +53,7 @@ def test_a_person_whom_the_writer_doubts_is_not_named():
 
 def test_unlikely_words_and_a_denial_each_lower_the_score():
     sure = worded("A dog runs").score
-    assert max(worded("A dog runs", -1.5).score, worded("A dog runs", check=-5).score) < 0.5 < sure
+    assert max(worded("A dog runs", -3).score, worded("A dog runs", check=-5).score) < 0.5 < sure
 
 
 def served(reply, urgent, clips=CLIPS):
