@@ -28,7 +28,7 @@ nav:
   - Guides:
       - Captioning: captioning.md
       - Captions with no training: zero-shot.md
-      - Transcribing speech: speech.md
+      - Speech: speech.md
       - Correcting drafts: correcting.md
       - Training: training.md
       - Scoring: scoring.md

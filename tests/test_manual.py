@@ -1,4 +1,4 @@
-"""The scores stand in docs/results.md, and what shows them elsewhere agrees with it."""
+"""Each score stands on one page of the manual, and what shows it elsewhere agrees with that."""
 
 import json
 import runpy
@@ -19,10 +19,16 @@ def test_a_plot_shows_the_current_figures(name):
 
 
 def test_the_readme_quotes_the_current_figures():
-    results = PLOTS["tables"](ROOT / "docs/results.md")
-    headline = PLOTS["tables"](ROOT / "README.md")["Model"]
-    assert "Blind" in headline
-    for model, row in headline.items():
-        for heading, figure in row.items():
-            data_set, score = heading.split()
-            assert figure == results[data_set][model][score].split()[0]
+    readme, speech, own = (
+        PLOTS["tables"](ROOT / page) for page in ("README.md", "docs/speech.md", "docs/own-task.md")
+    )
+    [headline] = (table for name, table in readme.items() if "YouCook2" in name)
+    for model, row in (
+        ("`small`, live", "`small`, on `val_timed`"),
+        ("Blind", "Blind, on `val_timed`"),
+    ):
+        for score in "SODA_c", "CIDEr", "F1":
+            assert headline[model][score] == speech["YouCook2"][row][score]
+    for model in "`small`", "Blind":
+        accuracy = own["Suturing"][model]["Frame accuracy"].split()[0]
+        assert f"names {accuracy}%" in (ROOT / "README.md").read_text()
