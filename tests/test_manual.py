@@ -31,4 +31,4 @@ def test_the_readme_quotes_the_current_figures():
             assert headline[model][score] == speech["YouCook2"][row][score]
     for model in "`small`", "Blind":
         accuracy = own["Suturing"][model]["Frame accuracy"].split()[0]
-        assert f"names {accuracy}%" in (ROOT / "README.md").read_text()
+        assert f"labels {accuracy}%" in (ROOT / "README.md").read_text()
