@@ -32,7 +32,8 @@ TINY = {
     "train.warmup_steps": 2,
 }
 TALKATIVE = {"decode.silence": 0.99, "decode.nms": 0.4, "decode.prior": 0.0}
-SPANS, NAMING = (TALKATIVE | {"decode.naming": naming} for naming in (False, True))
+SPANS = TALKATIVE | {"decode.naming": False}
+NAMING = TALKATIVE | {"decode.naming": True, "decode.appearance": 0.8}  # the lights do not move
 
 
 @pytest.fixture(scope="module")
@@ -44,7 +45,8 @@ def run(tmp_path_factory, towers):
         words = train_command(
             data,
             data / "run",
-            values | {"decode.nms": 0.33, "decode.naming": False},
+            # With fewer steps, the namer gives a whole video one label.
+            values | {"decode.nms": 0.33, "decode.naming": False, "train.steps": 120},
             "small",
             val=False,
         )
