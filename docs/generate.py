@@ -83,6 +83,16 @@ METHODS = {
     "Scores by label": ["metrics.labels"],
     "A sweep's intervals": ["metrics.intervals"],
     "Requests to a server": ["phrases.client", "phrases.server"],
+    "AIEM": [
+        *(f"online.time_tokens.{n}" for n in ("configured", "stage", "examples", "sampler")),
+        "online.time_tokens.decoding",
+        "decode.choosing",
+    ],
+    "Pretraining": ["online.pretrain.prepare", "online.pretrain.simulated"],
+    "Starting from another model": ["online.warm_start"],
+    "Fitted keys": ["online.fitting", "online.spans.fitting", "online.vlm.training"],
+    "Calibration": ["decode.calibration"],
+    "Transcribing": ["speech.transcriber"],
     "Two-stage features": ["two_stage.feature_models"],
     "Two-stage proposals": [f"two_stage.{n}" for n in ("ranking", "pointer", "fusion")],
     "Two-stage captions": [f"two_stage.{n}" for n in ("contexts", "captioner", "rerank")],
@@ -282,8 +292,8 @@ def formats_page() -> str:
 
 def methods_page() -> str:
     about = (
-        "This page defines the [scores](scoring.md) exactly, and lists the choices that "
-        f"[the two-stage system](two-stage.md) makes where its paper is silent. {NOTE}"
+        "This page defines the [scores](scoring.md) exactly. It also lists the choices that the "
+        f"library makes, above all where a paper is silent. {NOTE}"
     )
     return "\n\n".join(["# Details of methods", about, *sections(METHODS)]) + "\n"
 

@@ -1,4 +1,13 @@
-"""Chooses a video's events from what a search found in each of its segments."""
+"""Chooses a video's events from what a search found in each of its segments.
+
+Beam search would favour an empty answer, so a segment is silent only if EOS comes first with
+probability `decode.silence` or more. Non-maximum suppression also counts earlier events, and
+validation chooses its threshold.
+
+In uncut video, the model spreads the probability of an end over several segments, and puts starts
+too late. `decode.accumulate` adds those probabilities up, and `decode.start_quantile` moves starts
+earlier.
+"""
 
 import collections
 import dataclasses

@@ -1,4 +1,9 @@
-"""Fits a stream's frame rate, window and steps to the training events."""
+"""Fits a stream's frame rate, window and steps to the training events.
+
+A live model's frame rate gives the median event about 16 frames, at 0.5 to 4 frames a second.
+Coarse feature files and very long events get a lower rate. A live AIEM model's window grows up to
+sixfold, to cover 95% of the events.
+"""
 
 import math
 from collections.abc import Sequence

@@ -1,4 +1,10 @@
-"""Starts a run from `start.model`. A weight is loaded only where it means the same."""
+"""Starts a run from `start.model`. A weight is loaded only where it means the same.
+
+- Words and layers are loaded if both models have them.
+- Time tokens are loaded if they name the same times.
+- Segments' positions are loaded if there are equally many.
+- A projection is loaded if its image encoder, feature streams or phrase embedder are the same.
+"""
 
 import dataclasses
 import logging

@@ -1,4 +1,15 @@
-"""Speech to timed cues, from a file or a live source."""
+"""Speech to timed cues, from a file or a live source.
+
+1. The sound is cut into windows of at most 30 s. A window ends at a pause, where the level stays
+   within 5 dB for 2 s, or else at a quiet place. Pauses never reach the model.
+2. Whisper decodes the windows greedily and independently, so a file's windows go in batches.
+3. A window is dropped if Whisper is unsure of all three: whether it holds speech, its language and
+   its words.
+4. A window whose text loops is heard again in halves. So is any stretch of over 3 s that got no
+   words.
+5. Each word gets the time that the decoder's alignment heads attend to. Words are grouped into
+   sentences, and a sentence that lasts more than 8 s is split.
+"""
 
 import itertools
 import re

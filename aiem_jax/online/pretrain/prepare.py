@@ -1,4 +1,9 @@
-"""From captioned images to all that a pretraining stage reads."""
+"""From captioned images to all that a pretraining stage reads.
+
+The first stage treats an image as a video of one frame and one event. Only the decoder passes to
+the second stage. A caption is skipped if it is longer than `pretrain.caption_tokens`, or than 99%
+of the others. Neither stage retrieves phrases or validates.
+"""
 
 import logging
 from collections.abc import Callable

@@ -1,6 +1,9 @@
 """Simulated videos: a few captioned images, each shown for a while, as functions of a position.
 
-Image captioning is the case of one image and one frame.
+In a simulated video, an image lasts two frames or more. Its last frame is blended with the next
+image at a ratio from 0.1 to 0.9, so that the model can see the event end. A frame is a random crop
+of 75% or more of each side, with its colours changed by up to 20%. It is never mirrored. Image
+captioning is the case of one image and one frame.
 """
 
 import logging

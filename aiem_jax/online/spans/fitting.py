@@ -1,4 +1,13 @@
-"""The values of a span model's keys that follow from its training events."""
+"""The values of a span model's keys that follow from its training events.
+
+- The span model's window covers 98% of the events, in at most 128 frames. It grows to 512 frames
+  for a label whose events are usually longer.
+- The model waits for four frames, and then to the end of a *segment*, the group of frames that it
+  reads at once. That delay is capped at 8 s, or at one frame's interval if that is longer.
+- The batch grows until it divides among the devices. The learning rate grows with the square root
+  of the batch.
+- The model sees 160 x sqrt(number of events) examples, in 300 to 10,000 steps.
+"""
 
 import collections
 import logging

@@ -1,4 +1,13 @@
-"""The model that a config describes, and the shapes of what it reads."""
+"""The model that a config describes, and the shapes of what it reads.
+
+- The paper's 176 px tiles suit 16 px patches, but the public CLIP has 14 px patches. Tiles of 154
+  px therefore give the paper's 1,089 tokens. The ablations use 252 px where the paper has 256.
+- The reducer is 64 learned queries in 8 layers, with the MLP width that gives the stated size.
+- The decoder's size leaves no room for cross-attention, so the decoder reads the segment's tokens,
+  the phrase and the target as one sequence.
+- The ViT, reducer, segment transformer and decoder have 305M, 32M, 32M and 124M parameters, where
+  the paper states 303M, 32M, 32M and 128M.
+"""
 
 from dataclasses import dataclass, field
 from typing import Any

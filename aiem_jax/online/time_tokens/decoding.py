@@ -1,4 +1,8 @@
-"""The compiled path from a clip's tokens to each segment's hypotheses."""
+"""The compiled path from a clip's tokens to each segment's hypotheses.
+
+Decoding may write only the target's form, with each end in the current segment. Beams are ranked by
+their log-probability divided by their length.
+"""
 
 import functools
 from dataclasses import dataclass

@@ -1,4 +1,8 @@
-"""One training example of a video: which images it shows, and its segments' targets."""
+"""One training example of a video: which images it shows, and its segments' targets.
+
+Times are rounded to the edges of 32 bins, and an event lasts at least one bin. A segment's last
+frame sits at its end, so that the model sees an event end.
+"""
 
 import math
 from collections.abc import Iterable, Sequence

@@ -1,4 +1,10 @@
-"""The examples of any training step, and the one length that all their targets are packed to."""
+"""The examples of any training step, and the one length that all their targets are packed to.
+
+Targets are packed into rows of one length, so the step compiles once. The step executes about 1.1
+times its useful FLOPs (`pytest -s tests/online/time_tokens/test_packing.py -k flops`). A run of
+over 16 million examples pads its rows instead. The 5% of crops with the most target tokens train on
+only some of their segments.
+"""
 
 import itertools
 from collections.abc import Sequence

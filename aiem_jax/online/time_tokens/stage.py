@@ -1,4 +1,8 @@
-"""The training step of the paper's model, and the shapes of what it reads."""
+"""The training step of the paper's model, and the shapes of what it reads.
+
+The paper's Section 4 fine-tunes with a batch of 8, but the presets follow its appendix, which says
+16. The optimiser is AdamW, with decay on matrices only and gradients clipped to a norm of 1.
+"""
 
 from dataclasses import dataclass
 from typing import Any, Self

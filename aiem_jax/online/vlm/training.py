@@ -1,4 +1,9 @@
-"""The second stage of a run, which fine-tunes the writer in the run's `writer/`."""
+"""The second stage of a run, which fine-tunes the writer in the run's `writer/`.
+
+The writer of `base` makes two passes over the events, in 40 to 10,000 steps. A `train.steps` that
+you set also caps it. Validation tries six weights for the writer's vote, and keeps the one with the
+best CIDEr.
+"""
 
 import dataclasses
 import functools
