@@ -28,6 +28,7 @@ sys.path.append(str(Path(__file__).resolve().parents[1]))  # so that a bare chec
 import jax
 import numpy as np
 import speed_ceiling as ceiling
+import speed_openvino
 import speed_ours as ours
 import speed_peer as peer
 import speed_write
@@ -163,6 +164,11 @@ class Benchmark:
         note = f"{tokens} tokens; " + ("the same sentence" if same else "THE SENTENCES DIFFER")
         return {**self.race(mine, theirs, costs), "note": note}
 
+    def small_vit(self) -> Row:
+        mine, theirs, costs = speed_openvino.jobs()
+        note = f"the embeddings' least cosine is {(mine() * theirs()).sum(1).min():.4f}"
+        return {**self.race(mine, theirs, costs, compiled=False), "note": note}
+
     def read_video(self) -> Row:
         from sample_video import sample_video  # needs PyAV, which the other rows do not
 
@@ -201,8 +207,9 @@ def describe_machine() -> str:
 
 
 SHARED_ROWS = ["encode", "train_step", "train_cached", "decode", "decode_live", "write"]
-CPU_ROWS = ["span_step", "span_captions", "read_video"]
+CPU_ROWS = ["span_step", "span_captions", "small_vit", "read_video"]
 ACCELERATOR_ROWS = ["train_with_input", "live_segment"]
+MISSING = {"write": speed_write.missing, "small_vit": speed_openvino.missing}
 
 
 def main() -> None:
@@ -226,8 +233,8 @@ def main() -> None:
     benchmark, results = Benchmark(args.repeats, args.compile), {}
     extra = ACCELERATOR_ROWS if not ON_CPU else CPU_ROWS if args.rows or loads("av") else []
     for name in args.rows or SHARED_ROWS + extra:
-        if name == "write" and (why := speed_write.missing()):
-            print(f"write is left out: {why}", file=sys.stderr)
+        if name in MISSING and (why := MISSING[name]()):
+            print(f"{name} is left out: {why}", file=sys.stderr)
             continue
         results[name] = row = getattr(benchmark, name)()
         shown = (

@@ -1,4 +1,4 @@
-"""The row `write` of speed.py: SmolVLM2-500M, with its real weights, words one photograph."""
+"""The row `write` of speed.py: SmolVLM2-500M, with its real weights, words four frames."""
 
 import importlib.util
 from collections.abc import Callable
@@ -13,7 +13,8 @@ from aiem_jax.backbones import hub, smolvlm
 from aiem_jax.online.time_tokens.flops import vit_flops
 
 NAME = smolvlm.LARGE
-QUESTION = "Describe this image in one short sentence."
+QUESTION = "Describe these images in one short sentence."
+ZOOMS = 0, 20, 40, 60  # pixels that each frame loses at the edges of a photograph
 PACKAGES = "transformers", "huggingface_hub", "matplotlib", "PIL"
 FILES = "config.json", "preprocessor_config.json", "tokenizer.json", hub.WEIGHTS
 
@@ -32,14 +33,15 @@ def jobs(compile: bool) -> tuple[Callable[[], str], Callable[[], str], int, list
     """Ours and the peer's, each from pixels to a greedy sentence; our tokens, and their costs."""
     import transformers
     from matplotlib import cbook
-    from PIL import Image
+    from PIL import Image, ImageOps
 
     from aiem_jax.decode.local_writer import LocalWriter
     from aiem_jax.decode.writer import MAX_TOKENS, squashed
 
     writer = LocalWriter.load(NAME)
     with Image.open(cbook.get_sample_data("grace_hopper.jpg", False)) as photograph:
-        frames = np.stack([squashed(np.asarray(photograph), writer.image_size)])
+        crops = [np.asarray(ImageOps.crop(photograph, border)) for border in ZOOMS]
+    frames = np.stack([squashed(crop, writer.image_size) for crop in crops])
 
     prompt = writer.chat.prompt(QUESTION, len(frames))
 

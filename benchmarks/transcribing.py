@@ -1,15 +1,19 @@
-"""Compares `aiem transcribe` with Whisper in `transformers`, on made speech with long pauses.
+"""Compares `aiem transcribe` with two other Whispers, on made speech with long pauses.
 
-    pip install piper-tts
-    python benchmarks/transcribing.py FOLDER [--model NAME] [--only aiem|transformers]
+    make install-bench
+    python benchmarks/transcribing.py FOLDER [--model NAME] [--only SIDE]
 
-The folder keeps the speech and each side's cues, so a second run only prints the table.
+The folder keeps the speech and each side's cues, so a second run only prints the table. The peers
+compute in float32, and so does aiem with AIEM_CPU_DTYPE=float32.
 """
 
 import argparse
 import difflib
+import functools
 import json
+import os
 import re
+import tempfile
 import time
 import wave
 from collections.abc import Callable, Iterator
@@ -17,6 +21,8 @@ from pathlib import Path
 
 import av
 import numpy as np
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # or ONNX Runtime reports to Microsoft
 
 RATE, SECONDS = 16_000, 600
 VOICES = ("ljspeech", "john")
@@ -117,6 +123,30 @@ def with_transformers(model: str, path: Path) -> list[Cue]:
     ]
 
 
+@functools.cache
+def converted(model: str) -> tempfile.TemporaryDirectory[str]:
+    """The model in faster-whisper's format."""
+    from ctranslate2.converters import TransformersConverter
+
+    folder, beside = tempfile.TemporaryDirectory(), ["tokenizer.json", "preprocessor_config.json"]
+    TransformersConverter(model, copy_files=beside).convert(folder.name, force=True)
+    return folder
+
+
+def with_faster_whisper(model: str, path: Path) -> list[Cue]:
+    """Greedy and in batches, after its voice detector. It times words, as we do."""
+    from faster_whisper import BatchedInferencePipeline, WhisperModel
+
+    threads = len(os.sched_getaffinity(0))
+    whisper = WhisperModel(
+        converted(model).name, "cpu", compute_type="float32", cpu_threads=threads
+    )
+    cues, _ = BatchedInferencePipeline(whisper).transcribe(
+        str(path), beam_size=1, without_timestamps=False, word_timestamps=True
+    )
+    return [(cue.start, cue.end, cue.text) for cue in cues]
+
+
 def words(cues: list[Cue]) -> Iterator[tuple[str, int]]:
     """Each word in lower case, with the index of its cue."""
     for index, (_, _, text) in enumerate(cues):
@@ -155,6 +185,7 @@ def time_errors(truth: list[Cue], cues: list[Cue]) -> list[float]:
 SIDES: dict[str, Callable[[str, Path], list[Cue]]] = {
     "aiem": with_aiem,
     "transformers": with_transformers,
+    "faster-whisper": with_faster_whisper,
 }
 
 
@@ -174,6 +205,8 @@ def main() -> None:
     for side in [args.only] if args.only else SIDES:
         kept = args.folder / f"{side}-{Path(args.model).name}.json"
         if not kept.exists():
+            if side == "faster-whisper":
+                converted(args.model)  # a user does this once, so it is not timed
             wall, cpu = time.monotonic(), time.process_time()
             cues = SIDES[side](args.model, args.folder / "speech.wav")
             kept.write_text(json.dumps([cues, time.monotonic() - wall, time.process_time() - cpu]))
