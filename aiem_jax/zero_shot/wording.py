@@ -19,13 +19,17 @@ ANYONE = "Is there a person in this video?"
 MOST_LETTERS = 300  # of a clip's speech
 
 # A sentence's log-odds of being true add up a prior, the log-probability of its least likely word,
-# and for an action the writer's own check. This was set on 60 model-labelled spans.
+# and for an action the writer's own check. This was set on 80 model-labelled spans.
 ACTION_PRIOR, SCREEN_PRIOR = 0.2, 4.0
+SURE_ENOUGH = 0.75  # a sentence with a lower score gives way to a shorter and surer one
+CUT_COST = 0.4  # for each detail that is dropped, since the best of several tries looks too sure
 LEAST_ANYONE = 1.7  # the writer leans to "Yes", and gives an empty room about 1
 
 _PEOPLE = words.PEOPLE - {"cat", "dog"} | {"people", "someone", "worker", "officer", "hand"}
 _NEXT_CLAUSE = re.compile(r",? (and then|then|possibly|likely)\b|(,| and) \w+ing\b")
 _POSTURE = re.compile(r"\b(sitting|sits|standing|stands|lying|lies)\b")
+_ACTION = re.compile(r" (is|are) (?!sitting|standing|lying|looking|holding)\w+ing\b")
+_DETAIL = re.compile(r" (in|on|at|with|from|into|onto|towards|through|next to|while) (?=\w+ )")
 
 
 class LocalWording:
@@ -40,19 +44,22 @@ class LocalWording:
         question = self._question(clip)
         sight = self.writer.look(np.array(clip.pictures), [question], clip.end - clip.start)
         answer = sight.answer(question)
-        sentence = shortened(answer) if clip.kind == "action" else answer.text
-        if (length := len(sentence.split())) < 2:
+        if len(answer.text.split()) < 2:
             return None
-        odds = min(answer.word_log_probs[:length], default=0)
-        if clip.kind == "action":
-            check, anyone = sight.odds([check_of(sentence), ANYONE])
-            # Asked for an action, a writer puts a person in an empty scene.
-            if anyone < LEAST_ANYONE and names_a_person(sentence):
-                return None
-            odds += ACTION_PRIOR + check
-        else:
-            odds += SCREEN_PRIOR
-        return Event(clip.start, clip.end, f"{sentence}.", float(expit(odds)))
+        if clip.kind != "action":
+            score = expit(SCREEN_PRIOR + min(answer.word_log_probs, default=0))
+            return Event(clip.start, clip.end, f"{answer.text}.", float(score))
+        sentences = with_less_detail(shortened(answer))
+        *checks, anyone = sight.odds([*map(check_of, sentences), ANYONE])
+        # Asked for an action, a writer puts a person in an empty scene.
+        if anyone < LEAST_ANYONE and names_a_person(sentences[0]):
+            return None
+        events = []
+        for cuts, (sentence, check) in enumerate(zip(sentences, checks, strict=True)):
+            least = min(answer.word_log_probs[: len(sentence.split())], default=0)
+            score = float(expit(ACTION_PRIOR + least + check - cuts * CUT_COST))
+            events.append(Event(clip.start, clip.end, f"{sentence}.", score))
+        return max(events, key=lambda event: min(event.score, SURE_ENOUGH))
 
     def _question(self, clip: Clip) -> Question:
         question = ACTION if clip.kind == "action" else SCREEN
@@ -71,6 +78,12 @@ def shortened(answer: Sentence) -> str:
             return first
     # One that was cut off loses its last part.
     return text if answer.finished else re.sub(r"(.*)(,| and| with| in| on) .*", r"\1", text)
+
+
+def with_less_detail(sentence: str) -> list[str]:
+    """It, and then its beginnings that still name an action, from the longest to the shortest."""
+    beginnings = [sentence[: detail.start()] for detail in _DETAIL.finditer(sentence)]
+    return [sentence, *(text for text in reversed(beginnings) if _ACTION.search(text))]
 
 
 def check_of(sentence: str) -> str:

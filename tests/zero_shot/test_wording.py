@@ -11,7 +11,7 @@ from aiem_jax.events import Event
 from aiem_jax.zero_shot.clips import Clip
 from aiem_jax.zero_shot.merging import LONGEST_EVENT, merged
 from aiem_jax.zero_shot.serving import AT_ONCE, ServerWording
-from aiem_jax.zero_shot.wording import LocalWording, check_of, shortened
+from aiem_jax.zero_shot.wording import LocalWording, check_of, shortened, with_less_detail
 from tests.phrases.fakes import chat_server
 
 CLIPS = [Clip(n, n + 1, "action", [np.zeros((8, 8, 3), np.uint8)]) for n in range(1 + AT_ONCE)]
@@ -39,9 +39,20 @@ def test_a_sentence_is_checked_with_a_plain_question():
     assert check_of("A man is holding this bag") == "Does this show a man holding this bag?"
 
 
-def worded(text, log_prob=-0.5, check=2, anyone=4):
+def test_a_sentence_with_less_detail_still_names_its_action():
+    assert with_less_detail("A man in a cap is cutting bread on a board in the kitchen")[1:] == [
+        "A man in a cap is cutting bread on a board",
+        "A man in a cap is cutting bread",
+    ]
+    assert len(with_less_detail("A man is standing in a room with a table")) == 1
+
+
+def worded(text, log_prob=-0.5, check=2, anyone=4, doubted="?!"):
+    def odds(questions):
+        return [*(check - 3 * (doubted in question) for question in questions[:-1]), anyone]
+
     answer = Sentence(text, log_prob, 1, True, (0, log_prob))
-    sight = SimpleNamespace(answer=lambda _: answer, odds=lambda _: [check, anyone])
+    sight = SimpleNamespace(answer=lambda _: answer, odds=odds)
     [event] = LocalWording(SimpleNamespace(look=lambda *_: sight), None)(CLIPS[:1], False)
     return event
 
@@ -49,6 +60,12 @@ def worded(text, log_prob=-0.5, check=2, anyone=4):
 def test_a_person_whom_the_writer_doubts_is_not_named():
     assert worded("A man is crossing the road") and worded("A car is turning", anyone=1)
     assert worded("A man is crossing the road", anyone=1) is None
+
+
+def test_only_a_detail_that_the_writer_doubts_is_dropped():
+    text = "A man is cutting bread on a board in a store"
+    assert worded(text).sentence == f"{text}."
+    assert worded(text, doubted="store").sentence == "A man is cutting bread on a board."
 
 
 def test_unlikely_words_and_a_denial_each_lower_the_score():
