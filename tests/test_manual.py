@@ -24,6 +24,7 @@ def test_the_readme_quotes_the_current_figures():
     )
     [headline] = (table for name, table in readme.items() if "YouCook2" in name)
     for model, row in (
+        ("`base`, live", "`base`, on `val_timed`"),
         ("`small`, live", "`small`, on `val_timed`"),
         ("Blind", "Blind, on `val_timed`"),
     ):

@@ -1,4 +1,15 @@
-"""Chooses events from scored spans as a video plays. Plain NumPy."""
+"""Chooses events from scored spans as a video plays. Plain NumPy.
+
+A span is scored again as the next few frames arrive. After `spans.delay_seconds`, it becomes an
+event if:
+
+- its score is above 1 minus `decode.silence`,
+- its score is at least that of every overlapping span that ends later, and
+- it overlaps no earlier event by more than `decode.nms`.
+
+Overlap is the shared time, divided by the shorter span's length or half the longer span's,
+whichever is greater. So a short event can lie inside a long one.
+"""
 
 import math
 

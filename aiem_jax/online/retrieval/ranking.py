@@ -1,7 +1,12 @@
 """Ranks a span's shortlist again on the host, by its length and by the sentences before it.
 
-Shapes: N sentences or phrases, and E for a text embedding.
+A linear map predicts a span's features from a sentence's embedding. A sentence's fit is their
+cosine to the real features, after whitening. The usual order and duration of each sentence's events
+count too, as far as cross-validation shows that they help. In training, each video uses a map that
+was fitted without that video. Otherwise the networks would learn to trust retrieval too much.
 """
+
+# Shapes: N sentences or phrases, and E for a text embedding.
 
 from dataclasses import dataclass
 from typing import NamedTuple
