@@ -90,6 +90,8 @@ METHODS = {
     ],
     "Pretraining": ["online.pretrain.prepare", "online.pretrain.simulated"],
     "Starting from another model": ["online.warm_start"],
+    "The motion stream": ["data.motion"],
+    "The speech stream": ["speech.stream"],
     "Choosing spans": ["decode.spans"],
     "Retrieving for a span": ["online.retrieval.ranking"],
     "Fitted keys": ["online.fitting", "online.spans.fitting", "online.vlm.training"],

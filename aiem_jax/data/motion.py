@@ -1,7 +1,11 @@
 """The motion stream: where in the picture things move, in which direction, and how much changes.
 
-It is Lucas-Kanade optical flow on small grey pictures. Shapes: N pairs of pictures.
+The `motion` stream reads eight small grey pictures a second. For each cell of an 8 x 8 grid, it
+gives the optical flow and the amount of change. The camera's own motion is subtracted from the
+cells and given separately. Flow is clipped, so a cut cannot outweigh real motion.
 """
+
+# The flow is Lucas-Kanade's. Shapes: N pairs of pictures.
 
 import jax
 import jax.numpy as jnp

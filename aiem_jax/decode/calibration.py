@@ -1,6 +1,6 @@
 """Sets a model's operating point: how much it says, and how much its events may overlap.
 
-Validation finds the values whose timing best matches the true events. Of the thresholds that come
+Validation picks the values of `decode.*` that time the events best. Of the thresholds that come
 within 1.5% of the best, it keeps the one that gives the fewest events.
 """
 

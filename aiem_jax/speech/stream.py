@@ -1,4 +1,10 @@
-"""The speech stream: a row for each frame, from the words that were spoken by the frame's time."""
+"""The speech stream: a row for each frame, from the words that were spoken by the frame's time.
+
+A word reaches the model only once it has been spoken, and a cue's words are spread evenly over the
+cue. Each frame gets the mean embedding of the latest words, and a few numbers about pauses, the
+ends of sentences and the time since the first word. The decoder also gets the words of its span
+(`speech.tokens`), and learns to copy from them. A pretrained decoder reads them as text too.
+"""
 
 import functools
 import hashlib
