@@ -33,6 +33,7 @@ import speed_ours as ours
 import speed_peer as peer
 import speed_write
 from speed_ceiling import Cost, Rates
+from speed_needs import missing
 from speed_ours import Job
 from speed_workload import Workload, typical_spoken_length
 
@@ -209,7 +210,7 @@ def describe_machine() -> str:
 SHARED_ROWS = ["encode", "train_step", "train_cached", "decode", "decode_live", "write"]
 CPU_ROWS = ["span_step", "span_captions", "small_vit", "read_video"]
 ACCELERATOR_ROWS = ["train_with_input", "live_segment"]
-MISSING = {"write": speed_write.missing, "small_vit": speed_openvino.missing}
+NEEDS = {"write": speed_write.NEEDS, "small_vit": speed_openvino.NEEDS}
 
 
 def main() -> None:
@@ -233,7 +234,7 @@ def main() -> None:
     benchmark, results = Benchmark(args.repeats, args.compile), {}
     extra = ACCELERATOR_ROWS if not ON_CPU else CPU_ROWS if args.rows or loads("av") else []
     for name in args.rows or SHARED_ROWS + extra:
-        if name in MISSING and (why := MISSING[name]()):
+        if name in NEEDS and (why := missing(*NEEDS[name])):
             print(f"{name} is left out: {why}", file=sys.stderr)
             continue
         results[name] = row = getattr(benchmark, name)()

@@ -1,6 +1,5 @@
 """The row `small_vit` of speed.py: `small`'s ViT beside OpenVINO, each at its defaults."""
 
-import importlib.util
 import sys
 from collections.abc import Callable
 
@@ -11,18 +10,10 @@ from aiem_jax.backbones import hub
 from aiem_jax.online.time_tokens.flops import vit_flops
 
 NAME, SIZE, FRAMES = "facebook/dinov2-small", 112, 256
+PACKAGES = "openvino", "transformers"
 FILES = "config.json", "preprocessor_config.json", hub.WEIGHTS
+NEEDS = PACKAGES, NAME, FILES
 Job = Callable[[], np.ndarray]  # -> unit rows [FRAMES, E]
-
-
-def missing() -> str | None:
-    """What keeps the row from running. Nothing is downloaded."""
-    for package in "openvino", "transformers":
-        if importlib.util.find_spec(package) is None:
-            return f"{package} is not installed"
-    if not all(hub.local_file(NAME, file) for file in FILES):
-        return f"the weights are not in the cache. Run: hf download {NAME} {' '.join(FILES)}"
-    return None
 
 
 def jobs() -> tuple[Job, Job, list[ceiling.Cost]]:
@@ -34,11 +25,11 @@ def jobs() -> tuple[Job, Job, list[ceiling.Cost]]:
     import transformers
 
     from aiem_jax.backbones.towers import VisionEncoder, unit
-    from aiem_jax.data.visual_tokens import TOKENS_A_BATCH
+    from aiem_jax.data.visual_tokens import batch_size
 
     encoder = VisionEncoder.load(NAME, SIZE)
     spec = encoder.spec
-    shape = -1, TOKENS_A_BATCH // spec.patches, SIZE, SIZE, 3
+    shape = -1, batch_size(encoder), SIZE, SIZE, 3
     random = np.random.default_rng(0)
     batches = random.integers(256, size=(FRAMES, SIZE, SIZE, 3), dtype=np.uint8).reshape(shape)
 

@@ -1,6 +1,5 @@
 """The row `write` of speed.py: SmolVLM2-500M, with its real weights, words four frames."""
 
-import importlib.util
 from collections.abc import Callable
 from typing import Any
 
@@ -17,16 +16,7 @@ QUESTION = "Describe these images in one short sentence."
 ZOOMS = 0, 20, 40, 60  # pixels that each frame loses at the edges of a photograph
 PACKAGES = "transformers", "huggingface_hub", "matplotlib", "PIL"
 FILES = "config.json", "preprocessor_config.json", "tokenizer.json", hub.WEIGHTS
-
-
-def missing() -> str | None:
-    """What keeps the row from running. Nothing is downloaded."""
-    for package in PACKAGES:
-        if importlib.util.find_spec(package) is None:
-            return f"{package} is not installed"
-    if not all(hub.local_file(NAME, file) for file in FILES):
-        return f"the weights are not in the cache. Run: hf download {NAME} {' '.join(FILES)}"
-    return None
+NEEDS = PACKAGES, NAME, FILES
 
 
 def jobs(compile: bool) -> tuple[Callable[[], str], Callable[[], str], int, list[ceiling.Cost]]:
