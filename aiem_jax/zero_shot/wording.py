@@ -44,15 +44,16 @@ class LocalWording:
         question = self._question(clip)
         sight = self.writer.look(np.array(clip.pictures), [question], clip.end - clip.start)
         answer = sight.answer(question)
-        if len(answer.text.split()) < 2:
+        text = shortened(answer) if clip.kind == "action" else answer.text
+        if len(text.split()) < 2:
             return None
         if clip.kind != "action":
             score = expit(SCREEN_PRIOR + min(answer.word_log_probs, default=0))
-            return Event(clip.start, clip.end, f"{answer.text}.", float(score))
-        sentences = with_less_detail(shortened(answer))
+            return Event(clip.start, clip.end, f"{text}.", float(score))
+        sentences = with_less_detail(text)
         *checks, anyone = sight.odds([*map(check_of, sentences), ANYONE])
         # Asked for an action, a writer puts a person in an empty scene.
-        if anyone < LEAST_ANYONE and names_a_person(sentences[0]):
+        if anyone < LEAST_ANYONE and names_a_person(text):
             return None
         events = []
         for cuts, (sentence, check) in enumerate(zip(sentences, checks, strict=True)):

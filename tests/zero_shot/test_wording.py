@@ -62,6 +62,10 @@ def test_a_person_whom_the_writer_doubts_is_not_named():
     assert worded("A man is crossing the road", anyone=1) is None
 
 
+def test_an_answer_that_is_shortened_to_one_word_gives_no_event():
+    assert worded("A possibly empty room") is None
+
+
 def test_only_a_detail_that_the_writer_doubts_is_dropped():
     text = "A man is cutting bread on a board in a store"
     assert worded(text).sentence == f"{text}."
