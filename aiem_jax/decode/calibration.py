@@ -1,7 +1,8 @@
 """Sets a model's operating point: how much it says, and how much its events may overlap.
 
 Validation picks the values of `decode.*` that time the events best. Of the thresholds that come
-within 1.5% of the best, it keeps the one that gives the fewest events.
+within about 1.5% of the best, it prefers those that give the fewest events. The result may lie
+between the thresholds that were tried, so a small change of the weights moves it only a little.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -82,5 +83,15 @@ def calibrate(
     for key, value in ((key, value) for key, values in others for value in values[1:]):
         if (tried := curve(best | {key: value})).max() > scores.max():
             best, scores = best | {key: value}, tried
-    best = {first: amounts[int(np.argmax(scores >= (1 - TOLERANCE) * scores.max()))], **best}
+    best = {first: _first_good(amounts, scores), **best}
     return {key: value for key, value in best.items() if key not in settings.explicit}
+
+
+def _first_good(amounts: Sequence[Any], scores: np.ndarray) -> Any:
+    """The first amount whose score is near the best. Floats are mixed, so that none is a cliff."""
+    shortfalls = 1 - scores / scores.max() if scores.any() else scores
+    if not isinstance(amounts[0], float):
+        return amounts[int(np.argmax(shortfalls <= TOLERANCE))]
+    passes = np.clip(1 - shortfalls / (2 * TOLERANCE), 0, 1)  # a chance, which is 1 for the best
+    none_before = np.cumprod([1, *(1 - passes[:-1])])
+    return round(float((passes * none_before) @ amounts), 3)

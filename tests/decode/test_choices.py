@@ -34,6 +34,23 @@ def test_calibration_finds_the_threshold_and_leaves_the_users_value():
     assert calibrate(mine, choices, spans_at, references) == {"decode.nms": 0.3}
 
 
+def test_a_small_change_of_the_scores_moves_the_threshold_only_a_little():
+    choices, references = {"decode.silence": (0.3, 0.5, 0.7, 0.9)}, [{"a": []}]
+
+    def threshold(second):
+        merits = {0.3: 0.9, 0.5: second, 0.7: 1.0, 0.9: 1.0}
+
+        def spans_at(settings):
+            return {"a": merits[settings.decode.silence]}
+
+        point = calibrate(Settings(), choices, spans_at, references, lambda merit, _: merit)
+        return point["decode.silence"]
+
+    thresholds = [threshold(second) for second in np.arange(0.85, 1.05, 0.002)]
+    assert np.ptp(thresholds) > 0.3
+    assert np.abs(np.diff(thresholds)).max() < 0.02
+
+
 def test_the_consensus_is_the_central_sentence_unless_one_is_likely_word_for_word():
     consensus, votes = Consensus(SENTENCES), np.array([0.4, 0.2, 0.2, 0.2])
     assert consensus.best(SENTENCES, votes, 0 * votes) in (1, 2)
