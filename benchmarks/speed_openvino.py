@@ -17,19 +17,20 @@ Job = Callable[[], np.ndarray]  # -> unit rows [FRAMES, E]
 
 
 def jobs() -> tuple[Job, Job, list[ceiling.Cost]]:
-    """Ours and the peer's, in the batches that training encodes; and our costs."""
+    """Ours, as training encodes a video; the peer's, in batches of that size; and our costs."""
     # Importing OpenVINO reports to Intel, unless its telemetry package cannot be imported.
     sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
     import openvino
     import torch
     import transformers
 
-    from aiem_jax.backbones.towers import VisionEncoder, unit
-    from aiem_jax.data.visual_tokens import batch_size
+    from aiem_jax import load_settings
+    from aiem_jax.backbones.towers import unit
+    from aiem_jax.data.store.encoding import CPU_TOKENS, Encoding
 
-    encoder = VisionEncoder.load(NAME, SIZE)
-    spec = encoder.spec
-    shape = -1, batch_size(encoder), SIZE, SIZE, 3
+    encoding = Encoding(load_settings("small"), patches=False)
+    spec = encoding.encoder.spec
+    shape = -1, CPU_TOKENS // spec.patches, SIZE, SIZE, 3
     random = np.random.default_rng(0)
     batches = random.integers(256, size=(FRAMES, SIZE, SIZE, 3), dtype=np.uint8).reshape(shape)
 
@@ -47,7 +48,8 @@ def jobs() -> tuple[Job, Job, list[ceiling.Cost]]:
     compiled = openvino.compile_model(converted, "CPU")
 
     def ours() -> np.ndarray:
-        return np.concatenate([encoder.embed(batch) for batch in batches])
+        [(_, encoded)] = encoding.run({"video": (image for batch in batches for image in batch)})
+        return unit(encoded.pooled.astype(np.float32))
 
     def theirs() -> np.ndarray:
         return unit(np.concatenate([compiled(batch)[0] for batch in batches]))

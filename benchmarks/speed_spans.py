@@ -15,7 +15,7 @@ from aiem_jax.decode.beam_search import Beams
 from aiem_jax.decode.spans import SpanChooser
 from aiem_jax.nn.layers import Params
 from aiem_jax.nn.local_devices import LocalDevices
-from aiem_jax.nn.runtime import Runtime, for_inference
+from aiem_jax.nn.runtime import Runtime, for_search
 from aiem_jax.nn.sharding import to_device
 from aiem_jax.online.settings import OnlineSettings
 from aiem_jax.online.spans import frames
@@ -67,7 +67,7 @@ class Captioning:
         self.scorer = FrameScorer(
             self.networks, SpanScoring, self.params, self.frozen, LocalDevices(1)
         )
-        variables = for_inference(decoder_variables(self.params), self.networks.runtime)
+        variables = for_search(decoder_variables(self.params), self.networks.runtime)
         self.weights = to_device((variables, work.phrases()))
         self.batch = random_batch(self.stage)
         self.video = VisualTokens(self.batch.pooled[0], self.batch.tokens[0])

@@ -12,6 +12,7 @@ import numpy as np
 
 from aiem_jax.decode.beam_search import IMPOSSIBLE, Beams, beam_search
 from aiem_jax.nn.layers import KeyValues, Params, log_probs_of
+from aiem_jax.nn.runtime import WIDE_VECTORS
 from aiem_jax.nn.vision_language import PADDING, Decoder
 
 
@@ -31,10 +32,9 @@ def compiler_options() -> dict[str, Any]:
     """
     if jax.default_backend() != "cpu":
         return {}
-    return {
+    return WIDE_VECTORS | {
         "xla_disable_hlo_passes": "tree_reduction_rewriter",
         "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
-        "xla_cpu_prefer_vector_width": 512,
     }
 
 

@@ -8,6 +8,8 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from aiem_jax.nn.runtime import WIDE_VECTORS
+
 SHARED, BY_ROW = PartitionSpec(), PartitionSpec("rows")
 
 
@@ -39,7 +41,7 @@ class LocalDevices:
         return _mapped(function, self.mesh, self.replicate(shared), self.split(rows))
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
+@functools.partial(jax.jit, static_argnums=(0, 1), compiler_options=WIDE_VECTORS)
 def _mapped(function: Callable[..., Any], mesh: Mesh, shared: Any, rows: tuple[Any, ...]) -> Any:
     if mesh.size > 1:
         specs = (SHARED, *[BY_ROW] * len(rows))

@@ -10,6 +10,9 @@ from aiem_jax.errors import AiemError
 from aiem_jax.nn.products import LARGE_MATRIX
 from aiem_jax.platform.devices import Device
 
+# Options for an outermost `jax.jit`. By default, XLA uses half the width of a CPU's AVX-512 units.
+WIDE_VECTORS: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
+
 
 class RuntimeChoices(Protocol):
     """The fields of a `Runtime`, where "auto" leaves one to the device."""
@@ -66,7 +69,7 @@ def for_inference(params: dict[str, Any], runtime: Runtime) -> dict[str, Any]:
 def for_search(params: dict[str, Any], runtime: Runtime) -> dict[str, Any]:
     """`for_inference`, with a text decoder's matrices the way round that is faster on this host."""
     params = for_inference(params, runtime)
-    if runtime.dtype != "float32" or jax.default_backend() != "cpu":
+    if jax.default_backend() != "cpu":
         return params
     flat = traverse_util.flatten_dict(params)
     for path, array in list(flat.items()):

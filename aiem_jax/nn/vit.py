@@ -1,6 +1,5 @@
 """The vision transformer. CLIP, SigLIP and DINOv2 are settings of it."""
 
-import functools
 from dataclasses import dataclass
 from typing import Literal
 
@@ -9,7 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from aiem_jax.nn.layers import Attention, Dense, Mlp, Norm, Params, StackSpec, weight
-from aiem_jax.nn.runtime import Runtime
+from aiem_jax.nn.runtime import WIDE_VECTORS, Runtime
 
 CLIP_LARGE = StackSpec(1024, 24, 16, 4096, norm_eps=1e-5)
 
@@ -40,6 +39,7 @@ class Vit(nn.Module):
     # The embedding is the class token, normalised alone and projected; or the class token; or,
     # with no class token, what an attention head reads, or the mean of the tokens.
     pooling: Literal["projected", "class", "attention", "mean"] = "projected"
+    gives_patches: bool = True  # if not, the last block may compute only the class token
 
     @nn.compact
     def __call__(self, images: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -58,7 +58,10 @@ class Vit(nn.Module):
         x += weight(self, "positions", x.shape[1:], (None, "embed")).astype(x.dtype)
         if self.first_norm:
             x = Norm(eps, name="first_norm")(x)
-        x, _ = spec.stack.build(self.runtime, name="stack")(x)
+        skip = 0
+        if self.pooling in ("projected", "class") and not self.gives_patches:
+            x, skip = jnp.roll(x, -1, 1), spec.patches  # a stack skips its first tokens
+        x, _ = spec.stack.build(self.runtime, name="stack")(x, skip=skip)
         last_norm = Norm(eps, name="last_norm")
         if self.pooling == "projected":
             projection = Dense(spec.pooled_width, ("embed", None), name="projection")
@@ -87,13 +90,17 @@ class AttentionPool(nn.Module):
         return x[:, 0]
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
-def encode_images(
+def encoded_images(
     vit: nn.Module, patches: bool, params: Params, images: jax.Array
 ) -> tuple[jax.Array | None, jax.Array]:
     """uint8 [N, H, W, 3] -> tokens [N, patches, D], if asked for, and embeddings [N, E].
 
     Both are float16, as they are stored, so that stored and fresh tokens are the same.
     """
+    if isinstance(vit, Vit):
+        vit = vit.clone(gives_patches=patches)
     tokens, pooled = vit.apply({"params": params}, images)
     return tokens.astype(jnp.float16) if patches else None, pooled.astype(jnp.float16)  # type: ignore[union-attr]
+
+
+encode_images = jax.jit(encoded_images, static_argnums=(0, 1), compiler_options=WIDE_VECTORS)

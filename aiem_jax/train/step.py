@@ -13,6 +13,7 @@ from jax.sharding import AbstractMesh, Mesh, NamedSharding, PartitionSpec
 
 from aiem_jax import extensions
 from aiem_jax.nn.layers import Params
+from aiem_jax.nn.runtime import WIDE_VECTORS
 from aiem_jax.nn.sharding import constrain, on_mesh
 from aiem_jax.settings import Settings, Train
 from aiem_jax.train.mesh import shardings
@@ -105,7 +106,7 @@ class TrainStep:
             self._step,
             out_shardings=(self.layout, whole),
             donate_argnums=0,
-            compiler_options=GPU_OPTIONS if jax.default_backend() == "gpu" else None,
+            compiler_options=GPU_OPTIONS if jax.default_backend() == "gpu" else WIDE_VECTORS,
         )
         self._initial_state = jax.jit(
             lambda seed: nn.unbox(self._boxed_state(seed)), out_shardings=self.layout

@@ -26,7 +26,7 @@ from aiem_jax.errors import AiemError
 from aiem_jax.nn.sharding import MESH_AXES, spec
 from aiem_jax.settings import Settings
 
-ACCELERATOR_TOKENS = 16_384  # in one device's part of a batch
+CPU_TOKENS, ACCELERATOR_TOKENS = 1024, 16_384  # in one device's part of a batch
 BATCHES_IN_FLIGHT = 2  # one is computed while the other is copied in or out
 MOST_DECODERS = 16
 DECODED_BYTES = 8 << 20  # that a decoder makes in one turn
@@ -90,10 +90,8 @@ class Encoding:
         mesh = Mesh(devices.reshape(-1, *[1] * (len(MESH_AXES) - 1)), MESH_AXES)
         encoder = copy.copy(self.encoder)
         encoder.params = jax.device_put(encoder.params, NamedSharding(mesh, spec()))
-        each = visual_tokens.batch_size(encoder)
-        if devices[0].platform != "cpu":
-            each = max(1, ACCELERATOR_TOKENS // encoder.spec.patches)
-        size = each * len(devices)
+        tokens = CPU_TOKENS if devices[0].platform == "cpu" else ACCELERATOR_TOKENS
+        size = max(1, tokens // encoder.spec.patches) * len(devices)
 
         def encode(pieces: list[Piece]) -> tuple[list[Piece], VisualTokens]:
             images = [piece for _, piece in pieces if isinstance(piece, np.ndarray)]

@@ -15,7 +15,7 @@ from aiem_jax.events import Event
 from aiem_jax.media.grids import chunks
 from aiem_jax.nn.layers import Params
 from aiem_jax.nn.local_devices import LocalDevices
-from aiem_jax.nn.runtime import for_inference
+from aiem_jax.nn.runtime import for_search
 from aiem_jax.online.retrieval.ranking import Ranker, Retrieved
 from aiem_jax.online.retrieval.shortlist import SentenceIndex
 from aiem_jax.online.spans.composition import SpanComposition
@@ -79,7 +79,7 @@ class Describer:
         self.model, self.settings = model, model.settings
         self.retrieval = model.retrieval if retrieves else None
         self.search = _Search(networks, model.sentence_length)
-        variables = for_inference(decoder_variables(params), networks.runtime)
+        variables = for_search(decoder_variables(params), networks.runtime)
         self.weights = functools.cache(
             lambda count: LocalDevices(count).replicate((variables, model.vocabulary.words()))
         )

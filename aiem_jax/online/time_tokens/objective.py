@@ -12,7 +12,7 @@ from jax.sharding import AbstractMesh, Mesh, NamedSharding
 from aiem_jax.backbones import pretrained
 from aiem_jax.nn.layers import Params, log_probs_of
 from aiem_jax.nn.sharding import spec
-from aiem_jax.nn.vit import VitSpec, encode_images
+from aiem_jax.nn.vit import VitSpec, encoded_images
 from aiem_jax.online.time_tokens.batch import Batch
 from aiem_jax.online.time_tokens.configured import ConfiguredModel
 from aiem_jax.online.time_tokens.model import Clip
@@ -76,7 +76,7 @@ class Captioning:
         if batch.pixels is None:
             return Clip(batch.pooled, batch.tokens, batch.valid)
         images = batch.pixels.reshape(-1, *batch.pixels.shape[3:])
-        encoded = encode_images(self.vit, self.model.sizes.patches > 0, frozen.vit, images)
+        encoded = encoded_images(self.vit, self.model.sizes.patches > 0, frozen.vit, images)
         tokens, pooled = jax.tree.map(
             lambda a: a.reshape(*batch.valid.shape, *a.shape[1:]), encoded
         )
