@@ -155,7 +155,7 @@ def test_encoding_uses_all_devices_in_full_batches_and_gives_one_devices_tokens(
         return tokens, pooled
 
     monkeypatch.setattr(visual_tokens, "encode_images", watched)
-    monkeypatch.setattr(visual_tokens, "batch_size", lambda _: 2)
+    monkeypatch.setattr(encoding, "CPU_TOKENS", 2 * coder.encoder.spec.patches)
     monkeypatch.setattr(encoding, "DECODED_BYTES", 3 * 16 * 16 * 3)
     made = dict(coder.run({name: images(name) for name in videos}))
     assert str(made.pop("cut")) == "cut short"
