@@ -79,8 +79,6 @@ class Writer:
     needs: ClassVar = WRITER
 
     name: str = key("", needs=SPANS)  # a Hugging Face name or a folder; "" is none
-    # The writer where there is speech and no pictures, unless you set writer.name
-    speech_name: str = "HuggingFaceTB/SmolVLM2-256M-Video-Instruct"
     question: str = "Describe the event in one sentence."  # that is asked about each span
     frames: int = within(1, 0, 8)  # of each span, from as many equal parts of it
     # With speech, it reads so many tokens of its last sentence, the phrases and the span's words

@@ -13,7 +13,7 @@ from aiem_jax.settings import Settings
 _OF_STREAMS = ("time.segment_seconds", "time.window", "time.horizon_seconds")
 _OF_FITTING = ("time.fit_window", "time.frames_an_event")
 _OF_FEATURES = ("data.features_per_second", "data.feature_rows")
-_OF_HEARING = ("writer.speech_name", "writer.text_tokens", "writer.phrases")
+_OF_HEARING = ("writer.text_tokens", "writer.phrases")
 
 log = logging.getLogger(__name__)
 

@@ -127,7 +127,7 @@ def test_transcripts_alone_are_captioned_and_never_replaced(alone, data, tmp_pat
 
 @pytest.mark.slow
 def test_the_writer_of_base_learns_to_word_speech_alone(data, towers, tiny_writer, monkeypatch):
-    keys = {"writer.speech_name": tiny_writer, "writer.text_tokens": 96, "writer.rank": 8}
+    keys = {"writer.name": tiny_writer, "writer.text_tokens": 96, "writer.rank": 8}
     keys |= keys_of(towers) | {"writer.steps": 200, "writer.learning_rate": 0.01}
     keys |= {"speech.lead_seconds": 0, "writer.phrases": 1}
     assert train(data, "base", keys, "--speech", data / "speech", preset="base") == 0

@@ -66,9 +66,7 @@ def without_pictures(settings: OnlineSettings) -> OnlineSettings:
     keys = settings.writer
     if keys.frames and "writer.frames" in settings.explicit:
         raise AiemError("writer.frames are pictures, so they need --videos")
-    has_chosen = "writer.name" in settings.explicit or not keys.frames
-    name = keys.name if has_chosen else keys.speech_name
-    return dataclasses.replace(settings, writer=dataclasses.replace(keys, name=name, frames=0))
+    return dataclasses.replace(settings, writer=dataclasses.replace(keys, frames=0))
 
 
 def fitted(settings: OnlineSettings, items: Sequence[Item]) -> dict[str, Any]:
