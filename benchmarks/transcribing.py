@@ -4,7 +4,8 @@
     python benchmarks/transcribing.py FOLDER [--model NAME] [--only SIDE]
 
 The folder keeps the speech and each side's cues, so a second run only prints the table. The peers
-compute in float32, and so does aiem with AIEM_CPU_DTYPE=float32.
+compute in float32, and so does aiem with AIEM_CPU_DTYPE=float32. Its first run on a machine also
+compiles. To time a side again, delete its file.
 """
 
 import argparse
@@ -83,7 +84,8 @@ def with_aiem(model: str, path: Path) -> list[Cue]:
     from aiem_jax import Transcriber
     from aiem_jax.platform import runtime
 
-    runtime.keep_freed_memory()  # as the command does
+    runtime.use_compile_cache()  # both as the command does
+    runtime.keep_freed_memory()
     return [(cue.start, cue.end, cue.sentence) for cue in Transcriber.load(model).transcribe(path)]
 
 
