@@ -24,7 +24,6 @@ ACTION_PRIOR, SCREEN_PRIOR = 0.2, 4.0
 SURE_ENOUGH = 0.75  # a sentence with a lower score gives way to a shorter and surer one
 CUT_COST = 0.4  # for each detail that is dropped, since the best of several tries looks too sure
 LEAST_ANYONE = 1.7  # the writer leans to "Yes", and gives an empty room about 1
-SURE_CHECK = 2.5  # overrules that doubt, which a far crowd or a game's figure also raises
 
 _PEOPLE = words.PEOPLE - {"cat", "dog"} | {"people", "someone", "worker", "officer", "hand"}
 _NEXT_CLAUSE = re.compile(r",? (and then|then|possibly|likely)\b|(,| and) \w+ing\b")
@@ -54,7 +53,7 @@ class LocalWording:
         sentences = with_less_detail(text)
         *checks, anyone = sight.odds([*map(check_of, sentences), ANYONE])
         # Asked for an action, a writer puts a person in an empty scene.
-        if names_a_person(text) and anyone < LEAST_ANYONE and max(checks) < SURE_CHECK:
+        if anyone < LEAST_ANYONE and names_a_person(text):
             return None
         events = []
         for cuts, (sentence, check) in enumerate(zip(sentences, checks, strict=True)):

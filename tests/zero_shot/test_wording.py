@@ -60,7 +60,6 @@ def worded(text, log_prob=-0.5, check=2, anyone=4, doubted="?!"):
 def test_a_person_whom_the_writer_doubts_is_not_named():
     assert worded("A man is crossing the road") and worded("A car is turning", anyone=1)
     assert worded("A man is crossing the road", anyone=1) is None
-    assert worded("A man is crossing the road", check=3, anyone=1)
 
 
 def test_an_answer_that_is_shortened_to_one_word_gives_no_event():
