@@ -69,7 +69,11 @@ class Picker:
             return None
         if (seen := span.embeddings) is None:
             seen = self.matcher.embed_picture(span.pictures(1)[0])[None]
-        cosines, rows = jax.device_get(_top_k(unit(seen.sum(0)), self.embeddings, SHOWN_PHRASES))
+        # An everyday span may end in something else, as a walk ends in a fall.
+        return self._event(span, unit(seen.sum(0))) or self._event(span, seen[-1])
+
+    def _event(self, span: Span, embedding: np.ndarray) -> Event | None:
+        cosines, rows = jax.device_get(_top_k(embedding, self.embeddings, SHOWN_PHRASES))
         if rows[0] >= len(self.phrases):
             return None
         names = tuple(self.phrases[row] for row in rows if row < len(self.phrases))

@@ -19,6 +19,7 @@ from aiem_jax.phrases.table import PhraseTable
 from aiem_jax.speech.transcriber import Transcriber
 from aiem_jax.zero_shot import clips, matching, motion, picking
 from aiem_jax.zero_shot.pace import Pace
+from aiem_jax.zero_shot.spans import Span
 from tests.phrases.fakes import chat_server
 from tests.sounds import babble, write_sound
 from tests.speech.test_training import Unseekable
@@ -288,6 +289,15 @@ def test_a_phrase_that_everyday_life_fits_as_well_is_not_said(phrases, monkeypat
     assert caption((3, "green", reddish), phrases=phrases) == []
     assert "none of the phrases fits" in caplog.text
     assert caption((3, "red"), phrases=phrases) == [(0, 3, "red")]
+
+
+def test_an_everyday_span_that_ends_in_a_phrase_gets_it(phrases, text, monkeypatch):
+    phrases.write_text("red")
+    monkeypatch.setattr(picking, "EVERYDAY", ("something green",))
+    pick = Captioner.load("zero-shot", phrases).zero_shot.picker
+    green, red = text.embed(["green", "red"])
+    assert pick(Span(0, 3, [], np.array([green, green, red]))).sentence == "red"
+    assert pick(Span(0, 3, [], np.array([red, green, green]))) is None
 
 
 def test_embeddings_are_stored_by_phrases_and_weights(phrases, text):
