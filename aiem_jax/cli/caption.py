@@ -79,7 +79,8 @@ def run(args: argparse.Namespace) -> int:
     format, targets = plan_outputs(args, sources, guard)
     if format == "html" and not args.videos:
         raise AiemError("a page shows its video: name the video, or choose another format")
-    if args.coordinator and any(source.is_stream for source in sources):
+    only_files = not any(source.is_stream for source in sources)
+    if args.coordinator and not only_files:
         raise AiemError("--coordinator shares files among hosts, and cannot share a live source")
     jobs = list(map(Job, sources, targets, _references(args, sources, format)))
 
@@ -87,7 +88,7 @@ def run(args: argparse.Namespace) -> int:
     from aiem_jax.cli.sources import Together, one_by_one, opener
     from aiem_jax.platform import hosts, runtime
 
-    with runtime.joined(args.coordinator, args.processes, args.process_id, keeps_memory=False):
+    with runtime.joined(args.coordinator, args.processes, args.process_id, keeps_memory=only_files):
         own = arguments.writer_options(args)
         captioner = Captioner.load(args.model, args.phrases, not args.no_retrieval, config, **own)
         options = Options(format, guard, args.show_phrases)

@@ -30,7 +30,8 @@ def run(args: argparse.Namespace) -> int:
     inputs = [args.model, *(source.path for source in sources)]
     guard = outputs.Guard("transcribe", inputs, args.overwrite)
     format, targets = plan_outputs(args, sources, guard)
-    if format == "html" and any(source.is_stream for source in sources):
+    only_files = not any(source.is_stream for source in sources)
+    if format == "html" and not only_files:
         raise AiemError("a page reads its video a second time: for a stream, choose another format")
 
     def open_sound(source: Source) -> Sound:
@@ -42,7 +43,8 @@ def run(args: argparse.Namespace) -> int:
     from aiem_jax.platform import runtime
 
     runtime.use_compile_cache()
-    runtime.keep_freed_memory()
+    if only_files:  # a stream may run for days
+        runtime.keep_freed_memory()
     transcriber = Transcriber.load(args.model, args.language)
     jobs = list(map(Job, sources, targets))
     return caption_all(
