@@ -2,7 +2,8 @@
 
     .venv/bin/python benchmarks/compile_time.py
 
-The four stacks have the shapes of one video. The ViT goes forward only, as in training.
+The four stacks have the shapes of one video. The ViT goes forward only, as in training. On 2 cores
+with AVX2 only, they take 5.4 s to trace and compile, and 4.1 s under `nn.scan`.
 """
 
 import functools

@@ -97,6 +97,7 @@ METHODS = {
     "Fitted keys": ["online.fitting", "online.spans.fitting", "online.vlm.training"],
     "Calibration": ["decode.calibration"],
     "Transcribing": ["speech.transcriber"],
+    "Zero-shot": ["zero_shot.model"],
     "Two-stage features": ["two_stage.feature_models"],
     "Two-stage proposals": [f"two_stage.{n}" for n in ("ranking", "pointer", "fusion")],
     "Two-stage captions": [f"two_stage.{n}" for n in ("contexts", "captioner", "rerank")],
