@@ -49,6 +49,7 @@ def jobs() -> tuple[Job, Job, list[ceiling.Cost]]:
 
     def ours() -> np.ndarray:
         [(_, encoded)] = encoding.run({"video": (image for batch in batches for image in batch)})
+        assert not isinstance(encoded, Exception)
         return unit(encoded.pooled.astype(np.float32))
 
     def theirs() -> np.ndarray:

@@ -75,6 +75,7 @@ class Captioning:
     def _clip(self, frozen: Frozen, batch: Batch) -> Clip:
         if batch.pixels is None:
             return Clip(batch.pooled, batch.tokens, batch.valid)
+        assert frozen.vit is not None
         images = batch.pixels.reshape(-1, *batch.pixels.shape[3:])
         encoded = encoded_images(self.vit, self.model.sizes.patches > 0, frozen.vit, images)
         tokens, pooled = jax.tree.map(
