@@ -16,7 +16,7 @@ from aiem_jax.decode.beam_search import IMPOSSIBLE, Beams
 from aiem_jax.decode.writer import MAX_TOKENS, Question, Sentence, Sight, by_word, squashed
 from aiem_jax.errors import AiemError
 from aiem_jax.nn.layers import Params
-from aiem_jax.nn.runtime import WIDE_VECTORS, Runtime
+from aiem_jax.nn.runtime import FRUGAL, Runtime
 from aiem_jax.nn.sharding import to_device
 from aiem_jax.nn.vision_language import PADDING, Decoder, ImageEncoder, VisionLanguageSpec
 
@@ -25,15 +25,12 @@ VIDEO_PROMPT_STEP = 128  # the frames and words of a span vary, so its prompt ha
 LONGEST_PROMPT = 8192  # tokens, as SmolVLM2 was trained
 SCORED_AT_ONCE = 64  # tokens
 
-# Or a CPU that computes in float32 widens all the weights before it uses the first, in 1.3 GB.
-_FRUGAL = WIDE_VECTORS | {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
-
-_read = jax.jit(sentences.read_prompt, static_argnums=0, compiler_options=_FRUGAL)
-_score = jax.jit(sentences.score, static_argnums=(0, 3), compiler_options=_FRUGAL)
-_logits = jax.jit(sentences.packed_logits, static_argnums=0, compiler_options=_FRUGAL)
+_read = jax.jit(sentences.read_prompt, static_argnums=0, compiler_options=FRUGAL)
+_score = jax.jit(sentences.score, static_argnums=(0, 3), compiler_options=FRUGAL)
+_logits = jax.jit(sentences.packed_logits, static_argnums=0, compiler_options=FRUGAL)
 
 
-@jax.jit(static_argnums=0, compiler_options=_FRUGAL)
+@jax.jit(static_argnums=0, compiler_options=FRUGAL)
 def _encode(encoder: ImageEncoder, params: Params, images: jax.Array) -> jax.Array:
     return encoder.apply({"params": params}, images)[0]
 

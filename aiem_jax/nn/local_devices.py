@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from aiem_jax.nn.runtime import WIDE_VECTORS
+from aiem_jax.nn.runtime import FRUGAL
 
 SHARED, BY_ROW = PartitionSpec(), PartitionSpec("rows")
 
@@ -41,7 +41,7 @@ class LocalDevices:
         return _mapped(function, self.mesh, self.replicate(shared), self.split(rows))
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1), compiler_options=WIDE_VECTORS)
+@functools.partial(jax.jit, static_argnums=(0, 1), compiler_options=FRUGAL)
 def _mapped(function: Callable[..., Any], mesh: Mesh, shared: Any, rows: tuple[Any, ...]) -> Any:
     if mesh.size > 1:
         specs = (SHARED, *[BY_ROW] * len(rows))

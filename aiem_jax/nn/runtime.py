@@ -12,6 +12,8 @@ from aiem_jax.platform.devices import Device
 
 # Options for an outermost `jax.jit`. By default, XLA uses half the width of a CPU's AVX-512 units.
 WIDE_VECTORS: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
+# Or a CPU converts all layers' weights before it uses the first, in up to 1.3 GB of scratch memory.
+FRUGAL = WIDE_VECTORS | {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
 
 
 class RuntimeChoices(Protocol):
