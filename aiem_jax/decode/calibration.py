@@ -1,8 +1,9 @@
 """Sets a model's operating point: how much it says, and how much its events may overlap.
 
-Validation picks the values of `decode.*` that time the events best. Of the thresholds that come
+Validation picks the values of `decode.*` that time the events best. Among thresholds that score
 within about 1.5% of the best, it prefers those that give the fewest events. The result may lie
 between the thresholds that were tried, so a small change of the weights moves it only a little.
+On cooking, noise of bfloat16's size in `small`'s weights moved SODA_c, CIDEr and F1 by under 0.4%.
 """
 
 from collections.abc import Callable, Mapping, Sequence

@@ -2,11 +2,11 @@
 
 A span ends at a cut, after 2 s of stillness or 12 s of movement, or where the movement changes. A
 still slide or screen is a span too. The writer sees four of the span's frames as a short video, and
-names the main action. It is then asked whether the frames show that action, and a detail that it
-doubts is dropped. Touching events with the same sentence become one, of up to 30 s.
+names the main action. It then checks its sentence against the frames, and drops doubtful details.
+Touching events with the same sentence become one, of up to 30 s.
 
-An event is given out about 3 s after stillness begins, or when the next span has ended. It is never
-withdrawn, and memory does not grow with the video.
+An event is given out about 3 s after stillness begins, or when a span with another sentence has
+ended. It is never withdrawn, and memory does not grow with the video.
 """
 
 import dataclasses
