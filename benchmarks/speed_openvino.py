@@ -24,11 +24,11 @@ def jobs() -> tuple[Job, Job, list[ceiling.Cost]]:
     import torch
     import transformers
 
-    from aiem_jax import load_settings
     from aiem_jax.backbones.towers import unit
     from aiem_jax.data.store.encoding import CPU_TOKENS, Encoding
+    from aiem_jax.settings import Settings, Vision
 
-    encoding = Encoding(load_settings("small"), patches=False)
+    encoding = Encoding(Settings(vision=Vision(name=NAME, frame_size=SIZE, grid=1)), patches=False)
     spec = encoding.encoder.spec
     shape = -1, CPU_TOKENS // spec.patches, SIZE, SIZE, 3
     random = np.random.default_rng(0)
