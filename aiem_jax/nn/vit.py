@@ -97,7 +97,7 @@ def encoded_images(
 
     Both are float16, as they are stored, so that stored and fresh tokens are the same.
     """
-    if isinstance(vit, Vit):
+    if type(vit) is Vit:  # a subclass may pool the patch tokens itself
         vit = vit.clone(gives_patches=patches)
     tokens, pooled = vit.apply({"params": params}, images)
     return tokens.astype(jnp.float16) if patches else None, pooled.astype(jnp.float16)  # type: ignore[union-attr]
