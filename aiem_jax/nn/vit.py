@@ -90,7 +90,7 @@ class AttentionPool(nn.Module):
         return x[:, 0]
 
 
-def encoded_images(
+def apply_vit(
     vit: nn.Module, patches: bool, params: Params, images: jax.Array
 ) -> tuple[jax.Array | None, jax.Array]:
     """uint8 [N, H, W, 3] -> tokens [N, patches, D], if asked for, and embeddings [N, E].
@@ -103,4 +103,4 @@ def encoded_images(
     return tokens.astype(jnp.float16) if patches else None, pooled.astype(jnp.float16)  # type: ignore[union-attr]
 
 
-encode_images = jax.jit(encoded_images, static_argnums=(0, 1), compiler_options=WIDE_VECTORS)
+encode_images = jax.jit(apply_vit, static_argnums=(0, 1), compiler_options=WIDE_VECTORS)

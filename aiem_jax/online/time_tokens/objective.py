@@ -12,7 +12,7 @@ from jax.sharding import AbstractMesh, Mesh, NamedSharding
 from aiem_jax.backbones import pretrained
 from aiem_jax.nn.layers import Params, log_probs_of
 from aiem_jax.nn.sharding import spec
-from aiem_jax.nn.vit import VitSpec, encoded_images
+from aiem_jax.nn.vit import VitSpec, apply_vit
 from aiem_jax.online.time_tokens.batch import Batch
 from aiem_jax.online.time_tokens.configured import ConfiguredModel
 from aiem_jax.online.time_tokens.model import Clip
@@ -77,7 +77,7 @@ class Captioning:
             return Clip(batch.pooled, batch.tokens, batch.valid)
         assert frozen.vit is not None
         images = batch.pixels.reshape(-1, *batch.pixels.shape[3:])
-        encoded = encoded_images(self.vit, self.model.sizes.patches > 0, frozen.vit, images)
+        encoded = apply_vit(self.vit, self.model.sizes.patches > 0, frozen.vit, images)
         tokens, pooled = jax.tree.map(
             lambda a: a.reshape(*batch.valid.shape, *a.shape[1:]), encoded
         )
