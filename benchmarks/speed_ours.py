@@ -18,6 +18,7 @@ from aiem_jax.backbones.pretrained import configured_vit
 from aiem_jax.decode.grammar import Rules
 from aiem_jax.media.grids import grids
 from aiem_jax.nn.layers import Params
+from aiem_jax.nn.local_devices import LocalDevices
 from aiem_jax.nn.products import product
 from aiem_jax.nn.runtime import Runtime, for_inference, for_search
 from aiem_jax.nn.sharding import to_device
@@ -179,7 +180,8 @@ def decoder(work: Workload, lengths: np.ndarray) -> Callable[[Any, Any], Any]:
     model = objective(work).model
     params = for_search(random_weights(param_shapes(work)), model.runtime)
     words: Any = np.arange(IDS.size) < IDS.text
-    weights = to_device(Weights(params, words, phrase_index(work)))
+    device = LocalDevices(1)
+    weights = device.replicate(Weights(params, words, phrase_index(work)))
     memory = model.empty_memory(1, cached=len(lengths) == 1)
     memory = to_device(memory._replace(seen=memory.seen + work.segments - len(lengths)))
     first, last = np.zeros_like(lengths), np.full_like(lengths, IDS.bins - 1)
@@ -192,7 +194,7 @@ def decoder(work: Workload, lengths: np.ndarray) -> Callable[[Any, Any], Any]:
             tokens.reshape(*valid.shape, *tokens.shape[-2:]),
             valid,
         )
-        beams = jax.device_get(decoding(weights, clip, memory, rules)[0].beams)
+        beams = jax.device_get(device.map(decoding, weights, clip, memory, rules)[0].beams)
         made = (beams.tokens[:, 0] != IDS.eos).sum(-1) + 1
         assert (made == lengths).all(), f"decoded {made}, not {lengths}"
         return beams

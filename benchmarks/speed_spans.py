@@ -1,6 +1,5 @@
 """The span head's rows of speed.py: the paper's widths and layers, on the peer's own videos."""
 
-import functools
 from typing import Any
 
 import jax
@@ -20,8 +19,9 @@ from aiem_jax.nn.sharding import to_device
 from aiem_jax.online.settings import OnlineSettings
 from aiem_jax.online.spans import frames
 from aiem_jax.online.spans.decoder import Prompt
+from aiem_jax.online.spans.describing import SentenceSearch, in_rows
 from aiem_jax.online.spans.head import span_lengths
-from aiem_jax.online.spans.networks import Networks, decoder_variables
+from aiem_jax.online.spans.networks import decoder_variables
 from aiem_jax.online.spans.scoring import STORED_FRAMES, FrameScorer
 from aiem_jax.online.spans.search import SpanScoring
 from aiem_jax.online.spans.stage import SpanStage
@@ -35,6 +35,8 @@ SPANS = {"model.head": "spans", "time.format": "stream", "vision.grid": 1}
 SPANS |= {"time.frames_per_segment": 1, "time.segment_seconds": 2.0, "time.window": 40}
 SPANS |= {"spans.width": 256, "spans.span_width": 64, "spans.sentences": EVENTS}
 SPANS |= {"decoder.span_frames": 4, "spans.most_labels": 0}  # YouCook2 has no repeated labels
+
+_top_k = jax.jit(top_k, static_argnums=2)
 
 
 def stage_of(work: Workload) -> SpanStage:
@@ -68,7 +70,10 @@ class Captioning:
             self.networks, SpanScoring, self.params, self.frozen, LocalDevices(1)
         )
         variables = for_search(decoder_variables(self.params), self.networks.runtime)
-        self.weights = to_device((variables, work.phrases()))
+        ids, self.search = self.networks.ids, SentenceSearch(self.networks, self.length)
+        self.weights = LocalDevices().replicate((variables, np.arange(ids.size) < ids.text))
+        self.table, self.phrases = work.phrases()
+        self.keys = to_device(self.table)
         self.batch = random_batch(self.stage)
         self.video = VisualTokens(self.batch.pooled[0], self.batch.tokens[0])
 
@@ -86,8 +91,12 @@ class Captioning:
         ]
         at = frames.spread_frames(edges[:-1], edges[1:], settings.decoder.span_frames)
         pooled = reduced.pooled[at].astype(np.float32)
-        shown = np.stack(summaries), pooled, self.frozen.projection(pooled), reduced.take(at).tokens
-        beams = jax.device_get(_describe(self.networks, self.length, self.weights, *shown))
+        rows = np.asarray(_top_k(pooled.mean(1), self.keys, settings.retrieval.fusion_k)[1])
+        retrieved = self.table[rows].mean(1), self.phrases[rows[:, 0]]
+        shown = self.frozen.projection(pooled), reduced.take(at).tokens
+        [(devices, padded, active)] = in_rows(range(self.events), live=False)
+        prompt = jax.tree.map(lambda a: a[padded], Prompt(np.stack(summaries), *retrieved, *shown))
+        beams = jax.device_get(devices.map(self.search, self.weights, prompt, active))
         assert (beams.tokens[:, 0, -2] != self.stage.ids.eos).any(), "the search ended early"
         return beams
 
@@ -109,14 +118,3 @@ class Captioning:
         lengths = np.full(self.events, self.length)
         searching = ceiling.search(text, dtype, lengths, settings.decode.beams)
         return [ceiling.Cost(finding + prefixes, read), *searching]
-
-
-@functools.partial(jax.jit, static_argnums=(0, 1))
-def _describe(networks: Networks, length: int, weights: Any, *shown: jax.Array) -> Any:
-    (variables, (table, phrases)), (summaries, pooled, features, tokens) = weights, shown
-    decode, ids = networks.settings.decode, networks.ids
-    _, rows = top_k(pooled.mean(1), table, networks.settings.retrieval.fusion_k)
-    prompt = Prompt(summaries, table[rows].mean(1), phrases[rows[:, 0]], features, tokens)
-    active, words = np.ones(len(rows), bool), np.arange(ids.size) < ids.text
-    search = prompt, active, words, decode.beams, length, decode.length_penalty
-    return networks.decoder.apply(variables, *search, method="search")

@@ -101,6 +101,7 @@ def beam_search(
         rows, before, last = len(latest), latest[..., 0], latest[..., 1]
         ancestry = ancestry.at[:, :, position].set(jnp.eye(beams, dtype=bool))
         logits, cache = step(cache, last, position, ancestry[:, :, :stop].reshape(rows, beams, -1))
+        logits = jax.lax.optimization_barrier(logits)  # a CPU is slower if it fuses the softmax in
         log_probs = jnp.where(
             allowed(rules, before, last, position), jax.nn.log_softmax(logits), IMPOSSIBLE
         )

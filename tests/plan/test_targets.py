@@ -17,7 +17,7 @@ from aiem_jax.decode.grammar import Rules
 from aiem_jax.nn.local_devices import LocalDevices, _mapped
 from aiem_jax.online.settings import OnlineSettings
 from aiem_jax.online.spans.decoder import Prompt
-from aiem_jax.online.spans.describing import _Search
+from aiem_jax.online.spans.describing import SentenceSearch
 from aiem_jax.online.spans.networks import decoder_variables
 from aiem_jax.online.text_decoder import assumed_ids
 from aiem_jax.online.time_tokens.decoding import Decoding, Weights
@@ -210,7 +210,9 @@ def test_a_span_decoders_search_lowers_for_each_target(preset, topology):
     inputs = Prompt(said.summary, said.fused, said.phrases, features, tokens), np.ones(rows, bool)
     variables = decoder_variables(own.train_step.abstract.params, own.frozen.language_model)
     shared = variables, jax.ShapeDtypeStruct((networks.ids.size,), bool)
-    assert "stablehlo.while" in lowered_search(plan, _Search(networks, 24), shared, inputs, devices)
+    assert "stablehlo.while" in lowered_search(
+        plan, SentenceSearch(networks, 24), shared, inputs, devices
+    )
 
 
 @pytest.mark.slow

@@ -62,7 +62,7 @@ def stutters(sentence: str, count: int) -> bool:
 
 
 @dataclass(frozen=True)
-class _Search:
+class SentenceSearch:
     networks: Networks
     length: int
 
@@ -78,7 +78,7 @@ class Describer:
     ) -> None:
         self.model, self.settings = model, model.settings
         self.retrieval = model.retrieval if retrieves else None
-        self.search = _Search(networks, model.sentence_length)
+        self.search = SentenceSearch(networks, model.sentence_length)
         variables = for_search(decoder_variables(params), networks.runtime)
         self.weights = functools.cache(
             lambda count: LocalDevices(count).replicate((variables, model.vocabulary.words()))
