@@ -39,6 +39,17 @@ class Checkout:
     folder: Path  # for its models, and for what each row keeps
     inputs: Inputs
 
+    @property
+    def installed(self) -> Path:
+        return self.folder / "installed"
+
+    def install(self) -> None:
+        """Lays the package out as its wheel does, so that a preset's name means its own."""
+        shutil.rmtree(package := self.installed / "aiem_jax", ignore_errors=True)
+        shutil.copytree(self.code / "aiem_jax", package)
+        shutil.copytree(self.code / "configs", package / "configs")
+        compileall.compile_dir(package, quiet=1)
+
     def time(self, name: str, size: int) -> Figures:
         row, kept = ROWS[name], self.folder / name
         case = self._case(kept, size)
@@ -59,12 +70,11 @@ class Checkout:
     def _case(self, kept: Path, size: int) -> Case:
         shutil.rmtree(out := kept / "out", ignore_errors=True)
         out.mkdir(parents=True)
-        config = self.code / "configs" / "small.py"
-        return Case(self.inputs, size, config, kept / f"store_{size}", out, self.trained)
+        return Case(self.inputs, size, kept / f"store_{size}", out, self.trained)
 
     def _python(self, arguments: Sequence[Any], kept: Path) -> tuple[Cost, str]:
         # The hub's downloads stay where they are, although the cache folder moves.
-        own = {"PYTHONPATH": str(self.code), "XDG_CACHE_HOME": str(kept), "HF_HOME": HF_HOME}
+        own = {"PYTHONPATH": str(self.installed), "XDG_CACHE_HOME": str(kept), "HF_HOME": HF_HOME}
         environment = os.environ | own
         environment.pop("JAX_COMPILATION_CACHE_DIR", None)
         return measure([sys.executable, *arguments], env=environment, cwd=kept)
@@ -152,8 +162,8 @@ def main() -> int:
         )
         codes = {"ours": Path(__file__).resolve().parents[1], "other": args.against}
         checkouts = [Checkout(code, folder / own, inputs) for own, code in codes.items() if code]
-        for checkout in checkouts:  # as installing does
-            compileall.compile_dir(checkout.code / "aiem_jax", quiet=1)
+        for checkout in checkouts:
+            checkout.install()
         for name in args.rows or ROWS:
             try:
                 for run, figures in time_row(name, checkouts, args.runs, args.repeats):

@@ -27,7 +27,6 @@ class Case:
 
     inputs: Inputs
     size: int
-    config: Path  # the checkout's own `small`
     store: Path  # kept from one run to the next
     out: Path  # empty
     trained: Callable[[str], Path]  # the checkout's finished run on "features" or on "videos"
@@ -36,7 +35,7 @@ class Case:
         keys = {"data.store": self.store, "train.steps": steps, "train.log_every": 1}
         keys["train.batch_size"] = BATCH_SIZE
         values = [f"--config.{key}={value}" for key, value in keys.items()]
-        return ["--config", self.config, *data.arguments, "--workdir", self.out, *values]
+        return ["--config", "small", *data.arguments, "--workdir", self.out, *values]
 
     def model(self, kind: str) -> Path | str:
         return kind if kind == ZERO_SHOT else self.trained(kind) / "model"

@@ -95,7 +95,10 @@ def gather(
             f"data.repeats needs a number for each of the {len(dataset.train)} training files"
         )
     if from_features and settings.model.streams:
-        raise AiemError("model.streams are computed from pictures, so they need --videos")
+        raise AiemError(
+            "model.streams are computed from pictures: give --videos, "
+            "or set --config.model.streams=''"
+        )
     train, validation = dataset.annotations()
     if not from_features:
         pretrained.configured_vit(settings)

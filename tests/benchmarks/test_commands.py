@@ -31,7 +31,8 @@ def test_a_repeated_clip_plays_on(tmp_path):
 @pytest.mark.slow
 def test_rows_are_timed_beside_another_checkout(tmp_path):
     other = tmp_path / "checkout"
-    shutil.copytree(ROOT / "aiem_jax", other / "aiem_jax")
+    for folder in "aiem_jax", "configs":
+        shutil.copytree(ROOT / folder, other / folder)
     (other / "aiem_jax/cli/score.py").write_text(
         "def add_arguments(parser): parser.add_argument('files', nargs=2)\n"
         "def run(args): return 0\n"
@@ -42,3 +43,9 @@ def test_rows_are_timed_beside_another_checkout(tmp_path):
     assert (cold["row"], cold["run"], warm["run"]) == ("score", "cold", "warm")
     assert warm["ratio"] == warm["seconds"] / warm["other"]["seconds"]
     assert warm["megabytes"] > warm["other"]["megabytes"]  # whose command does nothing
+
+
+@pytest.mark.slow
+def test_a_row_on_feature_files_runs_with_the_preset():
+    command = [sys.executable, ROOT / "benchmarks/commands.py", "prepare", "--runs", "cold"]
+    assert json.loads(subprocess.check_output([*command, "--json"]))["seconds"] > 0
