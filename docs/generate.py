@@ -82,6 +82,7 @@ METHODS = {
     "The breakdown": ["metrics.breakdown"],
     "Scores by label": ["metrics.labels"],
     "A sweep's intervals": ["metrics.intervals"],
+    "The papers' sweeps": ["configs.sweeps"],
     "Requests to a server": ["phrases.client", "phrases.server"],
     "AIEM": [
         *(f"online.time_tokens.{n}" for n in ("configured", "stage", "examples", "sampler")),
@@ -126,7 +127,9 @@ LIMITS = {
 
 @functools.cache
 def source(module: str) -> tuple[ast.Module, list[str]]:
-    path = PACKAGE.joinpath(*module.split(".")[1:])
+    parts = module.split(".")[1:]
+    root = PACKAGE.parent if parts[:1] == ["configs"] else PACKAGE  # as setup.py maps them
+    path = root.joinpath(*parts)
     text = (path / "__init__.py" if path.is_dir() else path.with_suffix(".py")).read_text()
     return ast.parse(text), text.splitlines()
 

@@ -1,6 +1,24 @@
 """The paper's comparisons as sweeps, and the variants that several of them share.
 
-A row's `paper` is what the paper reports on ViTT: SODA_c, CIDEr, METEOR and, where given, F1.
+The AIEM paper's sweeps start from the `ablation` preset. Another `--config` sets only the size of
+the paper's model. They need `--images`, but all except Tables 8, 10 and 13 accept
+`--no-pretraining` instead. A run retrieves from its own training captions, unless you set
+`retrieval.table`. A row's `paper` is what the paper reports on ViTT: SODA_c, CIDEr, METEOR and,
+where given, F1.
+
+| Sweep | Compares |
+|---|---|
+| `section4_1`, `table5` | The global and the online model, without and with retrieval |
+| `table1`, `table2` | Phrases as a prefix, fused or both, and how many |
+| `table3`, `table4` | Sources of phrases, from [`--tables`](cli.md#aiem-sweep) |
+| `table6` | Training with phrases never, always or half of the time |
+| `table7` | 1 frame, 9 separate frames and a grid |
+| `table8`, `table10` | Simulated videos and caption pretraining |
+| `table9` | Nothing: it is [the full method](reproducing.md) |
+| `table11` | 1%, 10%, 50% and all of the phrases |
+| `table12` | 8 to 32 segments, of 1 or 2 frames |
+| `table13` | Retrieval and simulated videos, apart and together |
+| `contexts_table1` to `contexts_table4` | The parts of [the two-stage system](two-stage-results.md) |
 """
 
 from typing import Any
