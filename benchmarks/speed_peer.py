@@ -195,9 +195,9 @@ def matmul(size: int) -> Job:
 
 
 def read_memory(size: int) -> Job:
-    """Of so many bytes, as a decoding step reads a matrix."""
+    """Of so many bytes. A sum reads them three times as fast as a CPU's product with a vector."""
     matrix = torch.rand(size // 4 // 1024, 1024, device=DEVICE)
-    return lambda: finished(matrix @ matrix[0])
+    return lambda: finished(matrix.sum())
 
 
 def read_video(path: Path, count: int, size: int) -> dict[str, Job]:

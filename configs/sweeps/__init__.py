@@ -18,7 +18,7 @@ where given, F1.
 | `table11` | 1%, 10%, 50% and all of the phrases |
 | `table12` | 8 to 32 segments, of 1 or 2 frames |
 | `table13` | Retrieval and simulated videos, apart and together |
-| `contexts_table1` to `contexts_table4` | The parts of [the two-stage system](two-stage-results.md) |
+| `contexts_table1` to `4` | The parts of [the two-stage system](two-stage-results.md) |
 """
 
 from typing import Any
