@@ -25,7 +25,7 @@ from aiem_jax.online.spans.networks import decoder_variables
 from aiem_jax.online.spans.scoring import STORED_FRAMES, FrameScorer
 from aiem_jax.online.spans.search import SpanScoring
 from aiem_jax.online.spans.stage import SpanStage
-from aiem_jax.phrases.retrieval import top_k
+from aiem_jax.phrases.retrieval import compiled_top_k
 from aiem_jax.train.stage import product_flops
 
 EVENTS = 8  # YouCook2's videos have 7.7
@@ -35,8 +35,6 @@ SPANS = {"model.head": "spans", "time.format": "stream", "vision.grid": 1}
 SPANS |= {"time.frames_per_segment": 1, "time.segment_seconds": 2.0, "time.window": 40}
 SPANS |= {"spans.width": 256, "spans.span_width": 64, "spans.sentences": EVENTS}
 SPANS |= {"decoder.span_frames": 4, "spans.most_labels": 0}  # YouCook2 has no repeated labels
-
-_top_k = jax.jit(top_k, static_argnums=2)
 
 
 def stage_of(work: Workload) -> SpanStage:
@@ -91,7 +89,7 @@ class Captioning:
         ]
         at = frames.spread_frames(edges[:-1], edges[1:], settings.decoder.span_frames)
         pooled = reduced.pooled[at].astype(np.float32)
-        rows = np.asarray(_top_k(pooled.mean(1), self.keys, settings.retrieval.fusion_k)[1])
+        rows = np.asarray(compiled_top_k(pooled.mean(1), self.keys, settings.retrieval.fusion_k)[1])
         retrieved = self.table[rows].mean(1), self.phrases[rows[:, 0]]
         shown = self.frozen.projection(pooled), reduced.take(at).tokens
         [(devices, padded, active)] = in_rows(range(self.events), live=False)

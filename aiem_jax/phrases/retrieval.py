@@ -48,6 +48,9 @@ def top_k(
     return best.reshape(*queries.shape[:-1], -1), rows.reshape(*queries.shape[:-1], -1)
 
 
+compiled_top_k = jax.jit(top_k, static_argnums=2)
+
+
 def _search(
     index: PhraseIndex, queries: jax.Array, videos: jax.Array, k: int
 ) -> tuple[jax.Array, jax.Array]:

@@ -12,7 +12,7 @@ from aiem_jax.backbones.towers import unit
 from aiem_jax.errors import AiemError
 from aiem_jax.events import Event
 from aiem_jax.phrases.corpus import Phrase
-from aiem_jax.phrases.retrieval import top_k
+from aiem_jax.phrases.retrieval import compiled_top_k
 from aiem_jax.phrases.table import PhraseTable, read_list
 from aiem_jax.platform import files
 from aiem_jax.zero_shot.looks import Look
@@ -36,8 +36,6 @@ EVERYDAY = (
 )
 SAME_MEANING = 0.85  # a cosine; an everyday phrase so near to one of the user's does not compete
 EVEN_LOGIT, LOGIT_SPREAD = -8.0, 2.0  # SigLIP's logit at a score of 0.5, and the score's slope
-
-_top_k = jax.jit(top_k, static_argnums=2)
 
 
 class Picker:
@@ -73,7 +71,7 @@ class Picker:
         return self._event(span, unit(seen.sum(0))) or self._event(span, seen[-1])
 
     def _event(self, span: Span, embedding: np.ndarray) -> Event | None:
-        cosines, rows = jax.device_get(_top_k(embedding, self.embeddings, SHOWN_PHRASES))
+        cosines, rows = jax.device_get(compiled_top_k(embedding, self.embeddings, SHOWN_PHRASES))
         if rows[0] >= len(self.phrases):
             return None
         names = tuple(self.phrases[row] for row in rows if row < len(self.phrases))

@@ -12,10 +12,9 @@ import numpy as np
 
 from aiem_jax.backbones.towers import unit
 from aiem_jax.nn.sharding import to_device
-from aiem_jax.phrases.retrieval import top_k
+from aiem_jax.phrases.retrieval import compiled_top_k
 
 QUERIES_AT_ONCE = 64
-_top_k = jax.jit(top_k, static_argnums=2)
 
 
 class SentenceMap(NamedTuple):
@@ -64,5 +63,7 @@ class SentenceIndex:
         size = 1 if len(queries) == 1 else QUERIES_AT_ONCE  # so that two shapes are compiled
         for first in range(0, len(queries), size):
             block = np.resize(queries[first : first + size], (size, queries.shape[1]))
-            found += map(Shortlist, *jax.device_get(_top_k(block, self.keys, k, self.allowed)))
+            found += map(
+                Shortlist, *jax.device_get(compiled_top_k(block, self.keys, k, self.allowed))
+            )
         return found[: len(queries)]
